@@ -1,0 +1,1 @@
+"""Image representations without labels, by autoencoding transformations."""
