@@ -1,0 +1,144 @@
+"""Decodes each file once. A file is known by its stamp, so only new and changed ones are read again."""
+
+import hashlib
+import math
+import os
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from aet_ext.data import cache_folder
+from aet_ext.data.cache_folder import RECORD, Entry, EntryWriter
+from aet_ext.data.decode import decode
+from aet_ext.data.image_format import BadImage, ImageFormat
+from aet_ext.data.sources import FileSource
+from aet_ext.data.workers import map_ahead, worker_count
+
+_DECODER_VERSION = 1  # Raise it whenever the same file would give other pixels.
+_PARTS_KEPT = 3  # Earlier subsets of one split.
+_CHUNK_BYTES = 1 << 23
+
+
+class Reading(NamedTuple):
+    entry: Entry | None  # None only if no file could be read.
+    places: np.ndarray  # The entry's row for each file asked for, or -1.
+    problems: dict[int, str]  # Why, by position, for each -1.
+
+
+def fits_in_cache(source: FileSource, count: int, format: ImageFormat) -> bool:
+    return cache_folder.has_room(_slot(source, format, True), count * math.prod(format.shape))
+
+
+def read_files(source: FileSource, rows: np.ndarray, format: ImageFormat, *, keep_pixels: bool) -> Reading:
+    """Without `keep_pixels` the files are only checked, and the entry remembers that they passed."""
+    if not keep_pixels and format.resize:  # The smallest window is the quickest check.
+        format = replace(format, height=1, width=1)
+    slot = _slot(source, format, keep_pixels)
+    row_bytes = math.prod(format.shape) if keep_pixels else 0
+    whole = len(np.unique(rows)) == len(source)
+    split = _digest(source.title)
+    stamps = np.fromiter((_stamp(source.path(row)) for row in rows), np.uint64, len(rows))
+
+    with cache_folder.locked(slot):
+        entry, places = None, np.full(len(rows), -1)
+        for candidate in cache_folder.open_entries(slot, row_bytes):
+            found = _locate(stamps, candidate)
+            if (found >= 0).sum() > (places >= 0).sum():
+                entry, places = candidate, found
+
+        with closing(EntryWriter(slot, split + ("whole" if whole else "part"), row_bytes)) as writer:
+            problems = _decode_into(
+                writer, source, rows, stamps, np.flatnonzero(places < 0), format, row_bytes
+            )
+            if not writer.is_empty:
+                if entry is not None:
+                    _copy_into(writer, entry, np.unique(places[places >= 0]))
+                entry = writer.finish()
+                places = _locate(stamps, entry)
+                cache_folder.keep_newest(f"{slot}-{split}part", 0 if whole else _PARTS_KEPT, entry)
+                if whole:
+                    cache_folder.keep_newest(f"{slot}-{split}whole", 0, entry)
+        if entry is not None:
+            os.utime(entry.path)
+    if entry is not None and not writer.is_empty:
+        cache_folder.trim(entry)
+    places[list(problems)] = -1
+    return Reading(entry, places, problems)
+
+
+def _decode_into(
+    writer: EntryWriter,
+    source: FileSource,
+    rows: np.ndarray,
+    stamps: np.ndarray,
+    positions: np.ndarray,
+    format: ImageFormat,
+    row_bytes: int,
+) -> dict[int, str]:
+    # Large enough to hide the cost of a task, small enough to keep every worker busy to the end.
+    size = max(8, min(256, len(positions) // (8 * worker_count() + 1), _CHUNK_BYTES // (row_bytes + 1)))
+    chunks = [positions[start : start + size] for start in range(0, len(positions), size)]
+    tasks = ([source.path(row) for row in rows[chunk]] for chunk in chunks)
+    results = map_ahead(partial(_decode_chunk, format=format, row_bytes=row_bytes), tasks)
+    problems = {}
+    verb = "Reading" if row_bytes else "Checking"
+    with tqdm(total=len(positions), desc=f"{verb} images", unit=" files", delay=1) as progress:
+        for chunk, (records, pixels, reasons) in zip(chunks, results, strict=True):
+            problems.update({int(chunk[index]): reason for index, reason in reasons.items()})
+            records["stamp"] = np.delete(stamps[chunk], list(reasons))
+            writer.append(records, pixels)
+            progress.update(len(chunk))
+    return problems
+
+
+def _decode_chunk(
+    paths: list[str], format: ImageFormat, row_bytes: int
+) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
+    pixels = np.empty((len(paths), *format.shape) if row_bytes else (len(paths), 0), np.uint8)
+    records: list[tuple[int, int, bool]] = []
+    reasons = {}
+    for index, path in enumerate(paths):
+        try:
+            decoded = decode(path, format)
+        except BadImage as error:
+            reasons[index] = str(error)
+            continue
+        if row_bytes:
+            pixels[len(records)] = decoded.pixels
+        records.append((0, decoded.checksum, decoded.was_colour))
+    return np.array(records, RECORD), pixels[: len(records)], reasons
+
+
+def _copy_into(writer: EntryWriter, entry: Entry, places: np.ndarray) -> None:
+    size = 1 + _CHUNK_BYTES // (entry.pixels.shape[1] + 1)
+    for start in range(0, len(places), size):
+        chunk = places[start : start + size]
+        writer.append(entry.records[chunk], entry.pixels[chunk])
+
+
+def _locate(stamps: np.ndarray, entry: Entry) -> np.ndarray:
+    held = entry.records["stamp"]
+    order = np.argsort(held)
+    nearest = order[np.searchsorted(held[order], stamps).clip(max=len(held) - 1)]
+    return np.where(held[nearest] == stamps, nearest, -1)
+
+
+def _stamp(path: str) -> int:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return 0  # Decoding will say why.
+    # The change time catches tools that put the modification time back.
+    return int(_digest(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"), 16)
+
+
+def _slot(source: FileSource, format: ImageFormat, keep_pixels: bool) -> str:
+    return _digest(f"{_DECODER_VERSION} {source.root} {format.shape} {format.resize} {keep_pixels}")
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(os.fsencode(text), digest_size=8).hexdigest()

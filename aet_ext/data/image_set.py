@@ -1,0 +1,60 @@
+"""Loaded images, served as uint8 batches."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from aet_ext.data.image_format import ImageFormat
+from aet_ext.data.listing import Indices, Listing, as_positions
+from aet_ext.data.stores import Store
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    _listing: Listing
+    _store: Store
+    format: ImageFormat
+    in_memory: bool  # Cached or in an array, as opposed to streamed.
+    skipped: tuple[str, ...]  # Names of the bad images that were dropped.
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._listing.names
+
+    @property
+    def labels(self) -> torch.Tensor:
+        return self._listing.labels
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._listing.classes
+
+    def __len__(self) -> int:
+        return len(self._listing)
+
+    def subset(self, indices: Indices) -> "ImageSet":
+        """A view: no pixels are copied."""
+        return replace(self, _listing=self._listing.subset(indices))
+
+    def read(self, indices: Indices, window_seed: int | None = None) -> torch.Tensor:
+        """uint8 N x C x H x W on the CPU. A format's random window is central where there is no seed."""
+        (batch,) = self.batches([(indices, window_seed)])
+        return batch
+
+    def batches(self, requests: Iterable[tuple[Indices, int | None]]) -> Iterator[torch.Tensor]:
+        """`read` of each request, in order. A streamed set draws a few requests ahead of its batches."""
+        rows = ((self._listing.rows[as_positions(indices, len(self))], seed) for indices, seed in requests)
+        for batch in self._store.batches(rows):
+            yield torch.from_numpy(batch)
+
+    def fingerprint(self) -> str:
+        """A hash of the names, contents and labels, which survives moving or copying the folder."""
+        digest = hashlib.sha256(json.dumps(self.classes).encode())
+        for name in self.names:
+            digest.update(name.encode(errors="backslashreplace") + b"\0")
+        digest.update(self.labels.numpy().astype("<i8").tobytes())
+        digest.update(self._store.checksums(self._listing.rows).astype("<u4").tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,73 @@
+"""A quick look at a listing, to choose a format for it."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from tqdm import tqdm
+
+from aet_ext._errors import InputError
+from aet_ext.data.decode import Header, read_header
+from aet_ext.data.image_format import BadImage
+from aet_ext.data.listing import Listing
+from aet_ext.data.sources import ArraySource, FileSource
+from aet_ext.data.workers import map_ahead
+
+_SAMPLE = 256
+
+
+@dataclass(frozen=True)
+class Survey:
+    height: int  # Of a typical image, upright.
+    width: int
+    channels: int  # 1 if all are grey; 3; or 2 or 4 where the channels are data.
+
+
+def survey(listing: Listing) -> Survey:
+    """Reads the headers of a sample; of all the files only if the sample is grey."""
+    if not len(listing):
+        raise InputError("there are no images to look at")
+    source = listing.source
+    if isinstance(source, ArraySource):
+        _, channels, height, width = source.images.shape
+        return Survey(height, width, channels)
+
+    # Shuffled, since a fixed stride can fall in step with a pattern in the names.
+    rows = np.random.default_rng(0).permutation(listing.rows)
+    sample, rest = _headers([source.path(row) for row in rows[:_SAMPLE]]), rows[_SAMPLE:]
+    if not sample:
+        sample, rest = list(_scan(source, rest)), rest[:0]
+    if not sample:
+        try:
+            read_header(source.path(rows[0]))
+        except BadImage as error:
+            raise InputError(f"none of the images can be read: {source.path(rows[0])} {error}") from error
+
+    counts = Counter(header.channels for header in sample)
+    channels = counts.most_common(1)[0][0]
+    if channels == 1 and (counts[3] or any(header.channels == 3 for header in _scan(source, rest))):
+        channels = 3
+    height = statistics.median_low(header.height for header in sample)
+    width = statistics.median_low(header.width for header in sample)
+    return Survey(height, width, channels)
+
+
+def _scan(source: FileSource, rows: np.ndarray) -> Iterator[Header]:
+    starts = range(0, len(rows), _SAMPLE)
+    tasks = ([source.path(row) for row in rows[start : start + _SAMPLE]] for start in starts)
+    with tqdm(total=len(rows), desc="Looking at images", unit=" files", delay=1, leave=False) as progress:
+        for headers in map_ahead(_headers, tasks):
+            progress.update(len(headers))
+            yield from headers
+
+
+def _headers(paths: list[str]) -> list[Header]:
+    headers = []
+    for path in paths:
+        try:
+            headers.append(read_header(path))
+        except BadImage:
+            continue  # Loading reports it, with all the others.
+    return headers

@@ -1,0 +1,68 @@
+"""The TIFFs that Pillow refuses or narrows without a word: deep colour, and channels that are data."""
+
+from typing import IO, Any
+
+import numpy as np
+
+from aet_ext.data.depth import over_white, stretch
+from aet_ext.data.image_format import BadImage
+from aet_ext.data.opening import check_pixel_limit
+
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
+_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 1, 2
+
+
+class SampledTiff:
+    """The first page of a TIFF, read as plain samples."""
+
+    def __init__(self, page: Any) -> None:
+        self._page = page
+        self._alpha = int(page.extrasamples[-1]) if page.extrasamples else 0
+        self.height, self.width = page.imagelength, page.imagewidth
+        self.channels = page.samplesperpixel - (self._alpha in (_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA))
+        self.orientation = int(page.tags.valueof("Orientation", 1))
+        check_pixel_limit(self.height, self.width)
+        if self.channels > 4:
+            raise BadImage(f"has {self.channels} channels; at most 4 can be used")
+
+    def pixels(self) -> np.ndarray:
+        """uint8 H x W x C, as stored: not yet upright."""
+        try:
+            samples = self._page.asarray(maxworkers=1)
+        except (ValueError, ImportError) as error:
+            if "imagecodecs" in str(error):
+                raise BadImage("is compressed in a way that needs: pip install 'aet-ext[tiff]'") from error
+            raise
+        if self._page.axes.startswith("S"):
+            samples = np.moveaxis(samples, 0, -1)
+        samples = samples.reshape(self.height, self.width, -1)
+        if self.channels < samples.shape[-1]:
+            return over_white(samples, premultiplied=self._alpha == _PREMULTIPLIED_ALPHA)
+        return 255 - stretch(samples) if self._page.photometric == _WHITE_IS_ZERO else stretch(samples)
+
+
+def open_sampled_tiff(file: IO[bytes]) -> SampledTiff | None:
+    """None for any other file, and for the everyday TIFFs that Pillow shows as a viewer would."""
+    start = file.read(4)
+    file.seek(0)
+    if start not in TIFF_STARTS:
+        return None
+    import tifffile
+
+    page = tifffile.TiffFile(file).pages.first
+    file.seek(0)
+    if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
+        return None
+    tiff = SampledTiff(page)
+    plain_channels = tiff.channels == (3 if page.photometric == _RGB else 1)
+    bits, unsigned = np.max(page.bitspersample), page.sampleformat == 1
+    plain_depth = bits <= 8 and unsigned
+    # Pillow reads these whole, and needs no extra for their compression.
+    common_deep_grey = (
+        page.samplesperpixel == 1
+        and page.photometric == _BLACK_IS_ZERO
+        and page.dtype in (np.uint16, np.float32)
+        and page.parent.byteorder == "<"
+    )
+    return None if plain_channels and (plain_depth or common_deep_grey) else tiff

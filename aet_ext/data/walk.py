@@ -1,0 +1,76 @@
+"""The image files under a folder, without the clutter that systems and tools leave there."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+from aet_ext._errors import InputError
+from aet_ext.data.opening import is_heif
+from aet_ext.data.tiff import TIFF_STARTS
+
+_IMAGE_SUFFIX = re.compile("jpe?g|jpe|jfif|png|bmp|webp|tiff?|gif|hei[cf]|hif|avif|jp2|p[pgbn]m")
+_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
+# Notes and sidecars: not worth opening, nor mentioning.
+_TEXT_SUFFIX = re.compile("txt|md|rst|[ct]sv|jsonl?|xm[lp]|ya?ml|toml|html|ini|py|ipynb")
+_CLUTTER = re.compile(
+    r"\..*|__macosx|__pycache__|thumbs\.db|@eadir|\$recycle\.bin|system volume information|lost\+found",
+    re.IGNORECASE,
+)
+
+
+class Tree(NamedTuple):
+    images: dict[tuple[str, ...], list[str]]  # Folder, as parts below the root, to sorted file names.
+    others: list[str]  # Paths of files that are neither images, text nor clutter.
+
+
+def is_clutter(name: str) -> bool:
+    return _CLUTTER.fullmatch(name) is not None
+
+
+def walk(root: Path) -> Tree:
+    tree = Tree({}, [])
+    real = root.resolve()
+    _visit(str(root), (), frozenset(map(str, (real, *real.parents))), tree)
+    return tree
+
+
+def _visit(folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree: Tree) -> None:
+    try:
+        with os.scandir(folder) as scan:
+            entries = [(entry.name, _is_folder(entry)) for entry in scan if not is_clutter(entry.name)]
+    except OSError as error:
+        raise InputError(f"cannot list {folder}: {error.strerror}") from error
+    if parts and ("metrics.jsonl", False) in entries:
+        return  # A run kept beside the data: its figures are not training images.
+    entries.sort(key=lambda entry: (unicodedata.normalize("NFC", entry[0]), entry[0]))
+    for name, is_folder in entries:
+        suffix = name.rpartition(".")[2].lower() if "." in name else ""
+        if is_folder:
+            path = os.path.join(folder, name)
+            if (real := os.path.realpath(path)) not in ancestors:  # Else a link back up: a loop.
+                _visit(path, (*parts, name), ancestors | {real}, tree)
+        elif _TEXT_SUFFIX.fullmatch(suffix):
+            continue
+        elif _IMAGE_SUFFIX.fullmatch(suffix) or _starts_as_image(os.path.join(folder, name), suffix):
+            tree.images.setdefault(parts, []).append(name)
+        elif not name.lower().startswith(("readme", "licen")):
+            tree.others.append("/".join((*parts, name)))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link to itself.
+        return False
+
+
+def _starts_as_image(path: str, suffix: str) -> bool:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(12)
+    # Camera raw files are TIFFs too, but their first page is a thumbnail.
+    tiff = not suffix and start.startswith(TIFF_STARTS)
+    return tiff or start.startswith(_IMAGE_STARTS) or start[8:] == b"WEBP" or is_heif(start)
