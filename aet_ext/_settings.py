@@ -1,0 +1,110 @@
+"""TOML presets, overrides on top of them, and their checked conversion to typed settings."""
+
+import difflib
+import math
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ._errors import InputError
+
+Table = dict[str, Any]
+T = TypeVar("T")
+
+# Options belong to the choice that these keys make, so another choice does not inherit them.
+_CHOICE_KEYS = ("name", "method", "kind")
+# A length given in one unit replaces an inherited length in any unit.
+_LENGTH_KEYS = {"steps", "epochs", "minutes"}
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table with fixed keys."""
+
+
+def preset_names(folder: Path) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.toml"))
+
+
+def read_preset(name: str, folder: Path, _children: tuple[Path, ...] = ()) -> Table:
+    """The preset `name` in `folder`, or the file `name`, on top of whatever it `extends`."""
+    if name.lower().endswith(".toml"):
+        path = (_children[-1].parent / name if _children else Path(name)).resolve()
+    else:
+        path = folder / f"{choose(name, preset_names(folder), 'preset')}.toml"
+    if path in _children:
+        raise InputError(f"{path} extends itself")
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    if "extends" not in table:
+        return table
+    parent = convert(table.pop("extends"), str, f"{path}: extends")
+    return merge(read_preset(parent, folder, (*_children, path)), table)
+
+
+def merge(base: Mapping[str, Any], *layers: Mapping[str, Any]) -> Table:
+    """A deep copy of `base` with each of `layers` laid over it."""
+    merged: Table = msgspec.to_builtins(base)
+    for layer in layers:
+        if any(key in layer and merged.get(key, layer[key]) != layer[key] for key in _CHOICE_KEYS):
+            merged = {}
+        if _LENGTH_KEYS & layer.keys():
+            merged = {key: value for key, value in merged.items() if key not in _LENGTH_KEYS}
+        for key, value in layer.items():
+            below = merged.get(key)
+            if isinstance(value, Mapping):
+                value = merge(below if isinstance(below, Mapping) else {}, value)
+            merged[key] = value
+    return merged
+
+
+def parse_override(text: str) -> Table:
+    """`training.weight_decay=0` as a table. A value that is not TOML is taken as a string."""
+    key, equals, value = text.partition("=")
+    for literal in (value, msgspec.json.encode(value).decode()) if equals else ():
+        try:
+            return tomllib.loads(f"{key} = {literal}")
+        except tomllib.TOMLDecodeError:
+            continue
+    raise InputError(f"--set {text}: expected KEY=VALUE, such as training.weight_decay=0.01")
+
+
+def choose(given: object, known: Iterable[str], what: str) -> str:
+    """`given`, if it is one of `known`; otherwise an error with the nearest of them."""
+    known = list(known)
+    if isinstance(given, str) and given in known:
+        return given
+    near = difflib.get_close_matches(str(given).lower(), known, n=1)
+    hint = f"did you mean {near[0]!r}? " if near else ""
+    raise InputError(f"unknown {what} {given!r}: {hint}The choices are {', '.join(known) or 'none'}")
+
+
+def convert(value: Any, annotation: type[T], where: str = "") -> T:
+    """`value` as `annotation`, or an error that names the key."""
+    _check(value, msgspec.inspect.type_info(annotation), where)
+    try:
+        return msgspec.convert(value, annotation)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        raise InputError(f"{(where + path.rstrip('`')).lstrip('.') or 'settings'}: {problem}") from None
+
+
+def _check(value: Any, kind: msgspec.inspect.Type | None, where: str) -> None:
+    """What msgspec lets through or reports without a suggestion: NaN, and mistyped keys."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{where}: expected a finite number, got {value}")
+    if isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            _check(item, getattr(kind, "item_type", None), f"{where}[{index}]")
+    elif isinstance(value, Mapping):
+        fields = {field.name: field.type for field in getattr(kind, "fields", ())}
+        for key, item in value.items():
+            if fields:
+                choose(key, fields, f"key in [{where}]" if where else "key")
+            _check(item, fields.get(key, getattr(kind, "value_type", None)), f"{where}.{key}".lstrip("."))

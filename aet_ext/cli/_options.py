@@ -1,0 +1,70 @@
+"""Options that several commands share."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 0, got {text!r}")
+    return int(text)
+
+
+def positive_float(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def add_skip_bad(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--skip-bad", action="store_true", help="list unreadable images and go on without them"
+    )
+
+
+def add_labels(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="a table of file names and labels")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"change any setting, such as {example}",
+    )
+
+
+def add_length(parser: argparse.ArgumentParser, default: str) -> None:
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--steps", type=positive_int, metavar="N")
+    length.add_argument("--epochs", type=positive_float, metavar="N")
+    length.add_argument(
+        "--minutes", type=positive_float, metavar="M", help=f"how long to train (default: {default})"
+    )
+
+
+def length(options: argparse.Namespace) -> dict[str, Any]:
+    """The settings table that --steps, --epochs or --minutes stands for."""
+    given = {unit: value for unit in ("steps", "epochs", "minutes") if (value := getattr(options, unit))}
+    return {"training": given} if given else {}

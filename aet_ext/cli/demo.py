@@ -1,0 +1,41 @@
+"""Train AVT on the Fashion-MNIST images in the package, and show what it learned. Needs no network."""
+
+import argparse
+import itertools
+from pathlib import Path
+
+from . import _options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, metavar="RUN", help="default: runs/demo, or the next free runs/demo-N"
+    )
+    _options.add_length(parser, "3,000 steps, or 4 minutes if that is less")
+    _options.add_device(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from .. import _processes
+    from .._settings import merge, read_preset
+    from ..data import demo_path
+    from ..evaluation.evaluate import evaluate, scored_split
+    from ..evaluation.knn import KNN
+    from ..report.warps import warp_picture
+    from ..training import job
+    from ..training.config import PRESETS
+    from ..training.run import Source
+
+    names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
+    out = options.out or next(path for name in names if not (path := Path("runs", name)).exists())
+    settings = merge(read_preset("demo", PRESETS), _options.length(options))
+    with _processes.joined(options.device) as device:
+        finished = job.start(Source(str(demo_path())), settings, out, device)
+        scores = evaluate(finished, KNN(), demo_path(), device)
+        if not _processes.is_first():
+            return
+    warp_picture(finished.model(), scored_split(finished, KNN(), demo_path())[1]).save(out / "warps.png")
+    print(f"kNN accuracy on {scores['test_images']:,} images that training never saw")
+    print(f"  before training: {scores['untrained_accuracy']:.1%}")
+    print(f"  after training:  {scores['accuracy']:.1%}  (no labels were used)")
+    print(f"originals, their warps, and the warps as decoded: {out / 'warps.png'}")

@@ -1,0 +1,1 @@
+"""The evaluation protocols, one a file. Private: use `aet evaluate`."""

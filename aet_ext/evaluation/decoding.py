@@ -1,0 +1,58 @@
+"""How well transformations are decoded on held-out images, and whether AVT's variances are honest."""
+
+from pathlib import Path
+from statistics import NormalDist
+
+import torch
+from torch import Tensor
+
+from .._errors import InputError
+from ..data import ImageSet
+from ..models import Model
+from ..models.autoencoding import Autoencoder
+from ..transforms._geometry import UNIT_CORNERS, project
+from .features import apply, device_of
+from .protocol import Protocol, Scores
+
+_LEVELS = (0.5, 0.9, 0.95)
+
+
+class Decoding(Protocol, frozen=True):
+    """One transformation an image. An image's error is its four corners' mean distance from the truth."""
+
+    needs_labels = False
+    needs_bank = False
+
+    def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
+        if not isinstance(model, Autoencoder):
+            raise InputError("--protocol decoding needs a run that decodes transformations: aet, avt or sat")
+        measured = torch.cat(list(apply(lambda pixels: _measure(model, pixels), test, device_of(model))))
+        true, decoded = measured[:, :16].unflatten(1, (2, 4, 2)).unbind(1)
+        errors = (decoded - true).norm(dim=2).mean(1)
+        guessing = (true.mean(0) - true).norm(dim=2).mean(1)
+        # A decoded matrix can be all but singular, which the median shrugs off and the mean does not.
+        scores: Scores = {
+            "corner_error": {"mean": errors.mean().item(), "median": errors.median().item()},
+            "corner_error_of_guessing": {"mean": guessing.mean().item(), "median": guessing.median().item()},
+        }
+        if (deviations := measured[:, 16:]).numel():
+            reach = {level: NormalDist().inv_cdf((1 + level) / 2) for level in _LEVELS}
+            scores["coverage"] = {
+                str(level): (deviations <= z).float().mean().item() for level, z in reach.items()
+            }
+        return scores
+
+
+def _measure(model: Autoencoder, pixels: Tensor) -> Tensor:
+    """For each image: the true corners, the decoded ones, and each target's error in deviations."""
+    output = model._autoencode(pixels)
+    pair, posterior = output.pair, output.posterior
+    assert pair is not None and posterior is not None
+    height, width = pair.original.shape[2:]
+    corners = pair.matrices.new_tensor(UNIT_CORNERS) * pair.matrices.new_tensor([width, height]) - 0.5
+    decoded = model.sampler.transform.to_matrices(posterior.mode(), (height, width))
+    columns = [project(matrices, corners).flatten(1) for matrices in (pair.matrices, decoded)]
+    if posterior.log_var is not None:
+        error = pair.target[:, : posterior.mean.shape[1]] - posterior.mean
+        columns.append(error.abs() * torch.exp(-posterior.log_var / 2))
+    return torch.cat(columns, dim=1)

@@ -1,0 +1,106 @@
+"""Running a frozen model over an image set, in bounded memory and across processes."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import _processes
+from .._errors import InputError
+from .._seeds import Use, generator
+from .._settings import choose
+from ..data import ImageSet
+from ..models import Model
+from ..models.batch_norm import momentum
+from ..models.classifier import Classifier
+from ..training.build import build_model
+from ..training.config import Config
+
+POOL = 4
+_CALIBRATION_IMAGES = 2048
+# Pixels in a batch: on a CPU, few enough that a layer's output stays in the cache.
+_BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**23}
+
+
+def device_of(model: torch.nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def batch_size(images: ImageSet, device: torch.device) -> int:
+    return max(8, _BATCH_PIXELS[device.type] // (images.format.height * images.format.width))
+
+
+def apply(function: Callable[[Tensor], Tensor], images: ImageSet, device: torch.device) -> Iterator[Tensor]:
+    """`function` of each batch, in order. Processes share the work, and each gets every row once."""
+    batches = torch.arange(len(images)).split(batch_size(images, device) * _processes.count())
+    requests = ((_processes.own_rows(rows), None) for rows in batches)
+    for rows, pixels in zip(batches, images.batches(requests), strict=True):
+        with torch.no_grad():
+            own = function(pixels.to(device))
+        yield _processes.all_rows(own, len(rows))
+
+
+def layer_name(model: Model, name: str | None) -> str:
+    """`name`, checked; by default the layer that `encode` returns."""
+    return model._representation_layer if name is None else choose(name, model.layer_names, "layer")
+
+
+def pooled(features: Tensor, side: int) -> Tensor:
+    """A feature map averaged down to at most `side` x `side`, as a vector."""
+    if features.ndim == 4:
+        features = F.adaptive_avg_pool2d(
+            features, (min(side, features.shape[2]), min(side, features.shape[3]))
+        )
+    return features.flatten(1)
+
+
+def pooled_features(
+    model: Model, images: ImageSet, *, layer: str | None = None, pool: int = POOL, draws: int = 0
+) -> Iterator[Tensor]:
+    name = layer_name(model, layer)
+
+    def extract(pixels: Tensor) -> Tensor:
+        return pooled(model.features(model.preprocessing.prepare(pixels), [name], draws=draws)[name], pool)
+
+    for features in apply(extract, images, device_of(model)):
+        if not features.isfinite().all():
+            raise InputError(f"the model's {name} features are not finite")
+        yield features
+
+
+def standardiser(features: Tensor) -> Callable[[Tensor], Tensor]:
+    """Gives each column the mean 0 and deviation 1 that it would have in `features`."""
+    std, mean = torch.std_mean(features, dim=0, correction=0)
+    # A unit that is all but dead in this sample would otherwise outweigh the rest whenever it fires.
+    std = std.clamp(min=max(1e-2 * float(std.mean()), 1e-12))
+    return lambda values: (values - mean) / std
+
+
+def untrained_model(
+    config: Config, classes: tuple[str, ...], images: ImageSet, device: torch.device
+) -> Model:
+    """The run's network with random weights, and batch-norm statistics taken from `images`."""
+    model = build_model(config, classes).to(device).eval()
+    order = torch.randperm(len(images), generator=generator(config.seed, Use.EVALUATION))[
+        :_CALIBRATION_IMAGES
+    ]
+    # Batch norm needs two values, and weighs each batch alike: so equal batches of at least two.
+    order = order.repeat(2) if len(order) == 1 else order
+    batches = order.tensor_split(max(1, len(order) // batch_size(images, device)))
+    with torch.no_grad(), momentum(model, None) as norms:
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.train()
+        for pixels in images.batches((rows, None) for rows in batches):
+            _run_every_layer(model, pixels.to(device))
+    return model.eval()
+
+
+def _run_every_layer(model: Model, pixels: Tensor) -> None:
+    mean = model.encode(pixels)
+    model.encoder.around(mean)
+    if trunk := model._trunk():
+        trunk(mean)
+    if isinstance(model, Classifier) and model.classifier.trunk is not trunk:
+        model.classifier(mean)

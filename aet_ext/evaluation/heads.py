@@ -1,0 +1,157 @@
+"""Classifiers trained on a frozen encoder, with crops and flips drawn anew (tables I, II and IV to VII)."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Literal
+
+import torch
+import torch.nn.functional as F
+from msgspec import Meta
+from torch import Tensor, nn
+
+from .._errors import InputError
+from .._seeds import Use, reseed
+from ..data import ImageSet
+from ..models import Model, Output
+from ..training import loop
+from ..training.checkpoints import Checkpoints
+from ..training.config import Count, Seed, Training
+from ..training.feed import Feed, Stream
+from ..training.trainer import Trainer, count_steps
+from .features import apply, device_of, layer_name
+from .protocol import Protocol, Scores
+
+Kind = Literal["1fc", "2fc", "3fc", "conv"]
+
+_HIDDEN = 200
+
+
+class Heads(Protocol, frozen=True, kw_only=True):
+    """Every head on every layer, trained side by side on one pass of the encoder."""
+
+    training: Training
+    heads: Annotated[tuple[Kind, ...], Meta(min_length=1)]
+    layers: tuple[str, ...] = ()
+    pool: dict[str, Count] = {}
+    pooling: Literal["average", "max"] = "average"
+    draws: Seed = 0
+    ten_crops: bool = False
+
+    def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
+        probes, feed = self.prepare(model, train)
+        trainer = Trainer(probes, feed, count_steps(probes, feed, self.training))
+        loop.train(trainer, Checkpoints(workspace) if workspace else None)
+
+        def accuracies(ten_crops: bool) -> dict[str, float]:
+            reseed(feed.device, self.seed, Use.EVALUATION)
+            predicted = torch.cat(
+                list(apply(lambda pixels: probes.predict(pixels, ten_crops), test, feed.device))
+            )
+            return dict(
+                zip(probes.names, (test.labels == predicted.cpu().T).double().mean(1).tolist(), strict=True)
+            )
+
+        scores = accuracies(ten_crops=False)
+        if self.ten_crops:
+            scores |= {f"{name}/ten-crops": value for name, value in accuracies(ten_crops=True).items()}
+        return {"accuracy": scores[probes.names[0]], "scores": scores, "steps": trainer.steps}
+
+    def prepare(self, model: Model, train: ImageSet) -> tuple["Probes", Feed]:
+        device = device_of(model)
+        reseed(torch.device("cpu"), self.seed, Use.WEIGHTS)
+        probes = Probes(
+            model, self, len(train.classes), train.read(torch.zeros(1, dtype=torch.long)).to(device)
+        )
+        return probes.to(device), Feed(
+            [Stream(train, self.training.batch_size, with_labels=True)], self.seed, device
+        )
+
+
+class Probes(Model):
+    """The heads alone. The encoder is no submodule, so neither `train()` nor an optimiser can reach it."""
+
+    uses_unlabeled, uses_labels = False, True
+
+    def __init__(self, model: Model, settings: Heads, classes: int, example: Tensor) -> None:
+        nn.Module.__init__(self)
+        self.frozen = (model,)
+        self.preprocessing, self.draws = model.preprocessing, settings.draws
+        layers = [layer_name(model, name) for name in settings.layers or [None]]
+        if unused := settings.pool.keys() - layers:
+            raise InputError(f"pool names {min(unused)!r}, which is not one of the probed layers {layers}")
+        self.sources = [layer for layer in layers for _ in settings.heads]
+        kinds = settings.heads * len(layers)
+        self.names = [
+            f"{layer}/{kind}" if settings.layers else kind
+            for layer, kind in zip(self.sources, kinds, strict=True)
+        ]
+        features = self._features(self.preprocessing.prepare(example))
+        self.heads = nn.ModuleList(
+            _conv_head(model, layer, classes)
+            if kind == "conv"
+            else _dense_head(
+                features[layer], int(kind[0]), classes, settings.pool.get(layer), settings.pooling
+            )
+            for layer, kind in zip(self.sources, kinds, strict=True)
+        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor, labels: Tensor) -> Output:
+        losses = [
+            F.cross_entropy(logits, labels) for logits in self._logits(self.preprocessing.augment(images))
+        ]
+        return Output(torch.stack(losses).sum(), dict(zip(self.names, losses, strict=True)))
+
+    def predict(self, images: Tensor, ten_crops: bool) -> Tensor:
+        """Each head's class for each image, `N x heads`."""
+        views = [self.preprocessing.prepare(images)]
+        if ten_crops:
+            whole = dataclasses.replace(self.preprocessing, crop=None).prepare(images)
+            height, width = views[0].shape[2:]
+            rows, columns = (slice(height), slice(-height, None)), (slice(width), slice(-width, None))
+            views += [whole[:, :, row, column] for row in rows for column in columns]
+            views += [view.flip(3) for view in views]
+        probabilities = [torch.stack(self._logits(view), dim=1).softmax(2) for view in views]
+        return torch.stack(probabilities).sum(0).argmax(2)
+
+    @torch.no_grad()
+    def _features(self, views: Tensor) -> dict[str, Tensor]:
+        return self.frozen[0].features(views, self.sources, draws=self.draws)
+
+    def _logits(self, views: Tensor) -> list[Tensor]:
+        features = self._features(views)
+        return [head(features[layer]) for layer, head in zip(self.sources, self.heads, strict=True)]
+
+
+def _dense_head(example: Tensor, depth: int, classes: int, side: int | None, pooling: str) -> nn.Sequential:
+    head = nn.Sequential()
+    if side is not None:
+        if example.ndim != 4:
+            raise InputError(f"pool is set for a layer whose output is {tuple(example.shape[1:])}, not a map")
+        head.append(nn.AdaptiveAvgPool2d(side) if pooling == "average" else nn.AdaptiveMaxPool2d(side))
+    if depth == 1:
+        head.append((nn.BatchNorm2d if example.ndim == 4 else nn.BatchNorm1d)(example.shape[1], affine=False))
+    width = example[0].numel() if side is None else example.shape[1] * side**2
+    head.append(nn.Flatten())
+    for _ in range(depth - 1):
+        head.extend(
+            nn.Sequential(_linear(width, _HIDDEN, bias=False), nn.BatchNorm1d(_HIDDEN), nn.ReLU(inplace=True))
+        )
+        width = _HIDDEN
+    return head.append(_linear(width, classes))
+
+
+def _conv_head(model: Model, layer: str, classes: int) -> nn.Sequential:
+    """The rest of the network from `layer` on, with new weights."""
+    trunk = model.encoder.backbone.classifier_trunk()
+    starts = [model._representation_layer, *dict(trunk.layers.named_children())][:-1]
+    if layer not in starts:
+        raise InputError(f"a conv head goes on {' or '.join(starts)}, not on {layer}")
+    return nn.Sequential(*trunk.layers[starts.index(layer) :], _linear(trunk.width, classes))
+
+
+def _linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias=bias)
+    nn.init.kaiming_normal_(layer.weight, mode="fan_out")
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer

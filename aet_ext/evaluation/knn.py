@@ -1,0 +1,93 @@
+"""k nearest neighbours on pooled features (table III)."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import torch
+import torch.nn.functional as F
+from msgspec import Meta
+from torch import Tensor
+
+from ..data import ImageSet
+from ..models import Model
+from ..training.config import Count, Seed
+from .features import POOL, pooled_features, standardiser
+from .protocol import Protocol, Scores
+from .splits import spread
+
+Metric = Literal["cosine", "euclidean"]
+
+_STANDARDISING_IMAGES = 2048
+_BLOCK = 2048
+
+
+class KNN(Protocol, frozen=True):
+    """The bank streams past the test features, so memory does not grow with it."""
+
+    k: Annotated[tuple[Count, ...], Meta(min_length=1)] = (10,)
+    metric: Metric = "cosine"
+    weighted: bool = True
+    standardize: bool = True
+    layer: str | None = None
+    pool: Count = POOL
+    draws: Seed = 0
+
+    def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
+        def extract(images: ImageSet) -> Iterable[Tensor]:
+            return pooled_features(model, images, layer=self.layer, pool=self.pool, draws=self.draws)
+
+        queries, bank = torch.cat(list(extract(test))), extract(train)
+        if self.standardize:
+            sample = train.subset(spread(len(train), _STANDARDISING_IMAGES))
+            standardise = standardiser(torch.cat(list(extract(sample))))
+            queries, bank = standardise(queries), map(standardise, bank)
+        distances, rows = nearest(queries, bank, max(self.k), self.metric)
+        distances, labels = distances.cpu(), train.labels[rows.cpu()]
+        by_k = {
+            str(k): (vote(labels[:, :k], distances[:, :k] if self.weighted else None) == test.labels)
+            .double()
+            .mean()
+            .item()
+            for k in self.k
+        }
+        return {"accuracy": by_k[str(self.k[0])], "scores": by_k}
+
+
+def nearest(queries: Tensor, bank: Iterable[Tensor], k: int, metric: Metric) -> tuple[Tensor, Tensor]:
+    """The distances to each query's `k` nearest bank rows, and those rows. A smaller bank gives them all."""
+    if metric == "cosine":
+        queries = F.normalize(queries)
+    blocks = queries.split(_BLOCK)
+    best = [
+        (block.new_zeros(len(block), 0), block.new_zeros(len(block), 0, dtype=torch.long)) for block in blocks
+    ]
+    seen = 0
+    for part in _regroup(bank):
+        numbers = torch.arange(seen, seen + len(part), device=part.device)
+        seen += len(part)
+        part = F.normalize(part) if metric == "cosine" else part
+        for index, (block, (distances, rows)) in enumerate(zip(blocks, best, strict=True)):
+            new = 1 - block @ part.T if metric == "cosine" else torch.cdist(block, part)
+            new, picked = new.topk(min(k, len(part)), largest=False)
+            distances, kept = torch.cat([distances, new], dim=1).topk(min(k, seen), largest=False)
+            best[index] = distances, torch.cat([rows, numbers[picked]], dim=1).gather(1, kept)
+    return torch.cat([distances for distances, _ in best]), torch.cat([rows for _, rows in best])
+
+
+def vote(labels: Tensor, distances: Tensor | None) -> Tensor:
+    """The class with most votes, each weighing 1 / distance if given. A tie goes to the first class."""
+    weights = torch.ones(labels.shape) if distances is None else 1 / distances.clamp(min=1e-12)
+    return weights.new_zeros(len(labels), int(labels.max()) + 1).scatter_add_(1, labels, weights).argmax(1)
+
+
+def _regroup(parts: Iterable[Tensor]) -> Iterable[Tensor]:
+    """Feature batches are too small to multiply efficiently."""
+    waiting: list[Tensor] = []
+    for part in parts:
+        waiting.append(part)
+        if sum(map(len, waiting)) >= _BLOCK:
+            yield torch.cat(waiting)
+            waiting = []
+    if waiting:
+        yield torch.cat(waiting)

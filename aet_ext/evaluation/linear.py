@@ -1,0 +1,64 @@
+"""Logistic regression on pooled, standardised features: a linear probe with no rate or epochs to tune."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..data import ImageSet
+from ..models import Model
+from ..training.config import Count, Positive, Seed
+from .features import POOL, pooled_features, standardiser
+from .protocol import Protocol, Scores
+
+
+class Linear(Protocol, frozen=True):
+    """Holds the training features in memory. `penalty` is scikit-learn's `1 / C`."""
+
+    penalty: Positive = 100.0
+    iterations: Count = 200
+    layer: str | None = None
+    pool: Count = POOL
+    draws: Seed = 0
+
+    def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
+        logits = self.fit(model, train)
+        parts = pooled_features(model, test, layer=self.layer, pool=self.pool, draws=self.draws)
+        predicted = torch.cat([logits(part).argmax(1).cpu() for part in parts])
+        return {"accuracy": (predicted == test.labels).double().mean().item()}
+
+    def fit(self, model: Model, train: ImageSet) -> Callable[[Tensor], Tensor]:
+        """A function from pooled features to logits for `train.classes`."""
+        features = torch.cat(
+            list(pooled_features(model, train, layer=self.layer, pool=self.pool, draws=self.draws))
+        )
+        standardise = standardiser(features)
+        labels = train.labels.to(features.device)
+        weight, bias = fit_logistic(
+            standardise(features), labels, len(train.classes), self.penalty, self.iterations
+        )
+        return lambda values: F.linear(standardise(values), weight, bias)
+
+
+@torch.enable_grad()
+def fit_logistic(
+    features: Tensor, labels: Tensor, classes: int, penalty: float, iterations: int
+) -> tuple[Tensor, Tensor]:
+    """Minimises the summed cross-entropy plus `penalty / 2` times the squared weights, by L-BFGS."""
+    weight = features.new_zeros(classes, features.shape[1], requires_grad=True)
+    bias = features.new_zeros(classes, requires_grad=True)
+    optimizer = torch.optim.LBFGS(
+        [weight, bias], max_iter=iterations, history_size=20, line_search_fn="strong_wolfe"
+    )
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(F.linear(features, weight, bias), labels)
+        loss = loss + penalty / (2 * len(labels)) * weight.square().sum()
+        loss.backward()
+        return loss.detach()
+
+    optimizer.step(objective)
+    return weight.detach(), bias.detach()

@@ -1,0 +1,31 @@
+"""The methods, and the parts that they are made of."""
+
+from .autoencoding import AET, AVT
+from .backbones import NIN, AlexNet, Backbone, Conv13, Small, Trunk
+from .base import Model, Output
+from .decoder import Decoder
+from .mean_teacher import MeanTeacher
+from .posterior import Posterior
+from .rotnet import RotNet
+from .sat import SAT
+from .supervised import DAT, Supervised
+
+__all__ = [
+    "AET",
+    "AVT",
+    "DAT",
+    "NIN",
+    "SAT",
+    "AlexNet",
+    "Backbone",
+    "Conv13",
+    "Decoder",
+    "MeanTeacher",
+    "Model",
+    "Output",
+    "Posterior",
+    "RotNet",
+    "Small",
+    "Supervised",
+    "Trunk",
+]

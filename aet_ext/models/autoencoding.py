@@ -1,0 +1,128 @@
+"""AET and AVT (section 3 of the paper)."""
+
+from torch import Tensor, nn
+
+from ..transforms import Pair, PairSampler, Preprocessing, Projective, Transformation
+from .backbones import NIN, Backbone, Trunk
+from .base import Model, Output
+from .decoder import Decoder
+from .encoder import Encoder, Representation
+from .posterior import Posterior
+
+
+class Autoencoder(Model):
+    """Warps an image, encodes both versions, and decodes the warp from their representations."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        transform: Transformation | None,
+        decoder: nn.Module | None,
+        preprocessing: Preprocessing | None,
+        *,
+        variational: bool,
+        noise_scale: float = 1.0,
+        log_var_scale: float = 1.0,
+        variance_floor: float = 0.0,
+        likelihood_scale: float = 1.0,
+    ) -> None:
+        super().__init__(Encoder(backbone, noise_scale if variational else 0.0), preprocessing)
+        self.sampler = PairSampler(Projective() if transform is None else transform, self.preprocessing)
+        self.variational, self.likelihood_scale = variational, likelihood_scale
+        if decoder is None:
+            decoder = Decoder(
+                backbone.decoder_trunk(),
+                self.sampler.transform,
+                variance=variational,
+                log_var_scale=log_var_scale,
+                variance_floor=variance_floor,
+            )
+        elif log_var_scale != 1 or variance_floor:
+            raise ValueError(
+                "log_var_scale and variance_floor set up the default decoder; give them to yours"
+            )
+        self.decoder = decoder
+
+    def _autoencode(self, images: Tensor) -> Output:
+        pair = self.sampler(images, dtype=self._dtype)
+        # Separate calls, so that each view has its own batch statistics.
+        return self._decode(pair, self.encoder(pair.original), self.encoder(pair.transformed))
+
+    def _decode(self, pair: Pair, before: Representation, after: Representation) -> Output:
+        draws = 1 if self.training else 0
+        posterior = self.decoder(before.sample(draws), after.sample(draws))
+        if not isinstance(posterior, Posterior):
+            raise TypeError(f"a decoder must return a Posterior, got {type(posterior).__name__}")
+        if self.variational:
+            loss = self.likelihood_scale * posterior.nll(pair.target)
+        else:
+            loss = posterior.error(pair.target)
+        return Output(loss, posterior=posterior, pair=pair)
+
+    def _trunk(self) -> Trunk | None:
+        return self.decoder.trunk if isinstance(self.decoder, Decoder) else None
+
+
+class AET(Autoencoder):
+    """Minimises the squared error of the decoded transformation. `AET()` is the paper's CIFAR-10 model.
+
+    Args:
+        backbone: `NIN()` by default.
+        transform: `Projective()` by default.
+        decoder: A module from two representations to a `Posterior`. By default, the paper's.
+        preprocessing: `Preprocessing()` by default.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone | None = None,
+        transform: Transformation | None = None,
+        decoder: nn.Module | None = None,
+        *,
+        preprocessing: Preprocessing | None = None,
+    ) -> None:
+        backbone = NIN() if backbone is None else backbone
+        super().__init__(backbone, transform, decoder, preprocessing, variational=False)
+
+    def forward(self, images: Tensor) -> Output:
+        return self._autoencode(images)
+
+
+class AVT(Autoencoder):
+    """Minimises `-log q(t | z, z')` for sampled representations. `AVT()` is the paper's CIFAR-10 model.
+
+    The first four arguments are as for `AET`. The defaults of the others follow the paper's equations.
+
+    Args:
+        noise_scale: A factor on the representation's deviation.
+        log_var_scale: A factor on the decoder's log-variance.
+        variance_floor: Added to the decoder's variance.
+        likelihood_scale: A factor on the loss.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone | None = None,
+        transform: Transformation | None = None,
+        decoder: nn.Module | None = None,
+        *,
+        preprocessing: Preprocessing | None = None,
+        noise_scale: float = 1.0,
+        log_var_scale: float = 1.0,
+        variance_floor: float = 0.0,
+        likelihood_scale: float = 1.0,
+    ) -> None:
+        super().__init__(
+            NIN() if backbone is None else backbone,
+            transform,
+            decoder,
+            preprocessing,
+            variational=True,
+            noise_scale=noise_scale,
+            log_var_scale=log_var_scale,
+            variance_floor=variance_floor,
+            likelihood_scale=likelihood_scale,
+        )
+
+    def forward(self, images: Tensor) -> Output:
+        return self._autoencode(images)

@@ -1,0 +1,9 @@
+"""The networks."""
+
+from .alexnet import AlexNet
+from .base import Backbone, Trunk
+from .conv13 import Conv13
+from .nin import NIN
+from .small import Small
+
+__all__ = ["NIN", "AlexNet", "Backbone", "Conv13", "Small", "Trunk"]

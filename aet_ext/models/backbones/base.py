@@ -1,0 +1,53 @@
+"""The contract that every network follows, whatever trains it."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from .layers import conv, global_average
+
+
+class Trunk(nn.Module):
+    """Named layers that take a feature map to a vector of `width` values."""
+
+    def __init__(self, layers: Mapping[str, nn.Module], width: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(OrderedDict(layers))
+        self.width = width
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(features)
+
+
+class Backbone(nn.Module):
+    """An encoder made of named layers, and the recipe for the layers that go on top of it.
+
+    Args:
+        layers: In order, from normalised images to the `N x out_channels x h x w` representation.
+        out_channels: The representation's channels.
+        in_channels: The images' channels.
+    """
+
+    def __init__(self, layers: Mapping[str, nn.Module], *, out_channels: int, in_channels: int = 3) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(OrderedDict(layers))
+        self.in_channels, self.out_channels = in_channels, out_channels
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[1] != self.in_channels:
+            raise ValueError(
+                f"this {type(self).__name__} has in_channels={self.in_channels}, "
+                f"but the N x C x H x W images are {tuple(images.shape)}"
+            )
+        return self.layers(images)
+
+    def decoder_trunk(self) -> Trunk:
+        """New layers that each of the two images passes through before a decoder compares them."""
+        width = min(self.out_channels, 256)
+        block = nn.Sequential(conv(self.out_channels, width, 3), conv(width, width, 3))
+        return Trunk({"top": block, "average": global_average()}, width)
+
+    def classifier_trunk(self) -> Trunk:
+        """New layers that go before a classifier's linear layer."""
+        return self.decoder_trunk()

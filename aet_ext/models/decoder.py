@@ -1,0 +1,54 @@
+"""The paper's decoder: shared layers on each representation, then one linear layer on both."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ..transforms import Transformation
+from .backbones import Trunk
+from .posterior import Posterior
+
+
+class Decoder(nn.Module):
+    """Takes the two representations to a `Posterior` over `transform`'s targets.
+
+    Args:
+        variance: Whether to predict a log-variance, as AVT does.
+        log_var_scale: A factor on the predicted log-variance. A small one keeps the variance near 1.
+        variance_floor: Added to the variance, which bounds the likelihood.
+    """
+
+    def __init__(
+        self,
+        trunk: Trunk,
+        transform: Transformation,
+        *,
+        variance: bool,
+        log_var_scale: float = 1.0,
+        variance_floor: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if not variance_floor >= 0:
+            raise ValueError(f"variance_floor cannot be negative, got {variance_floor}")
+        self.trunk, self.variance = trunk, variance
+        self.log_var_scale, self.variance_floor = log_var_scale, variance_floor
+        self.columns = [transform.continuous, *transform.categories]
+        self.head = nn.Linear(2 * trunk.width, sum(self.columns))
+        self.log_var: nn.Linear | None = None
+        if variance and transform.continuous:
+            self.log_var = nn.Linear(2 * trunk.width, transform.continuous)
+
+    def forward(self, before: Tensor, after: Tensor) -> Posterior:
+        both = torch.cat([self.trunk(before), self.trunk(after)], dim=1)
+        mean, *logits = _full_precision(self.head(both)).split(self.columns, dim=1)
+        if self.log_var is None:
+            return Posterior(mean, torch.zeros_like(mean) if self.variance else None, tuple(logits))
+        log_var = _full_precision(self.log_var(both)) * self.log_var_scale
+        if self.variance_floor:
+            log_var = torch.logaddexp(log_var, torch.full_like(log_var, math.log(self.variance_floor)))
+        return Posterior(mean, log_var, tuple(logits))
+
+
+def _full_precision(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))

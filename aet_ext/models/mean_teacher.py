@@ -1,0 +1,71 @@
+"""Mean Teacher (Tarvainen and Valpola, 2017), the paper's semi-supervised rival."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..transforms import Preprocessing
+from .backbones import Backbone, Conv13
+from .base import Output
+from .classifier import Classifier, Ramp, classifier_head, join
+from .encoder import Encoder
+
+
+class MeanTeacher(Classifier):
+    """A student learns the labels, and to agree with a running average of itself, which is what predicts.
+
+    The average moves in `after_step`, so a training loop must call that.
+
+    Args:
+        consistency_weight: On the mean squared difference between the two networks' probabilities.
+        consistency_ramp: The fraction of training over which that weight rises.
+        decay: The average's decay a step, during the ramp and after it.
+        input_noise: The deviation of Gaussian noise on each network's normalised input.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        backbone: Backbone | None = None,
+        *,
+        preprocessing: Preprocessing | None = None,
+        consistency_weight: float = 100.0,
+        consistency_ramp: float = 0.25,
+        decay: tuple[float, float] = (0.99, 0.999),
+        input_noise: float = 0.15,
+    ) -> None:
+        if not all(0 <= value < 1 for value in decay):
+            raise ValueError(f"both values of decay must be in [0, 1), got {decay}")
+        backbone = Conv13() if backbone is None else backbone
+        super().__init__(Encoder(copy.deepcopy(backbone)), preprocessing or Preprocessing(padding=2))
+        head = classifier_head(backbone, num_classes)
+        self.classifier = copy.deepcopy(head)
+        self.requires_grad_(False)
+        self.student = nn.Sequential(backbone, head)
+        self.consistency = Ramp(consistency_weight, consistency_ramp)
+        self.decay, self.input_noise = decay, input_noise
+
+    def forward(self, unlabeled: Tensor | None, labeled: Tensor, labels: Tensor) -> Output:
+        images = join(unlabeled, labeled, labels)
+        logits = self.student(self._perturb(images))
+        with torch.no_grad():
+            taught = self.classifier(self._backbone(self._perturb(images))).softmax(1)
+        terms = {
+            "labels": F.cross_entropy(logits[: len(labels)], labels),
+            "consistency": F.mse_loss(logits.softmax(1), taught),
+        }
+        return Output(terms["labels"] + self.consistency.weight * terms["consistency"], terms)
+
+    @torch.no_grad()
+    def after_step(self, progress: float) -> None:
+        self.consistency.move_to(progress)
+        decay = self.decay[progress >= self.consistency.length]
+        teacher = [*self._backbone.parameters(), *self.classifier.parameters()]
+        for averaged, current in zip(teacher, self.student.parameters(), strict=True):
+            averaged.lerp_(current, 1 - decay)
+
+    def _perturb(self, images: Tensor) -> Tensor:
+        views = self.preprocessing.augment(images, dtype=self._dtype)
+        return views + self.input_noise * torch.randn_like(views) if self.input_noise else views

@@ -1,0 +1,33 @@
+"""RotNet (Gidaris, Singh and Komodakis, 2018), the paper's unsupervised rival."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..transforms import Preprocessing
+from .backbones import NIN, Backbone, Trunk
+from .base import Model, Output
+from .encoder import Encoder
+
+
+class RotNet(Model):
+    """Tells from one image which quarter turn it has had. A step shows all four turns of each image."""
+
+    def __init__(
+        self, backbone: Backbone | None = None, *, preprocessing: Preprocessing | None = None
+    ) -> None:
+        super().__init__(Encoder(NIN() if backbone is None else backbone), preprocessing)
+        self.trunk = self._backbone.decoder_trunk()
+        self.head = nn.Linear(self.trunk.width, 4)
+
+    def forward(self, images: Tensor) -> Output:
+        views = self.preprocessing.augment(images, dtype=self._dtype)
+        if views.shape[2] != views.shape[3]:
+            raise ValueError(f"RotNet needs square crops, got {tuple(views.shape[2:])}")
+        turned = torch.cat([views.rot90(turns, (2, 3)) for turns in range(4)])
+        logits = self.head(self.trunk(self._backbone(turned.contiguous(memory_format=torch.channels_last))))
+        turns = torch.arange(len(turned), device=views.device) // len(views)
+        return Output(F.cross_entropy(logits, turns))
+
+    def _trunk(self) -> Trunk:
+        return self.trunk

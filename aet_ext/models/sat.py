@@ -1,0 +1,87 @@
+"""SAT (section 4 of the paper)."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..transforms import Preprocessing, Transformation
+from .autoencoding import Autoencoder
+from .backbones import Backbone, Conv13
+from .base import Output
+from .batch_norm import momentum
+from .classifier import Classifier, Ramp, classifier_head, join
+from .encoder import Representation
+
+
+class SAT(Autoencoder, Classifier):
+    """Decodes transformations on all images, and learns labels from those that have one.
+
+    Labelled and unlabelled images share one batch, and so one set of batch statistics. The transformed
+    images have their own, and leave the encoder's running statistics alone: `predict` never sees one.
+
+    Arguments not named here are as for `AVT`.
+
+    Args:
+        backbone: `Conv13()` by default.
+        variational: Whether to build on AVT or on AET.
+        label_weight: The paper's lambda, on the cross-entropy. The paper does not give its value.
+        entropy_weight: On the entropy of unlabelled images' predictions (EntMin). 0 turns it off.
+        entropy_ramp: The fraction of training over which that weight rises. It needs `after_step` calls.
+        draws: How many samples of the representation the classifier sees the average of, in training.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        backbone: Backbone | None = None,
+        transform: Transformation | None = None,
+        decoder: nn.Module | None = None,
+        *,
+        preprocessing: Preprocessing | None = None,
+        variational: bool = True,
+        label_weight: float = 1.0,
+        entropy_weight: float = 0.1,
+        entropy_ramp: float = 0.0,
+        draws: int = 5,
+        noise_scale: float = 1.0,
+        log_var_scale: float = 1.0,
+        variance_floor: float = 0.0,
+        likelihood_scale: float = 1.0,
+    ) -> None:
+        if not (label_weight > 0 and draws >= 0):
+            raise ValueError(
+                f"label_weight must be positive and draws at least 0, got {label_weight}, {draws}"
+            )
+        super().__init__(
+            Conv13() if backbone is None else backbone,
+            transform,
+            decoder,
+            preprocessing or Preprocessing(padding=2),
+            variational=variational,
+            noise_scale=noise_scale,
+            log_var_scale=log_var_scale,
+            variance_floor=variance_floor,
+            likelihood_scale=likelihood_scale,
+        )
+        self.classifier = classifier_head(self._backbone, num_classes)
+        self.label_weight, self.draws = label_weight, draws
+        self.entropy = Ramp(entropy_weight, entropy_ramp)
+
+    def forward(self, unlabeled: Tensor | None, labeled: Tensor, labels: Tensor) -> Output:
+        """With `unlabeled=None`, this is the paper's fully supervised model."""
+        pair = self.sampler(join(unlabeled, labeled, labels), dtype=self._dtype)
+        before: Representation = self.encoder(pair.original)
+        with momentum(self.encoder, 0.0):
+            after = self.encoder(pair.transformed)
+        decoded = self._decode(pair, before, after)
+
+        logits = self.classifier(before.sample(self.draws if self.training else 0))
+        count = len(labels)
+        terms = {"transformation": decoded.loss, "labels": F.cross_entropy(logits[:count], labels)}
+        loss = terms["transformation"] + self.label_weight * terms["labels"]
+        if self.entropy.final and len(logits) > count:
+            terms["entropy"] = F.cross_entropy(logits[count:], logits[count:].softmax(1))
+            loss = loss + self.entropy.weight * terms["entropy"]
+        return Output(loss, terms, decoded.posterior, pair)
+
+    def after_step(self, progress: float) -> None:
+        self.entropy.move_to(progress)

@@ -1,0 +1,55 @@
+"""A picture of originals, their warps, and the warps as the model decoded them."""
+
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from ..data import ImageSet
+from ..evaluation.splits import spread
+from ..models.autoencoding import Autoencoder
+from ..ops import warp_perspective
+from ..transforms.pair import GREY
+
+_ROWS = ("original", "warped", "decoded")
+_TILE, _GAP, _MARGIN = 84, 6, 84
+
+
+def decoded_warps(model: Autoencoder, pixels: Tensor, seed: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+    """Crops of `pixels`, random warps of them, and the crops under the decoded warps, all in [0, 1]."""
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        output = model._autoencode(pixels)
+    pair, posterior = output.pair, output.posterior
+    assert pair is not None and posterior is not None
+    mean, std = (values[:, None, None] for values in model.preprocessing._statistics(pixels))
+    original, warped = pair.original * std + mean, pair.transformed * std + mean
+    matrices = model.sampler.transform.to_matrices(posterior.mode(), (original.shape[2], original.shape[3]))
+    # An undecided model can decode a singular matrix, which is rightly drawn as plain grey.
+    return original, warped, warp_perspective(original, matrices, fill=GREY, validate=False)
+
+
+def warp_picture(model: Autoencoder, images: ImageSet, count: int = 10) -> Image.Image:
+    rows = decoded_warps(model, images.read(spread(len(images), count)))
+    height, width = rows[0].shape[2:]
+    tile = (max(1, round(width * _TILE / height)), _TILE)
+    picture = Image.new(
+        "RGB", (_MARGIN + len(rows[0]) * (tile[0] + _GAP), _GAP + len(rows) * (_TILE + _GAP)), "white"
+    )
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(16)
+    for number, (title, row) in enumerate(zip(_ROWS, rows, strict=True)):
+        top = _GAP + number * (_TILE + _GAP)
+        pen.text((_GAP, top + _TILE // 2 - 10), title, fill="black", font=font)
+        for column, image in enumerate(row):
+            picture.paste(
+                to_pillow(image).resize(tile, Image.Resampling.NEAREST),
+                (_MARGIN + column * (tile[0] + _GAP), top),
+            )
+    return picture
+
+
+def to_pillow(image: Tensor) -> Image.Image:
+    """A `C x H x W` image, uint8 or in [0, 1]. Of other than one or three channels, it shows up to three."""
+    if image.is_floating_point():
+        image = (image * 255).round().clamp(0, 255).to(torch.uint8)
+    channels = [min(channel, len(image) - 1) for channel in range(3)]
+    return Image.fromarray(image[channels].permute(1, 2, 0).contiguous().numpy())

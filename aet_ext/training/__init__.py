@@ -1,0 +1,1 @@
+"""One training loop, its settings, and the run folder. Private: use the `aet` command and `aet_ext.load`."""

@@ -1,0 +1,128 @@
+"""From a configuration to a model. A new method, backbone or transformation is one line in a table here."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+import torch
+from torch import Tensor
+
+from .. import models, transforms
+from .._errors import InputError
+from .._seeds import Use, derive
+from .._settings import Table, choose, convert
+from ..models.classifier import Classifier
+from .config import Config
+
+T = TypeVar("T")
+
+METHODS: dict[str, type[models.Model]] = {
+    "aet": models.AET,
+    "avt": models.AVT,
+    "sat": models.SAT,
+    "supervised": models.Supervised,
+    "dat": models.DAT,
+    "rotnet": models.RotNet,
+    "mean-teacher": models.MeanTeacher,
+}
+BACKBONES: dict[str, Callable[..., models.Backbone]] = {
+    "small": models.Small,
+    "nin": models.NIN,
+    "alexnet": models.AlexNet,
+    "conv13": models.Conv13,
+}
+TRANSFORMS: dict[str, Callable[..., transforms.Transformation]] = {
+    "projective": transforms.Projective,
+    "affine": transforms.Affine,
+    "quarter-turn": transforms.QuarterTurn,
+    "flip": transforms.Flip,
+}
+# Arguments that come from the data or from another table, and so are not options.
+_SUPPLIED = {"num_classes", "backbone", "transform", "decoder", "preprocessing", "in_channels", "size"}
+
+
+def method_of(config: Config) -> type[models.Model]:
+    return METHODS[choose(config.model.get("method"), METHODS, "method")]
+
+
+def spell_out(config: Config) -> Config:
+    """`config` checked, with every default written in, so that a later default cannot change a stored run."""
+    method = method_of(config)
+    if config.transform and not _takes(method, "transform"):
+        raise InputError(f"[transform] is set, but the method {config.model['method']} does not use one")
+    return msgspec.structs.replace(
+        config,
+        model=_spell_choice(METHODS, config.model, "model", "method"),
+        backbone=_spell_choice(BACKBONES, config.backbone, "backbone"),
+        transform=_spell_transform(config.transform, "transform") if _takes(method, "transform") else {},
+        preprocessing=_options(transforms.Preprocessing, config.preprocessing, "preprocessing"),
+    )
+
+
+def build_model(
+    config: Config, classes: tuple[str, ...] = (), backbone_weights: Mapping[str, Tensor] | None = None
+) -> models.Model:
+    """The model with the weights that its seed gives, on the CPU. Torch's own generator is left as it was."""
+    config = spell_out(config)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive(config.seed, Use.WEIGHTS))
+        shape = {"in_channels": config.images.channels, "size": config.images.size}
+        backbone = _call(BACKBONES[config.backbone["name"]], config.backbone, "backbone", **shape)
+        if backbone_weights is not None:
+            backbone.load_state_dict(backbone_weights)
+        parts = {
+            "num_classes": len(classes),
+            "backbone": backbone,
+            "transform": _build_transform(config.transform) if config.transform else None,
+            "preprocessing": _call(transforms.Preprocessing, config.preprocessing, "preprocessing", **shape),
+        }
+        model = _call(method_of(config), config.model, "model", **parts)
+    if isinstance(model, Classifier):
+        model.classes = classes
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _spell_transform(table: Table, where: str) -> Table:
+    if choose(table.setdefault("name", "projective"), [*TRANSFORMS, "compose"], f"{where}.name") != "compose":
+        return _spell_choice(TRANSFORMS, table, where)
+    for key in table:
+        choose(key, ["name", "parts"], f"key in [{where}]")
+    parts = convert(table.get("parts"), list[dict[str, Any]], f"{where}.parts")
+    return {"name": "compose", "parts": [_spell_transform(part, f"{where}.parts") for part in parts]}
+
+
+def _build_transform(table: Table) -> transforms.Transformation:
+    if table["name"] == "compose":
+        return _call(
+            transforms.Compose, {"parts": [_build_transform(p) for p in table["parts"]]}, "transform"
+        )
+    return _call(TRANSFORMS[table["name"]], table, "transform")
+
+
+def _spell_choice(
+    known: Mapping[str, Callable[..., Any]], table: Table, where: str, key: str = "name"
+) -> Table:
+    name = choose(table.get(key), known, f"{where}.{key}")
+    return {key: name} | _options(known[name], {k: v for k, v in table.items() if k != key}, where)
+
+
+def _options(factory: Callable[..., Any], given: Table, where: str) -> Table:
+    parameters = inspect.signature(factory).parameters
+    defaults = {name: parameter.default for name, parameter in parameters.items() if name not in _SUPPLIED}
+    for key in given:
+        choose(key, defaults, f"key in [{where}]")
+    hints = typing.get_type_hints(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
+    return {key: convert(value, hints[key], f"{where}.{key}") for key, value in (defaults | given).items()}
+
+
+def _takes(factory: Callable[..., Any], name: str) -> bool:
+    return name in inspect.signature(factory).parameters
+
+
+def _call(factory: Callable[..., T], options: Table, where: str, **supplied: Any) -> T:
+    try:
+        return factory(**{key: value for key, value in (options | supplied).items() if _takes(factory, key)})
+    except (ValueError, TypeError) as error:
+        raise InputError(f"[{where}]: {error}") from error

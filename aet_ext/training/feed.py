@@ -1,0 +1,78 @@
+"""Which images each step sees: a function of the step's number alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .. import _processes
+from .._seeds import Use, derive, generator
+from ..data import ImageSet
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Shuffled passes over `images`, end to end, so that every batch is full however few the images are."""
+
+    images: ImageSet
+    batch_size: int
+    with_labels: bool = False
+
+
+class Feed:
+    """A model's arguments for each step: this process's share of a batch from each stream."""
+
+    def __init__(self, streams: list[Stream], seed: int, device: torch.device) -> None:
+        self.streams, self.seed, self.device = streams, seed, device
+
+    def batches(self, steps: range) -> Iterator[list[Tensor]]:
+        for parts in zip(*(self._read(number, steps) for number in range(len(self.streams))), strict=True):
+            yield [tensor for part in parts for tensor in part]
+
+    def _read(self, number: int, steps: range) -> Iterator[list[Tensor]]:
+        stream = self.streams[number]
+        images = stream.images
+        labels = images.labels
+        if self._fits_on_device(images):
+            resident = images.read(torch.arange(len(images))).to(self.device)
+            pixels = (resident[self._send(rows)] for rows in self._rows(number, steps))
+        else:
+            windows = (derive(self.seed, Use.WINDOW, number, step, _processes.rank()) for step in steps)
+            pixels = (
+                self._send(batch)
+                for batch in images.batches(zip(self._rows(number, steps), windows, strict=True))
+            )
+        if not stream.with_labels:
+            return ([batch] for batch in pixels)
+        return (
+            [batch, self._send(labels[rows])]
+            for batch, rows in zip(pixels, self._rows(number, steps), strict=True)
+        )
+
+    def _rows(self, number: int, steps: range) -> Iterator[Tensor]:
+        count, size = len(self.streams[number].images), self.streams[number].batch_size
+
+        def shuffled(epoch: int) -> Tensor:
+            return torch.randperm(count, generator=generator(self.seed, Use.ORDER, number, epoch))
+
+        epoch, used = divmod(steps.start * size, count)
+        waiting = shuffled(epoch)[used:]
+        for _ in steps:
+            while len(waiting) < size:
+                epoch += 1
+                waiting = torch.cat([waiting, shuffled(epoch)])
+            yield _processes.own_rows(waiting[:size])
+            waiting = waiting[size:]
+
+    def _fits_on_device(self, images: ImageSet) -> bool:
+        if self.device.type != "cuda" or not images.in_memory:
+            return False
+        size = len(images) * images.format.channels * images.format.height * images.format.width
+        return size < torch.cuda.mem_get_info(self.device)[0] / 4
+
+    def _send(self, tensor: Tensor) -> Tensor:
+        # Only a copy from pinned memory lets the host run ahead of the GPU.
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        )

@@ -1,0 +1,241 @@
+"""A whole training job: from a folder and settings to a finished run."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import torch
+
+from .. import __version__, _console, _processes
+from .._errors import InputError
+from .._settings import Table, merge
+from ..data import ImageSet, find_images, load_images
+from ..evaluation.features import untrained_model
+from ..evaluation.splits import LabelSplit, digests, split_labels
+from ..models import Model
+from . import loop
+from .build import build_model, method_of
+from .config import Config
+from .feed import Feed, Stream
+from .monitor import Monitor
+from .plan import plan, with_pixel_statistics
+from .run import Record, Run, Source, StoredSplit, lock, require_unused
+from .trainer import Trainer, count_steps, seconds_per_step
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a run trains on, and the model at its first step."""
+
+    config: Config
+    source: Source
+    images: ImageSet
+    split: LabelSplit
+    model: Model
+    feed: Feed
+
+    def estimate_seconds(self) -> float:
+        settings = count_steps(self.model, self.feed, self.config.training)
+        return (settings.steps or 0) * seconds_per_step(self.model, self.feed, settings, 0.5)
+
+
+def start(source: Source, given: Table, out: Path, device: torch.device) -> Run:
+    require_unused(out)
+    job = prepare(source, given, device)
+    training = count_steps(job.model, job.feed, job.config.training)
+    record = Record(
+        written_by=f"aet-ext {__version__}, torch {torch.__version__}",
+        config=msgspec.structs.replace(job.config, training=training),
+        classes=job.images.classes,
+        source=job.source,
+        fingerprint=job.images.fingerprint(),
+    )
+    trainer = Trainer(job.model, job.feed, training)
+    _check_first_batch(job)
+    with _writing(out):
+        if _processes.is_first():
+            Run.create(out, record)
+        _processes.from_first("the record is written")
+        run = Run(out)
+        _train(run, job, trainer)
+    return run
+
+
+def resume(folder: Path, device: torch.device, data: Path | None = None, labels: Path | None = None) -> Run:
+    """Goes on from the last checkpoint. `data` and `labels` say where the inputs are, if they have moved."""
+    run = Run(folder)
+    if run.finished:
+        _console.note(f"{folder} is finished already")
+        return run
+    with _writing(folder):
+        moved = {name: str(path) for name, path in (("data", data), ("labels", labels)) if path}
+        source = msgspec.structs.replace(run.record.source, **moved)
+        if not Path(source.data).exists():
+            raise InputError(f"{source.data} is gone; name its new place: aet train DATA --resume {folder}")
+        if run.checkpoints.step():
+            source = msgspec.structs.replace(source, start_from=None)
+        job = prepare(source, msgspec.to_builtins(run.config), device)
+        if job.images.fingerprint() != run.record.fingerprint:
+            raise InputError(
+                f"the images or labels of {source.data} have changed since {folder} began, so it cannot "
+                f"resume; start a new run from its weights with --from {folder}"
+            )
+        _train(run, job, Trainer(job.model, job.feed, run.config.training))
+    return run
+
+
+def prepare(source: Source, given: Table, device: torch.device) -> Job:
+    paths = {
+        name: str(Path(p).absolute())
+        for name in ("data", "labels", "start_from")
+        if (p := getattr(source, name))
+    }
+    catalog = find_images(Path(source.data), Path(source.labels) if source.labels else None)
+    _console.note(f"{source.data}: {catalog.layout}")
+    if not len(catalog.train):
+        raise InputError(f"{source.data} has no training images; test and val are never trained on")
+    parent = Run(Path(source.start_from)) if source.start_from else None
+    config = plan(_inherit(given, parent) if parent else given, catalog.train, device)
+    images = load_images(catalog.train, config.images.format(), skip_bad=source.skip_bad)
+    config = with_pixel_statistics(config, images)
+
+    method = method_of(config)
+    split = split_labels(
+        images,
+        config.labels,
+        config.seed,
+        trains_on_labels=method.uses_labels,
+        has_test_images=catalog.test is not None or catalog.val is not None,
+    )
+    streams = (
+        [Stream(images.subset(split.unlabeled), config.training.batch_size)] if method.uses_unlabeled else []
+    )
+    if method.uses_labels:
+        size = config.training.labeled_batch_size if streams else config.training.batch_size
+        streams.append(Stream(images.subset(split.labeled), size, with_labels=True))
+    model = _first_model(config, images.classes, parent).to(device)
+    torch.backends.cudnn.benchmark = True
+    source = msgspec.structs.replace(source, **paths)
+    return Job(config, source, images, split, model, Feed(streams, config.seed, device))
+
+
+def _inherit(given: Table, parent: Run) -> Table:
+    """A parent's weights are of use only in its own network, fed its own kind of input."""
+    theirs = msgspec.to_builtins(parent.config)
+    fixed = {
+        "backbone": theirs["backbone"],
+        "images": {"channels": theirs["images"]["channels"]},
+        "preprocessing": {key: theirs["preprocessing"][key] for key in ("mean", "std")},
+    }
+    inherited = {key: theirs[key] for key in ("backbone", "images")} | {
+        "preprocessing": theirs["preprocessing"]
+    }
+    merged = merge(inherited, given)
+    for table, values in fixed.items():
+        for key, value in values.items():
+            if msgspec.json.encode(merged[table].get(key)) != msgspec.json.encode(value):
+                raise InputError(
+                    f"--from {parent.folder} has {table}.{key} = {value}, which cannot be changed"
+                )
+    return merged
+
+
+def _first_model(config: Config, classes: tuple[str, ...], parent: Run | None) -> Model:
+    if parent is None:
+        return build_model(config, classes)
+    trained = parent.model()
+    model = build_model(config, classes, trained.encoder.backbone.state_dict())
+    taken = ["encoder.backbone"]
+    for part in ("encoder.log_var", "decoder") if config.transform == parent.config.transform else ():
+        with contextlib.suppress(AttributeError):
+            ours, theirs = model.get_submodule(part), trained.get_submodule(part)
+            if ours.state_dict().keys() == theirs.state_dict().keys():
+                ours.load_state_dict(theirs.state_dict())
+                taken.append(part)
+    _console.note(f"starting from {parent.folder}: {', '.join(taken)}")
+    return model
+
+
+def _check_first_batch(job: Job) -> None:
+    """Finds images that the network cannot take before there is a run folder to clean up."""
+    images = job.images.read(torch.zeros(2, dtype=torch.long)).to(job.feed.device)
+    labels = torch.zeros(2, dtype=torch.long, device=job.feed.device)
+    arguments = [images] * job.model.uses_unlabeled + [images, labels] * job.model.uses_labels
+    try:
+        with torch.no_grad():
+            job.model.eval()(*arguments)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{job.config.model['method']} on the backbone {job.config.backbone['name']} cannot run on "
+            f"images of {tuple(images.shape[1:])}: {error}"
+        ) from error
+
+
+def _train(run: Run, job: Job, trainer: Trainer) -> None:
+    config, images, split = run.config, job.images, job.split
+    _console.note(_describe(config, job))
+    # With no checkpoint yet, a crash may have come before the split was stored.
+    if _processes.is_first() and not run.checkpoints.step():
+        run.store_split(_stored_split(job))
+    seen = images.subset(split.unlabeled)
+    untrained = untrained_model(config, images.classes, seen, job.feed.device)
+    monitor = Monitor(seen, images.subset(split.labeled), images.subset(split.monitor), untrained)
+    with _listeners(run) as listeners:
+        loop.train(trainer, run.checkpoints, lambda: monitor.measure(job.model), listeners)
+
+
+def _stored_split(job: Job) -> StoredSplit:
+    def known(rows: torch.Tensor) -> dict[str, str]:
+        images = job.images.subset(rows)
+        return dict(zip(images.names, digests(images), strict=True))
+
+    labeled = known(job.split.labeled) if job.model.uses_labels else {}
+    if job.source.start_from:
+        # What the parent learned from labels is in these weights too.
+        inherited = Run(Path(job.source.start_from)).split().labeled
+        labeled |= {f"(from the parent run) {name}": digest for name, digest in inherited.items()}
+    return StoredSplit(labeled, known(job.split.held_out), tuple(job.images.subset(job.split.monitor).names))
+
+
+def _describe(config: Config, job: Job) -> str:
+    def options(table: Table) -> str:
+        return " ".join(str(value) if key == "name" else f"{key}={value}" for key, value in table.items())
+
+    training, (height, width) = config.training, config.images.size
+    batch = " + ".join(str(stream.batch_size) for stream in job.feed.streams)
+    lines = [
+        f"{config.model['method']} on {options(config.backbone)}, "
+        f"{config.images.channels}x{height}x{width} images, {training.steps:,} steps of {batch}, "
+        f"{training.precision} on {job.feed.device}"
+        + (f" in {_processes.count()} processes" if _processes.count() > 1 else "")
+    ]
+    if job.model.uses_labels:
+        split = job.split
+        lines.append(
+            f"labels: {len(split.labeled):,} trained on, {len(split.monitor):,} to monitor progress, "
+            f"{len(split.held_out):,} held out for aet evaluate"
+        )
+    if config.unconfirmed:
+        lines.append(f"not confirmed by the paper or its authors' code: {', '.join(config.unconfirmed)}")
+    return "\n".join(lines)
+
+
+def _writing(folder: Path) -> contextlib.AbstractContextManager[None]:
+    return lock(folder) if _processes.is_first() else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _listeners(run: Run) -> Iterator[list[Callable[[loop.Row], None]]]:
+    if not (run.config.tensorboard and _processes.is_first()):
+        yield []
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    def write(row: loop.Row) -> None:
+        for name in row.keys() - {"step"}:
+            writer.add_scalar(name, row[name], row["step"])
+
+    with SummaryWriter(str(run.folder / "tensorboard"), purge_step=run.checkpoints.step() + 1) as writer:
+        yield [write]

@@ -1,0 +1,136 @@
+"""The training loop: progress, metrics, checkpoints and stopping, around `Trainer`'s steps."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _console, _processes
+from .._errors import Interrupted, Stopped
+from .checkpoints import Checkpoints
+from .trainer import Trainer
+
+Row = dict[str, Any]
+
+# Reading a loss waits for the device, so losses are read this seldom.
+_LOG_STEPS = 25
+_MEASUREMENTS = 5
+
+
+def train(
+    trainer: Trainer,
+    checkpoints: Checkpoints | None = None,
+    measure: Callable[[], Row] | None = None,
+    listeners: Sequence[Callable[[Row], None]] = (),
+) -> None:
+    """Takes the steps that are left. `measure` scores the model a few times on the way, and at the end."""
+    model, steps = trainer.model, trainer.steps
+    first, logged = checkpoints.restore(model, trainer.optimizer) if checkpoints else (0, 0)
+    if not _processes.is_first():
+        checkpoints, listeners = None, ()
+    if checkpoints:
+        checkpoints.cut_log(logged)
+        listeners = (checkpoints.log, *listeners)
+
+    losses: list[dict[str, Tensor]] = []
+    interval = max(1, min(_LOG_STEPS, steps // _LOG_STEPS))
+    measure_every = max(_LOG_STEPS, math.ceil(steps / _MEASUREMENTS))
+    saved_at = time.monotonic()
+    with _signals() as received, _console.progress("training", steps, "step", initial=first) as bar:
+        for step, terms in enumerate(trainer.run(range(first, steps)), first + 1):
+            losses.append(terms)
+            measuring = step % measure_every == 0 or step == steps
+            # Several processes must stop at the same step, so they agree when they pool their losses.
+            stopping = bool(received) and _processes.count() == 1
+            if measuring or stopping or step % interval == 0:
+                row = {"step": step, "rate": trainer.optimizer.param_groups[0]["lr"], **_pool(losses, step)}
+                bar.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
+                if measuring and measure:
+                    _check_weights(trainer, step)
+                    row |= _measure(trainer, measure)
+                for listener in listeners:
+                    listener(row)
+                stopping = _processes.from_first(bool(received))
+            due = time.monotonic() - saved_at >= trainer.settings.checkpoint_seconds
+            if checkpoints and step < steps and (stopping or due):
+                _check_weights(trainer, step)
+                checkpoints.save(model, trainer.optimizer, step)
+                saved_at = time.monotonic()
+            bar.update()
+            if stopping and step < steps:
+                raise _interrupted(received, step, steps, checkpoints)
+        _check_weights(trainer, steps)
+        _processes.share_buffers(model)
+        if checkpoints:
+            checkpoints.save(model, trainer.optimizer, steps)
+    model.eval()
+    if _processes.from_first(bool(received)):
+        raise _interrupted(received, steps, steps, checkpoints)
+
+
+def _pool(losses: list[dict[str, Tensor]], step: int) -> Row:
+    """Each term's mean over the waiting steps and the processes. Empties `losses`."""
+    means = torch.stack([torch.stack(list(terms.values())) for terms in losses]).mean(0)
+    row = dict(zip(losses[0], _processes.average(means).tolist(), strict=True))
+    losses.clear()
+    if not math.isfinite(row["loss"]):
+        raise _diverged("the loss", step)
+    return row
+
+
+def _measure(trainer: Trainer, measure: Callable[[], Row]) -> Row:
+    _processes.share_buffers(trainer.model)
+    trainer.model.eval()
+    row = measure()
+    trainer.model.train()
+    return row
+
+
+def _check_weights(trainer: Trainer, step: int) -> None:
+    tensors = trainer.model.state_dict().values()
+    if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
+        raise _diverged("a weight", step)
+
+
+def _interrupted(received: list[int], step: int, steps: int, checkpoints: Checkpoints | None) -> Interrupted:
+    saved = f", and saved in {checkpoints.folder}" if checkpoints else ""
+    return Interrupted(
+        f"stopped at step {step:,} of {steps:,}{saved}", received[0] if received else signal.SIGTERM
+    )
+
+
+def _diverged(what: str, step: int) -> Stopped:
+    return Stopped(
+        f"{what} was no longer finite by step {step}, so training stopped; the last good checkpoint, "
+        "if there was one, is kept. Start again with lower rates in training.schedule, with "
+        "training.precision=float32 or, for AVT and SAT, with model.variance_floor=0.01"
+    )
+
+
+@contextmanager
+def _signals() -> Iterator[list[int]]:
+    """Notes a first Ctrl-C or SIGTERM, so that the step can end and be saved. A second one acts at once."""
+    received: list[int] = []
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if in_main_thread}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    def note(number: int, _frame: object) -> None:
+        received.append(number)
+        restore()
+
+    for number in previous:
+        signal.signal(number, note)
+    try:
+        yield received
+    finally:
+        restore()

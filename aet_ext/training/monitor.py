@@ -1,0 +1,72 @@
+"""Signs that training is working. A falling transformation loss is not one."""
+
+import math
+
+import torch
+
+from .. import _console
+from ..data import ImageSet
+from ..evaluation.classifier import OwnClassifier
+from ..evaluation.features import pooled_features
+from ..evaluation.knn import KNN
+from ..evaluation.splits import spread
+from ..models import Model
+from ..models.classifier import Classifier
+from .loop import Row
+
+_RANK_IMAGES = 512
+_BANK_IMAGES = 4000
+# Features have collapsed when they keep less than this share of the untrained network's effective rank.
+_COLLAPSED = 0.1
+
+
+class Monitor:
+    """Scores `queries` by kNN on `bank`, where there are both, and always watches the features' rank."""
+
+    def __init__(self, images: ImageSet, bank: ImageSet, queries: ImageSet, untrained: Model) -> None:
+        self.sample = images.subset(spread(len(images), _RANK_IMAGES))
+        self.bank, self.queries = bank.subset(spread(len(bank), _BANK_IMAGES)), queries
+        self.baseline = {f"untrained_{name}": value for name, value in self._score(untrained).items()}
+
+    def measure(self, model: Model) -> Row:
+        row = self._score(model) | self.baseline
+        if isinstance(model, Classifier) and len(self.queries):
+            row["accuracy"] = OwnClassifier().score(model, self.bank, self.queries)["accuracy"]
+        _console.note(describe(row))
+        return row
+
+    def _score(self, model: Model) -> Row:
+        row: Row = {"rank": effective_rank(torch.cat(list(pooled_features(model, self.sample))))}
+        if len(self.queries) and len(self.bank):
+            row |= {"knn": KNN().score(model, self.bank, self.queries)["accuracy"]}
+        return row
+
+
+def effective_rank(features: torch.Tensor) -> float:
+    """The exponential of the entropy of the centred features' singular values (Roy and Vetterli, 2007)."""
+    values = torch.linalg.svdvals(features - features.mean(0))
+    if values.sum() <= 1e-6 * features.norm():
+        return 0.0
+    return math.exp(torch.special.entr(values / values.sum()).sum())
+
+
+def describe(row: Row) -> str:
+    parts = [f"feature rank {row['rank']:.0f} (untrained {row['untrained_rank']:.0f})"]
+    if "knn" in row:
+        parts.insert(0, f"validation kNN {row['knn']:.1%} (untrained {row['untrained_knn']:.1%})")
+    if "accuracy" in row:
+        parts.insert(0, f"validation accuracy {row['accuracy']:.1%}")
+    return ", ".join(parts)
+
+
+def warnings(row: Row) -> list[str]:
+    """What a user must be told about a run's last measurement."""
+    found = []
+    if row["rank"] <= _COLLAPSED * row["untrained_rank"]:
+        found.append("The features have collapsed: they barely tell images apart. Try lower learning rates.")
+    if "knn" in row and row["knn"] <= row["untrained_knn"]:
+        found.append(
+            "Training has not helped: kNN is no better than with the untrained network. Train for longer, "
+            "and note that AET and AVT gain little on images with no natural orientation."
+        )
+    return found

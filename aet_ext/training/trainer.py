@@ -1,0 +1,122 @@
+"""One optimiser step, for any model that returns a loss."""
+
+import contextlib
+import copy
+import math
+import time
+from collections.abc import Iterator
+
+import msgspec
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from .. import _processes
+from .._errors import InputError
+from .._seeds import Use, reseed
+from ..models import Model
+from .config import Training
+from .feed import Feed
+
+_TIMING_SECONDS = 4.0
+
+
+class Trainer:
+    """Steps `model`, already on the feed's device, through `settings.steps` batches."""
+
+    def __init__(self, model: Model, feed: Feed, settings: Training) -> None:
+        assert settings.steps is not None, "count_steps turns epochs and minutes into steps"
+        self.model, self.feed, self.settings, self.steps = model, feed, settings, settings.steps
+        self.parts = _processes.count() * settings.accumulate
+        for stream in feed.streams:
+            if stream.batch_size % self.parts:
+                raise InputError(
+                    f"a batch of {stream.batch_size} cannot be shared equally among {_processes.count()} "
+                    f"processes x {settings.accumulate} accumulated parts; change training.batch_size, "
+                    "training.labeled_batch_size or training.accumulate"
+                )
+        self.optimizer = _optimizer(model, settings)
+        self.network: nn.Module = model
+        if _processes.count() > 1:
+            self.network = DistributedDataParallel(model, broadcast_buffers=False)
+
+    def run(self, steps: range) -> Iterator[dict[str, Tensor]]:
+        """Takes the steps one at a time, and yields each one's loss terms without waiting for the device."""
+        self.model.train()
+        for step, batch in zip(steps, self.feed.batches(steps), strict=True):
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.settings.schedule_for.get(group["prefix"], self.settings.schedule).rate(
+                    step, self.steps
+                )
+            self.optimizer.zero_grad()
+            terms = self._backward(step, batch)
+            self.optimizer.step()
+            self.model.after_step((step + 1) / self.steps)
+            yield terms
+
+    def _backward(self, step: int, batch: list[Tensor]) -> dict[str, Tensor]:
+        accumulate, device = self.settings.accumulate, self.feed.device
+        totals: dict[str, Tensor] = {}
+        for part, arguments in enumerate(zip(*(tensor.chunk(accumulate) for tensor in batch), strict=True)):
+            # Seeding by part makes two processes the same as one that accumulates two parts.
+            reseed(device, self.feed.seed, Use.STEP, step, _processes.rank() * accumulate + part)
+            with contextlib.ExitStack() as stack:
+                if isinstance(self.network, DistributedDataParallel) and part < accumulate - 1:
+                    stack.enter_context(self.network.no_sync())
+                with torch.autocast(
+                    device.type, torch.bfloat16, enabled=self.settings.precision == "bfloat16"
+                ):
+                    output = self.network(*arguments)
+                (output.loss / accumulate).backward()
+            for name, value in ({"loss": output.loss} | output.terms).items():
+                totals[name] = totals.get(name, 0) + value.detach().float() / accumulate
+        return totals
+
+
+def count_steps(model: Model, feed: Feed, settings: Training) -> Training:
+    """`settings` with its length in steps: the fewest that its steps, epochs and minutes allow."""
+    limits = [] if settings.steps is None else [settings.steps]
+    if settings.epochs is not None:
+        first = feed.streams[0]
+        limits.append(
+            math.ceil(settings.epochs * (settings.epoch_size or len(first.images)) / first.batch_size)
+        )
+    if settings.minutes is not None:
+        seconds = 60 * settings.minutes
+        step = seconds_per_step(model, feed, settings, min(_TIMING_SECONDS, seconds / 10))
+        limits.append(max(1, round(seconds / step)))
+    return msgspec.structs.replace(settings, steps=min(limits))
+
+
+def seconds_per_step(model: Model, feed: Feed, settings: Training, seconds: float) -> float:
+    """Times real steps of a copy of `model` for about `seconds`. Every process gets the same answer."""
+    trainer = Trainer(copy.deepcopy(model), feed, msgspec.structs.replace(settings, steps=2**62))
+    steps = trainer.run(range(trainer.steps))
+
+    def timed(count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            terms = next(steps)
+        terms["loss"].item()
+        return _processes.from_first((time.perf_counter() - start) / count)
+
+    # The first steps allocate memory and choose algorithms.
+    timed(2)
+    return timed(max(1, round(seconds / timed(1))))
+
+
+def _optimizer(model: Model, settings: Training) -> torch.optim.Optimizer:
+    groups: dict[str, list[nn.Parameter]] = {prefix: [] for prefix in ("", *settings.schedule_for)}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            prefix = max((p for p in groups if not p or f"{name}.".startswith(f"{p}.")), key=len)
+            groups[prefix].append(parameter)
+    if unused := [prefix for prefix in settings.schedule_for if not groups[prefix]]:
+        raise InputError(f"training.schedule_for: no trained parameter's name starts with {unused[0]!r}")
+    parameters = [{"params": members, "prefix": prefix} for prefix, members in groups.items()]
+    momentum, decay = settings.momentum, settings.weight_decay
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(
+            parameters, momentum=momentum, nesterov=momentum > 0, weight_decay=decay, fused=True
+        )
+    return torch.optim.AdamW(parameters, betas=(momentum, 0.999), weight_decay=decay, fused=True)

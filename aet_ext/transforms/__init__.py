@@ -1,0 +1,21 @@
+"""What is decoded: families of transformations, and the sampler that makes pairs from them."""
+
+from .affine import Affine
+from .base import Transformation
+from .compose import Compose
+from .discrete import Flip, QuarterTurn
+from .pair import Pair, PairSampler
+from .preprocessing import Preprocessing
+from .projective import Projective
+
+__all__ = [
+    "Affine",
+    "Compose",
+    "Flip",
+    "Pair",
+    "PairSampler",
+    "Preprocessing",
+    "Projective",
+    "QuarterTurn",
+    "Transformation",
+]

@@ -1,0 +1,58 @@
+"""Several families applied one after another, in a single warp."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ._geometry import multiply
+from .base import Transformation
+
+
+class Compose(Transformation):
+    """Applies `parts` in order. Its target is all their continuous columns, then all their categorical ones.
+
+    Choose parts that cannot imitate each other: beside `QuarterTurn`, use `Projective(quarter_turns=False)`.
+    """
+
+    def __init__(self, parts: Sequence[Transformation]) -> None:
+        if (
+            not isinstance(parts, Sequence)
+            or not parts
+            or not all(isinstance(p, Transformation) for p in parts)
+        ):
+            raise TypeError(f"Compose takes a list of one or more Transformation objects, got {parts!r}")
+        self.parts = tuple(parts)
+        self.continuous = sum(part.continuous for part in parts)
+        self.categories = tuple(classes for part in parts for classes in part.categories)
+
+    def draw(
+        self,
+        count: int,
+        size: tuple[int, int],
+        *,
+        device: torch.device | str = "cpu",
+        generator: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        matrices, continuous, categorical = [], [], []
+        for part in self.parts:
+            drawn, target = part.draw(count, size, device=device, generator=generator)
+            matrices.append(drawn)
+            continuous.append(target[:, : part.continuous])
+            categorical.append(target[:, part.continuous :])
+        return _chain(matrices), torch.cat(continuous + categorical, dim=1)
+
+    def to_matrices(self, target: Tensor, size: tuple[int, int]) -> Tensor:
+        widths = [part.continuous for part in self.parts] + [len(part.categories) for part in self.parts]
+        columns = target.split(widths, dim=1)
+        count = len(self.parts)
+        return _chain(
+            [part.to_matrices(torch.cat(columns[i::count], dim=1), size) for i, part in enumerate(self.parts)]
+        )
+
+
+def _chain(matrices: list[Tensor]) -> Tensor:
+    product = matrices[0]
+    for later in matrices[1:]:
+        product = multiply(later, product)
+    return product

@@ -1,0 +1,67 @@
+"""From a batch of images to the two views that a decoder compares."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ..ops.views import sample_views
+from .base import Transformation
+from .preprocessing import Preprocessing
+
+GREY = 128 / 255
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two normalised, channels-last views of each image.
+
+    Attributes:
+        original: The image, cropped and flipped.
+        transformed: `original` warped by `matrices`, grey where that has no pixel.
+        matrices: `N x 3 x 3`, source to destination.
+        target: `N x columns`, as the transformation describes.
+    """
+
+    original: Tensor
+    transformed: Tensor
+    matrices: Tensor
+    target: Tensor
+
+
+class PairSampler(nn.Module):
+    """Crops, flips, warps and normalises in one kernel. Images are uint8, or float in [0, 1]."""
+
+    def __init__(self, transform: Transformation, preprocessing: Preprocessing | None = None) -> None:
+        super().__init__()
+        if not isinstance(transform, Transformation):
+            raise TypeError(f"expected a Transformation such as Projective(), got {transform!r}")
+        self.transform = transform
+        self.preprocessing = preprocessing or Preprocessing()
+
+    def forward(
+        self, images: Tensor, generator: torch.Generator | None = None, *, dtype: torch.dtype = torch.float32
+    ) -> Pair:
+        images = self.preprocessing._fit(images)
+        crops, window = self.preprocessing._draw_crops(images, generator)
+        mean, std = self.preprocessing._statistics(images)
+        matrices, target = self._draw(len(images), window, images.device, generator)
+        original, transformed = sample_views(
+            images, crops, matrices, window, mean=mean, std=std, fill=GREY, dtype=dtype, channels_last=True
+        )
+        return Pair(original, transformed, matrices, target)
+
+    def _draw(
+        self, count: int, size: tuple[int, int], device: torch.device, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        # A user's family may multiply matrices, which autocast would round to eight bits.
+        with torch.autocast(device.type, enabled=False):
+            matrices, target = self.transform.draw(count, size, device=device, generator=generator)
+        columns = self.transform.continuous + len(self.transform.categories)
+        if matrices.shape != (count, 3, 3) or target.shape != (count, columns):
+            raise ValueError(
+                f"{type(self.transform).__name__}.draw must return {count} x 3 x 3 matrices and a {count} x "
+                f"{columns} target (continuous + len(categories)), got {tuple(matrices.shape)} and "
+                f"{tuple(target.shape)}"
+            )
+        return matrices.float(), target.float()
