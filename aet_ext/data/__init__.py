@@ -1,5 +1,6 @@
 """Files to uint8 batches: find the images, survey them, load them. Private to the package."""
 
+from aet_ext.data.datasets.download import download
 from aet_ext.data.find import demo_path, find_images
 from aet_ext.data.image_format import ImageFormat
 from aet_ext.data.image_set import ImageSet
@@ -14,6 +15,7 @@ __all__ = [
     "Listing",
     "Survey",
     "demo_path",
+    "download",
     "find_images",
     "load_images",
     "survey",

@@ -1,0 +1,1 @@
+"""Public data sets, read in place as they are distributed. One file a format."""

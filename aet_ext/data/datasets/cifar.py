@@ -1,0 +1,87 @@
+"""CIFAR-10 and CIFAR-100, in the Python or the binary version, unpacked or not.
+
+torchvision's reader unpickles, and so has to refuse every file but the originals. This one runs no code.
+"""
+
+import re
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from aet_ext._errors import InputError
+from aet_ext.data.datasets.numbered import numbered_split
+from aet_ext.data.datasets.plain_pickle import load_dictionary
+from aet_ext.data.listing import Found
+from aet_ext.data.reading_errors import reading
+
+
+class _Version(NamedTuple):
+    classes: int
+    names: str  # The file that names the classes.
+    train: tuple[str, ...]
+    test: str
+
+
+_BATCHES = tuple(f"data_batch_{number}" for number in range(1, 6))
+_VERSIONS = (
+    _Version(10, "batches.meta", _BATCHES, "test_batch"),
+    _Version(10, "batches.meta.txt", tuple(f"{batch}.bin" for batch in _BATCHES), "test_batch.bin"),
+    _Version(100, "meta", ("train",), "test"),
+    _Version(100, "fine_label_names.txt", ("train.bin",), "test.bin"),
+)
+_PIXELS = 3 * 32 * 32
+FILE = re.compile(r"test_batch(\.bin)?|test|test\.bin|cifar-100?-(python|binary)\.tar\.gz")
+
+
+def is_marker(path: Path) -> bool:
+    """A file called `test` is CIFAR-100's only in the company of the others."""
+    companions = {"test": "meta", "test.bin": "fine_label_names.txt"}
+    return path.name not in companions or path.with_name(companions[path.name]).is_file()
+
+
+def read(paths: list[Path]) -> Found:
+    unpacked = [path for path in paths if path.suffix != ".gz"]
+    if not unpacked and len(paths) > 1:
+        raise InputError(f"give one of {' and '.join(map(str, paths))}")
+    wanted = {name for version in _VERSIONS for name in (version.names, *version.train, version.test)}
+    place = unpacked[0].parent if unpacked else paths[0]
+    with reading(place, "CIFAR"):
+        if unpacked:
+            return _parse({name: (place / name).read_bytes() for name in wanted if (place / name).is_file()})
+        files = {}
+        with tarfile.open(place) as archive:
+            for member in archive:
+                name = PurePosixPath(member.name).name
+                if name in wanted and (file := archive.extractfile(member)):
+                    files[name] = file.read()
+        return _parse(files)
+
+
+def _parse(files: Mapping[str, bytes]) -> Found:
+    version = next((version for version in _VERSIONS if version.test in files), _VERSIONS[0])
+    prefix = "fine_" if version.classes == 100 else ""
+    if version.names.endswith(".txt"):
+        names = files[version.names].decode().split()
+    else:
+        names = load_dictionary(files[version.names])[f"{prefix}label_names"]
+
+    def batch(name: str) -> tuple[np.ndarray, np.ndarray]:
+        content = files[name]
+        try:
+            if name.endswith(".bin"):  # A row is the label (coarse, then fine, for 100) and the pixels.
+                rows = np.frombuffer(content, np.uint8).reshape(-1, _PIXELS + (2 if prefix else 1))
+                return rows[:, -_PIXELS:], rows[:, -_PIXELS - 1]
+            values = load_dictionary(content)
+            labels = np.array(values[f"{prefix}labels"], np.int64)
+            return values["data"].reshape(len(labels), _PIXELS), labels
+        except Exception as error:
+            raise ValueError(f"{name}: {error}") from error
+
+    splits = {}
+    for split, batches in (("train", version.train), ("test", (version.test,))):
+        images, labels = map(np.concatenate, zip(*map(batch, batches), strict=True))
+        splits[split] = numbered_split(split, images.reshape(-1, 3, 32, 32), labels, names)
+    return Found(f"CIFAR-{version.classes}", splits)
