@@ -15,6 +15,7 @@ _COMMANDS = (
     "demo",
     "train",
     "evaluate",
+    "reproduce",
     "doctor",
 )
 

@@ -66,5 +66,7 @@ def add_length(parser: argparse.ArgumentParser, default: str) -> None:
 
 def length(options: argparse.Namespace) -> dict[str, Any]:
     """The settings table that --steps, --epochs or --minutes stands for."""
-    given = {unit: value for unit in ("steps", "epochs", "minutes") if (value := getattr(options, unit))}
+    given = {
+        unit: value for unit in ("steps", "epochs", "minutes") if (value := getattr(options, unit, None))
+    }
     return {"training": given} if given else {}

@@ -21,6 +21,7 @@ def run(options: argparse.Namespace) -> None:
     from ..data import demo_path
     from ..evaluation.evaluate import evaluate, scored_split
     from ..evaluation.knn import KNN
+    from ..models import AVT
     from ..report.warps import warp_picture
     from ..training import job
     from ..training.config import PRESETS
@@ -34,7 +35,9 @@ def run(options: argparse.Namespace) -> None:
         scores = evaluate(finished, KNN(), demo_path(), device)
         if not _processes.is_first():
             return
-    warp_picture(finished.model(), scored_split(finished, KNN(), demo_path())[1]).save(out / "warps.png")
+    model = finished.model()
+    assert isinstance(model, AVT)
+    warp_picture(model, scored_split(finished, KNN(), demo_path())[1]).save(out / "warps.png")
     print(f"kNN accuracy on {scores['test_images']:,} images that training never saw")
     print(f"  before training: {scores['untrained_accuracy']:.1%}")
     print(f"  after training:  {scores['accuracy']:.1%}  (no labels were used)")

@@ -1,6 +1,5 @@
 """Scoring a run on a data set, beside its untrained network. A new protocol is one line in `PROTOCOLS`."""
 
-import dataclasses
 from pathlib import Path
 
 import msgspec
@@ -79,9 +78,7 @@ def scored_split(
     _console.note(f"{data}: {catalog.layout}")
     if protocol.needs_labels and not catalog.classes:
         raise InputError(f"{data} has no labels to score against: use class folders, or --labels FILE")
-    form = run.config.images.format()
-    if protocol.resize is not None:
-        form = dataclasses.replace(form, resize=protocol.resize)
+    form = protocol.format(run.config.images.format())
     # A test folder often comes without labels, and then the validation folder is what can be scored.
     given = [
         (name, part) for name, part in (("test", catalog.test), ("val", catalog.val)) if part is not None

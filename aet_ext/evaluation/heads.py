@@ -13,17 +13,16 @@ from .._errors import InputError
 from .._seeds import Use, reseed
 from ..data import ImageSet
 from ..models import Model, Output
+from ..models.backbones.layers import dense, linear
 from ..training import loop
 from ..training.checkpoints import Checkpoints
 from ..training.config import Count, Seed, Training
 from ..training.feed import Feed, Stream
-from ..training.trainer import Trainer, count_steps
+from ..training.trainer import Trainer, count_steps, estimate_seconds
 from .features import apply, device_of, layer_name
 from .protocol import Protocol, Scores
 
 Kind = Literal["1fc", "2fc", "3fc", "conv"]
-
-_HIDDEN = 200
 
 
 class Heads(Protocol, frozen=True, kw_only=True):
@@ -38,7 +37,7 @@ class Heads(Protocol, frozen=True, kw_only=True):
     ten_crops: bool = False
 
     def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
-        probes, feed = self.prepare(model, train)
+        probes, feed = self._prepare(model, train)
         trainer = Trainer(probes, feed, count_steps(probes, feed, self.training))
         loop.train(trainer, Checkpoints(workspace) if workspace else None)
 
@@ -56,7 +55,11 @@ class Heads(Protocol, frozen=True, kw_only=True):
             scores |= {f"{name}/ten-crops": value for name, value in accuracies(ten_crops=True).items()}
         return {"accuracy": scores[probes.names[0]], "scores": scores, "steps": trainer.steps}
 
-    def prepare(self, model: Model, train: ImageSet) -> tuple["Probes", Feed]:
+    def estimate_seconds(self, model: Model, train: ImageSet, test: ImageSet) -> float:
+        scoring = super().estimate_seconds(model, train.subset([]), test) * (11 if self.ten_crops else 1)
+        return estimate_seconds(*self._prepare(model, train), self.training) + scoring
+
+    def _prepare(self, model: Model, train: ImageSet) -> tuple["Probes", Feed]:
         device = device_of(model)
         reseed(torch.device("cpu"), self.seed, Use.WEIGHTS)
         probes = Probes(
@@ -130,14 +133,8 @@ def _dense_head(example: Tensor, depth: int, classes: int, side: int | None, poo
         head.append(nn.AdaptiveAvgPool2d(side) if pooling == "average" else nn.AdaptiveMaxPool2d(side))
     if depth == 1:
         head.append((nn.BatchNorm2d if example.ndim == 4 else nn.BatchNorm1d)(example.shape[1], affine=False))
-    width = example[0].numel() if side is None else example.shape[1] * side**2
-    head.append(nn.Flatten())
-    for _ in range(depth - 1):
-        head.extend(
-            nn.Sequential(_linear(width, _HIDDEN, bias=False), nn.BatchNorm1d(_HIDDEN), nn.ReLU(inplace=True))
-        )
-        width = _HIDDEN
-    return head.append(_linear(width, classes))
+    hidden, width = dense(example[0].numel() if side is None else example.shape[1] * side**2, depth - 1)
+    return head.extend(hidden).append(linear(width, classes))
 
 
 def _conv_head(model: Model, layer: str, classes: int) -> nn.Sequential:
@@ -146,12 +143,4 @@ def _conv_head(model: Model, layer: str, classes: int) -> nn.Sequential:
     starts = [model._representation_layer, *dict(trunk.layers.named_children())][:-1]
     if layer not in starts:
         raise InputError(f"a conv head goes on {' or '.join(starts)}, not on {layer}")
-    return nn.Sequential(*trunk.layers[starts.index(layer) :], _linear(trunk.width, classes))
-
-
-def _linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias=bias)
-    nn.init.kaiming_normal_(layer.weight, mode="fan_out")
-    if bias:
-        nn.init.zeros_(layer.bias)
-    return layer
+    return nn.Sequential(*trunk.layers[starts.index(layer) :], linear(trunk.width, classes))

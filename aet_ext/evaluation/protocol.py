@@ -1,12 +1,16 @@
 """What every protocol has."""
 
+import dataclasses
+import time
 from pathlib import Path
 from typing import Any, ClassVar
 
 from .._settings import Settings
-from ..data import ImageSet
+from ..data import ImageFormat, ImageSet
 from ..models import Model
 from ..training.config import Count, Seed
+from .features import batch_size, device_of, pooled_features
+from .splits import spread
 
 Scores = dict[str, Any]
 
@@ -27,3 +31,14 @@ class Protocol(Settings, frozen=True, kw_only=True):
     def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
         """`model` is in eval mode and stays unchanged. What trains keeps its checkpoints in `workspace`."""
         raise NotImplementedError
+
+    def format(self, trained_with: ImageFormat) -> ImageFormat:
+        return trained_with if self.resize is None else dataclasses.replace(trained_with, resize=self.resize)
+
+    def estimate_seconds(self, model: Model, train: ImageSet, test: ImageSet) -> float:
+        """The encoder's time on every image that `score` reads, which is most of its cost."""
+        sample = test.subset(spread(len(test), 2 * batch_size(test, device_of(model))))
+        start = time.perf_counter()
+        for features in pooled_features(model, sample):
+            features.cpu()
+        return (time.perf_counter() - start) / len(sample) * (len(test) + self.needs_bank * len(train))

@@ -6,7 +6,7 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
-from .backbones import Backbone, Trunk
+from .backbones import Trunk
 from .base import Model
 
 
@@ -26,10 +26,9 @@ class Classifier(Model):
         return trunk if isinstance(trunk, Trunk) else None
 
 
-def classifier_head(backbone: Backbone, num_classes: int) -> nn.Sequential:
+def classifier_head(trunk: Trunk, num_classes: int) -> nn.Sequential:
     if num_classes < 2:
         raise ValueError(f"a classifier needs at least two classes, got {num_classes}")
-    trunk = backbone.classifier_trunk()
     return nn.Sequential(OrderedDict(trunk=trunk, linear=nn.Linear(trunk.width, num_classes)))
 
 

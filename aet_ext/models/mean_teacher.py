@@ -40,7 +40,7 @@ class MeanTeacher(Classifier):
             raise ValueError(f"both values of decay must be in [0, 1), got {decay}")
         backbone = Conv13() if backbone is None else backbone
         super().__init__(Encoder(copy.deepcopy(backbone)), preprocessing or Preprocessing(padding=2))
-        head = classifier_head(backbone, num_classes)
+        head = classifier_head(backbone.classifier_trunk(), num_classes)
         self.classifier = copy.deepcopy(head)
         self.requires_grad_(False)
         self.student = nn.Sequential(backbone, head)

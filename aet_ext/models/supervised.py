@@ -1,17 +1,24 @@
 """Baselines that learn from labelled images alone."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..transforms import PairSampler, Preprocessing, Projective, Transformation
-from .backbones import NIN, Backbone
+from .backbones import NIN, Backbone, Trunk
+from .backbones.layers import dense
 from .base import Output
 from .classifier import Classifier, classifier_head
 from .encoder import Encoder
 
 
 class Supervised(Classifier):
-    """Cross-entropy on randomly cropped and flipped images."""
+    """Cross-entropy on randomly cropped and flipped images.
+
+    Args:
+        hidden_layers: If not 0, that many fully connected layers take the place of the backbone's
+            `classifier_trunk`. They need `preprocessing.size`.
+    """
 
     uses_unlabeled = False
 
@@ -21,15 +28,30 @@ class Supervised(Classifier):
         backbone: Backbone | None = None,
         *,
         preprocessing: Preprocessing | None = None,
+        hidden_layers: int = 0,
     ) -> None:
         super().__init__(Encoder(NIN() if backbone is None else backbone), preprocessing)
-        self.classifier = classifier_head(self._backbone, num_classes)
+        trunk = self._dense_trunk(hidden_layers) if hidden_layers else self._backbone.classifier_trunk()
+        self.classifier = classifier_head(trunk, num_classes)
 
     def forward(self, images: Tensor, labels: Tensor) -> Output:
         return Output(F.cross_entropy(self.classifier(self._backbone(self._augment(images))), labels))
 
     def _augment(self, images: Tensor) -> Tensor:
         return self.preprocessing.augment(images, dtype=self._dtype)
+
+    def _dense_trunk(self, depth: int) -> Trunk:
+        if depth < 0 or self.preprocessing.size is None:
+            raise ValueError(
+                "hidden_layers must be positive, and needs Preprocessing(size=...) for its width"
+            )
+        with torch.no_grad():
+            features = self.eval().encode(
+                torch.zeros(1, self._backbone.in_channels, *self.preprocessing.size)
+            )
+        self.train()
+        layers, width = dense(features.numel(), depth)
+        return Trunk({"hidden": layers}, width)
 
 
 class DAT(Supervised):

@@ -22,7 +22,7 @@ from .feed import Feed, Stream
 from .monitor import Monitor
 from .plan import plan, with_pixel_statistics
 from .run import Record, Run, Source, StoredSplit, lock, require_unused
-from .trainer import Trainer, count_steps, seconds_per_step
+from .trainer import Trainer, count_steps, estimate_seconds
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,7 @@ class Job:
     feed: Feed
 
     def estimate_seconds(self) -> float:
-        settings = count_steps(self.model, self.feed, self.config.training)
-        return (settings.steps or 0) * seconds_per_step(self.model, self.feed, settings, 0.5)
+        return estimate_seconds(self.model, self.feed, self.config.training)
 
 
 def start(source: Source, given: Table, out: Path, device: torch.device) -> Run:
@@ -54,7 +53,7 @@ def start(source: Source, given: Table, out: Path, device: torch.device) -> Run:
     )
     trainer = Trainer(job.model, job.feed, training)
     _check_first_batch(job)
-    with _writing(out):
+    with lock(out):
         if _processes.is_first():
             Run.create(out, record)
         _processes.from_first("the record is written")
@@ -69,7 +68,7 @@ def resume(folder: Path, device: torch.device, data: Path | None = None, labels:
     if run.finished:
         _console.note(f"{folder} is finished already")
         return run
-    with _writing(folder):
+    with lock(folder):
         moved = {name: str(path) for name, path in (("data", data), ("labels", labels)) if path}
         source = msgspec.structs.replace(run.record.source, **moved)
         if not Path(source.data).exists():
@@ -220,10 +219,6 @@ def _describe(config: Config, job: Job) -> str:
     if config.unconfirmed:
         lines.append(f"not confirmed by the paper or its authors' code: {', '.join(config.unconfirmed)}")
     return "\n".join(lines)
-
-
-def _writing(folder: Path) -> contextlib.AbstractContextManager[None]:
-    return lock(folder) if _processes.is_first() else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import TypeVar
 import filelock
 import msgspec
 
+from .. import _processes
 from .._errors import InputError
 from .._files import PARTIAL, write_atomically
 from .._settings import Settings
@@ -117,6 +118,9 @@ def require_unused(folder: Path) -> None:
 @contextmanager
 def lock(folder: Path) -> Iterator[None]:
     """Keeps other writers out. The system lets go of it when the process dies, however it dies."""
+    if not _processes.is_first():
+        yield
+        return
     held = filelock.FileLock(folder / LOCK, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -88,6 +88,10 @@ def count_steps(model: Model, feed: Feed, settings: Training) -> Training:
     return msgspec.structs.replace(settings, steps=min(limits))
 
 
+def estimate_seconds(model: Model, feed: Feed, settings: Training) -> float:
+    return (count_steps(model, feed, settings).steps or 0) * seconds_per_step(model, feed, settings, 0.3)
+
+
 def seconds_per_step(model: Model, feed: Feed, settings: Training, seconds: float) -> float:
     """Times real steps of a copy of `model` for about `seconds`. Every process gets the same answer."""
     trainer = Trainer(copy.deepcopy(model), feed, msgspec.structs.replace(settings, steps=2**62))

@@ -2,6 +2,8 @@
 
 from torch import nn
 
+_HIDDEN = 200
+
 
 def conv(
     inputs: int,
@@ -22,3 +24,21 @@ def conv(
 
 def global_average() -> nn.Sequential:
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
+    """A linear layer that starts from N(0, 2 / fan-out), as the paper's heads do."""
+    layer = nn.Linear(inputs, outputs, bias=bias)
+    nn.init.kaiming_normal_(layer.weight, mode="fan_out")
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def dense(inputs: int, depth: int) -> tuple[nn.Sequential, int]:
+    """Flattening, then `depth` of the paper's hidden layers; and the width that comes out."""
+    layers, width = nn.Sequential(nn.Flatten()), inputs
+    for _ in range(depth):
+        layers.extend([linear(width, _HIDDEN, bias=False), nn.BatchNorm1d(_HIDDEN), nn.ReLU(inplace=True)])
+        width = _HIDDEN
+    return layers, width

@@ -1,0 +1,110 @@
+"""Our figures beside the paper's, as a JSON object and as Markdown."""
+
+import itertools
+import statistics
+from typing import Any
+
+from .study import Study
+from .table import Cell
+
+Results = dict[str, Any]
+
+
+def collect(study: Study) -> Results:
+    table = study.table
+    rows = [
+        {
+            "name": row.name,
+            "paper": list(row.paper),
+            "quoted": row.preset is None,
+            "ours": [_measure(study, cell) for cell in table.cells(row)],
+        }
+        for row in table.rows
+    ]
+    columns = [column.name for column in table.columns]
+    return {
+        "table": table.numeral,
+        "title": table.title,
+        "measure": table.measure,
+        "reduced_budget": study.budget.description if study.budget.reduced else None,
+        "data": {
+            name: f"{study.data[name].resolve().name}: {found.layout}"
+            for name, found in sorted(study.catalogs.items())
+        },
+        "note": table.note,
+        "columns": columns,
+        "rows": rows,
+        "orderings": orderings(rows, columns, lower_is_better=table.measure == "error"),
+    }
+
+
+def _measure(study: Study, cell: Cell) -> dict[str, Any]:
+    tasks = study.tasks(cell)
+    accuracies = [
+        scores["scores"][cell.score] if cell.score else scores["accuracy"]
+        for scores in map(study.scores, tasks)
+    ]
+    values = [100 * (1 - accuracy if study.table.measure == "error" else accuracy) for accuracy in accuracies]
+    return {
+        "mean": statistics.fmean(values),
+        "deviation": statistics.stdev(values) if len(values) > 1 else None,
+        "values": values,
+        "runs": [task.run_folder.name for task in tasks],
+    }
+
+
+def orderings(
+    rows: list[dict[str, Any]], columns: list[str], *, lower_is_better: bool
+) -> list[dict[str, Any]]:
+    """For each pair of our rows in each column: whether the one that the paper has ahead is ahead."""
+    sign = 1 if lower_is_better else -1
+    found = []
+    for index, column in enumerate(columns):
+        ranked = sorted(
+            (
+                sign * float(row["paper"][index].partition("±")[0]),
+                sign * row["ours"][index]["mean"],
+                row["name"],
+            )
+            for row in rows
+            if not row["quoted"]
+        )
+        for (paper_a, ours_a, a), (paper_b, ours_b, b) in itertools.combinations(ranked, 2):
+            if paper_a < paper_b:
+                found.append({"column": column, "ahead": a, "behind": b, "held": ours_a < ours_b})
+    return found
+
+
+def markdown(results: Results) -> str:
+    budget = results["reduced_budget"]
+    heading = f"## Table {results['table']}: {results['title']}" + (
+        f" (reduced budget: {budget})" if budget else ""
+    )
+    lines = [
+        heading,
+        "",
+        f"{results['measure'].capitalize()} in per cent: **ours** (the paper's). {results['note']}".strip(),
+        "",
+    ]
+    lines += [f"| | {' | '.join(results['columns'])} |", "|---" * (len(results["columns"]) + 1) + "|"]
+    for row in results["rows"]:
+        if row["quoted"]:
+            cells = [f"{row['name']} (quoted)", *(f"({figure})" if figure else "" for figure in row["paper"])]
+        else:
+            pairs = zip(row["ours"], row["paper"], strict=True)
+            cells = [row["name"], *(f"**{_figure(ours)}** ({figure})" for ours, figure in pairs)]
+        lines.append(f"| {' | '.join(cells)} |")
+    lines += ["", *(f"Data: {description}." for description in results["data"].values())]
+    if pairs_compared := results["orderings"]:
+        failed = [
+            f"{p['ahead']} ahead of {p['behind']} ({p['column']})" for p in pairs_compared if not p["held"]
+        ]
+        count = len(pairs_compared)
+        held = f"{count - len(failed)} of the paper's {count} orderings of two rows held."
+        lines += ["", held + (f" These did not: {'; '.join(failed)}." if failed else "")]
+    return "\n".join(lines) + "\n"
+
+
+def _figure(ours: dict[str, Any]) -> str:
+    spread = "" if ours["deviation"] is None else f" ± {ours['deviation']:.2f}, n={len(ours['values'])}"
+    return f"{ours['mean']:.2f}{spread}"
