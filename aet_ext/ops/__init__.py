@@ -1,0 +1,14 @@
+"""Compiled kernels: the batched projective warp, the four-point solver and the Gaussian operators."""
+
+from .gaussian_loss import gaussian_nll, reparameterized_gaussian_nll
+from .homography import homography_from_points
+from .sampling import reparameterize
+from .warp import warp_perspective
+
+__all__ = [
+    "gaussian_nll",
+    "homography_from_points",
+    "reparameterize",
+    "reparameterized_gaussian_nll",
+    "warp_perspective",
+]

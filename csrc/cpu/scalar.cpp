@@ -1,0 +1,79 @@
+// One pixel or element at a time, in float64 with 64-bit offsets.
+#include "cpu/kernels.h"
+
+namespace aet::cpu {
+
+float load_float(const Array& array, int64_t index) { return array.load<float>(index); }
+
+namespace scalar {
+namespace {
+
+template <class Visit>
+void for_each_pixel(const Tile& tile, const Visit& visit) {
+  for (int64_t v = tile.top; v < tile.top + tile.height; ++v) {
+    for (int64_t u = tile.left; u < tile.left + tile.width; ++u) visit(v, u);
+  }
+}
+
+template <class T>
+void warp_as(const Warp& job, const Inverse& inverse, const Tile& tile) {
+  const WarpPixels<double, int64_t, T> pixels(job, inverse.map, tile.image);
+  for_each_pixel(tile, [&](int64_t v, int64_t u) { pixels.forward(v, u); });
+}
+
+void warp(const Warp& job, const Inverse& inverse, const Tile& tile, Scratch&) {
+  switch (job.source.array.dtype) {
+    case Dtype::kFloat32: return warp_as<float>(job, inverse, tile);
+    case Dtype::kFloat64: return warp_as<double>(job, inverse, tile);
+    case Dtype::kUint8: return warp_as<uint8_t>(job, inverse, tile);
+    default: return warp_as<AnyType>(job, inverse, tile);
+  }
+}
+
+void warp_backward(const WarpBackward& job, const Inverse& inverse, const Tile& tile, Scratch&,
+                   Sums<9>& grad_map) {
+  const WarpPixels<double, int64_t, AnyType> pixels(job.warp, inverse.map, tile.image);
+  if (job.grad_source.array.data) {
+    const Array grad = job.grad_source.image(tile.image);
+    const auto add = [&](int64_t offset, double value) {
+      grad.store(offset, grad.load<double>(offset) + value);
+    };
+    for_each_pixel(tile,
+                   [&](int64_t v, int64_t u) { pixels.backward_to_source(v, u, job.grad_source, add); });
+  }
+  if (job.grad_matrices.data) {
+    for_each_pixel(tile, [&](int64_t v, int64_t u) { pixels.backward_to_map(v, u, grad_map.value); });
+  }
+}
+
+void views(const Views& job, const Inverse& inverse, int64_t image, Scratch&) {
+  for_each_pixel({image, 0, 0, job.original.height, job.original.width}, [&](int64_t v, int64_t u) {
+    view_pixel<double, int64_t, AnyType>(job, inverse.map, image, v, u);
+  });
+}
+
+template <class Formula>
+double apply(const Elementwise& job, int64_t begin, int64_t end) {
+  double sum = 0;
+  for (int64_t quad = begin / kQuad; quad < divide_up(end, kQuad); ++quad) {
+    sum += apply_to_quad<Formula, double>(job, quad, single_access(job, quad));
+  }
+  return sum;
+}
+
+}  // namespace
+
+const Kernels kKernels = {
+    warp,
+    warp_backward,
+    views,
+    {{apply<Sample>},
+     {apply<SampleBackward>},
+     {apply<Likelihood<false>>},
+     {apply<Likelihood<true>>},
+     {apply<LikelihoodBackward<false>>},
+     {apply<LikelihoodBackward<true>>}},
+};
+
+}  // namespace scalar
+}  // namespace aet::cpu

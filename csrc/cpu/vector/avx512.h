@@ -1,0 +1,82 @@
+// The primitives that portable.h describes, in AVX-512.
+#pragma once
+
+// GCC 12 mistakes the deliberately undefined values in its own header for faults.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include "cpu/vector/shuffles.h"
+
+namespace aet::cpu::avx512 {
+
+AET_INLINE Floats floor(Floats x) {
+  return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+AET_INLINE Floats round(Floats x) {
+  return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+AET_INLINE Floats sqrt(Floats x) { return _mm512_sqrt_ps(x); }
+AET_INLINE Floats at_least(Floats x, Floats low) { return _mm512_max_ps(low, x); }
+AET_INLINE Floats at_most(Floats x, Floats high) { return _mm512_min_ps(high, x); }
+AET_INLINE bool any(Ints mask) { return _mm512_movepi32_mask(__m512i(mask)); }
+
+AET_INLINE void multiply_wide(Words a, uint32_t b, Words& high, Words& low) {
+  const __m512i factor = _mm512_set1_epi32(int(b));
+  const __m512i even = _mm512_mul_epu32(__m512i(a), factor);
+  const __m512i odd = _mm512_mul_epu32(_mm512_shuffle_epi32(__m512i(a), _MM_PERM_CDAB), factor);
+  high = Words(_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_CDAB));
+  low = Words(_mm512_mask_shuffle_epi32(even, 0xAAAA, odd, _MM_PERM_CDAB));
+}
+
+AET_INLINE __mmask16 first_lanes(int count) { return __mmask16((1u << count) - 1); }
+
+AET_INLINE Floats load(const float* from, int count) {
+  return count == kLanes ? _mm512_loadu_ps(from) : _mm512_maskz_loadu_ps(first_lanes(count), from);
+}
+AET_INLINE Floats load(const uint8_t* from, int count) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(count), from)));
+}
+AET_INLINE Floats load(const Half* from, int count) {
+  return _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(first_lanes(count), from));
+}
+AET_INLINE Words load_bits(const BFloat16* from, int count) {
+  return Words(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first_lanes(count), from)));
+}
+
+AET_INLINE void store(float* to, int count, Floats x) {
+  count == kLanes ? _mm512_storeu_ps(to, x) : _mm512_mask_storeu_ps(to, first_lanes(count), x);
+}
+AET_INLINE void store(uint8_t* to, int count, Floats x) {
+  const __m512i whole = _mm512_cvtps_epi32(at_most(at_least(x, Floats{}), splat(255)));
+  _mm_mask_storeu_epi8(to, first_lanes(count), _mm512_cvtepi32_epi8(whole));
+}
+AET_INLINE void store(Half* to, int count, Floats x) {
+  _mm256_mask_storeu_epi16(to, first_lanes(count), _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+AET_INLINE void store_bits(BFloat16* to, int count, Words bits) {
+  _mm256_mask_storeu_epi16(to, first_lanes(count), _mm512_cvtepi32_epi16(__m512i(bits)));
+}
+
+AET_INLINE void load_quad_pairs(const float* base, const int32_t* offsets, Floats& left, Floats& right) {
+  const auto two = [&](int lane) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_loadu_ps(base + offsets[lane])),
+                              _mm256_loadu_ps(base + offsets[lane + 4]), 1);
+  };
+  const __m512 first = two(0), second = two(8);
+  left = _mm512_shuffle_f32x4(first, second, 0x88);
+  right = _mm512_shuffle_f32x4(first, second, 0xDD);
+}
+
+AET_INLINE void load_pairs(const float* base, const int32_t* offsets, Floats& left, Floats& right) {
+  const Floats first = Floats(_mm512_i32gather_pd(load_whole<__m256i>(offsets), base, 4));
+  const Floats second = Floats(_mm512_i32gather_pd(load_whole<__m256i>(offsets + 8), base, 4));
+  left = shuffle<Unzip<0>>(first, second);
+  right = shuffle<Unzip<1>>(first, second);
+}
+
+}  // namespace aet::cpu::avx512

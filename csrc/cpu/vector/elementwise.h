@@ -1,0 +1,108 @@
+// The Gaussian formulas over contiguous arrays. Whole vectors of float32 are used where they lie; anything
+// else passes through a buffer that stays in the first-level cache.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/vector/functions.h"
+
+namespace aet::cpu::AET_SET {
+
+constexpr int kChunk = 256;
+
+// As `normals` in math/noise.h, with one counter in each lane. `first` is a multiple of 4 * kLanes.
+inline void fill_with_normals(uint64_t key, int64_t first, int count, float* out) {
+  // The bits of a whole chunk come first: two short dependency chains overlap better than one long one.
+  Words bits[kChunk / kLanes / 4][4];
+  const int groups = int(divide_up(count, 4 * kLanes));
+  for (int group = 0; group < groups; ++group) {
+    const int64_t counter = first / kNormalsPerCounter + group * kLanes;
+    Words word[4] = {Words(lane_numbers()) + uint32_t(counter), Words{} + uint32_t(counter >> 32), {}, {}};
+    philox(word, key);
+    AET_UNROLL
+    for (int i = 0; i < 4; ++i) bits[group][i] = word[i];
+  }
+  for (int group = 0; group < groups; ++group) {
+    Floats normal[4];
+    AET_UNROLL
+    for (int i = 0; i < 4; i += 2) {
+      const Floats radius = sqrt(-2 * log(to_floats(Ints(bits[group][i] >> 1 | 1)) * 0x1p-31f));
+      Floats sine, cosine;
+      sine_and_cosine(bits[group][i + 1] >> 8, sine, cosine);
+      normal[i] = radius * cosine, normal[i + 1] = radius * sine;
+    }
+    interleave<4>(normal);
+    AET_UNROLL
+    for (int i = 0; i < 4; ++i) store_whole(out + (4 * group + i) * kLanes, normal[i]);
+  }
+}
+
+inline void read_chunk(const Array& array, int64_t first, int count, float* buffer) {
+  with_type(array, [&](const auto* data) {
+    for (int i = 0; i < count; i += kLanes)
+      store_whole(buffer + i, load(data + first + i, smaller(kLanes, count - i)));
+  });
+}
+
+inline void write_chunk(const Array& array, int64_t first, int count, const float* buffer) {
+  with_type(array, [&](auto* data) {
+    for (int i = 0; i < count; i += kLanes) {
+      store(data + first + i, smaller(kLanes, count - i), load_whole<Floats>(buffer + i));
+    }
+  });
+}
+
+template <class Formula>
+double apply(const Elementwise& job, int64_t begin, int64_t end) {
+  constexpr int kInputs = Formula::kInputs, kOutputs = Formula::kOutputs;
+  alignas(64) float in_buffer[kInputs][kChunk], out_buffer[kOutputs][kChunk];
+  for (int k = 0; k < kInputs; ++k) {
+    if (!job.inputs[k].uniform) continue;
+    const Floats value = splat(load_float(job.inputs[k].array, 0));
+    for (int i = 0; i < kChunk; i += kLanes) store_whole(in_buffer[k] + i, value);
+  }
+  const Floats scale = splat(float(job.scale));
+  Floats total{};
+
+  for (int64_t first = begin; first < end; first += kChunk) {
+    const int count = int(smaller<int64_t>(kChunk, end - first));
+    const auto in_place = [&](const Array& array) {
+      return array.data && array.dtype == Dtype::kFloat32 && count % kLanes == 0;
+    };
+    const float* in[kInputs];
+    float* out[kOutputs];
+    for (int k = 0; k < kInputs; ++k) {
+      const Operand& input = job.inputs[k];
+      in[k] = in_buffer[k];
+      if (input.uniform) continue;
+      if (!input.array.data) {
+        fill_with_normals(uint64_t(*job.key), first, count, in_buffer[k]);
+      } else if (in_place(input.array)) {
+        in[k] = static_cast<const float*>(input.array.data) + first;
+      } else {
+        read_chunk(input.array, first, count, in_buffer[k]);
+      }
+    }
+    for (int k = 0; k < kOutputs; ++k) {
+      out[k] = in_place(job.outputs[k]) ? static_cast<float*>(job.outputs[k].data) + first : out_buffer[k];
+    }
+
+    Floats sum{};
+    for (int i = 0; i < count; i += kLanes) {
+      Floats inputs[kInputs], outputs[kOutputs];
+      AET_UNROLL
+      for (int k = 0; k < kInputs; ++k) inputs[k] = load_whole<Floats>(in[k] + i);
+      Formula::apply(inputs, scale, outputs);
+      AET_UNROLL
+      for (int k = 0; k < kOutputs; ++k) store_whole(out[k] + i, outputs[k]);
+      if constexpr (Formula::kSummable) sum += lane_numbers() < count - i ? outputs[0] : Floats{};
+    }
+    total += sum;
+
+    for (int k = 0; k < kOutputs; ++k) {
+      if (job.outputs[k].data && out[k] == out_buffer[k]) write_chunk(job.outputs[k], first, count, out[k]);
+    }
+  }
+  return sum_of_lanes(total);
+}
+
+}  // namespace aet::cpu::AET_SET

@@ -1,0 +1,96 @@
+// Between planar vectors, which hold one channel of many pixels, and interleaved ones.
+#pragma once
+
+#include "cpu/vector/types.h"
+
+namespace aet::cpu::AET_SET {
+
+struct Reverse {
+  static constexpr int source(int i) { return kLanes - 1 - i; }
+};
+
+template <int kHalf>
+struct Zip {
+  static constexpr int source(int i) { return kHalf * kLanes / 2 + i / 2 + i % 2 * kLanes; }
+};
+
+template <int kParity>
+struct Unzip {
+  static constexpr int source(int i) { return 2 * i + kParity; }
+};
+
+// The patterns below stay within each group of four lanes, which is cheap on every processor.
+template <int kHalf, int kWidth>
+struct ZipInQuads {
+  static constexpr int source(int i) {
+    return i / 4 * 4 + 2 * kHalf + (kWidth == 1 ? i % 4 / 2 : i % 2) + i / kWidth % 2 * kLanes;
+  }
+};
+
+template <int kLane>
+struct RepeatInQuads {
+  static constexpr int source(int i) { return i / 4 * 4 + kLane; }
+};
+
+// Vector j of the result has lane 4q + j of x in all of quad q.
+AET_INLINE void repeat_in_quads(Floats x, Floats (&repeated)[4]) {
+  repeated[0] = shuffle<RepeatInQuads<0>>(x, x), repeated[1] = shuffle<RepeatInQuads<1>>(x, x);
+  repeated[2] = shuffle<RepeatInQuads<2>>(x, x), repeated[3] = shuffle<RepeatInQuads<3>>(x, x);
+}
+
+// Between four planar vectors and four in which quad q of vector j is pixel 4q + j. Its own inverse.
+AET_INLINE void transpose_quads(Floats (&v)[4]) {
+  const Floats a = shuffle<ZipInQuads<0, 1>>(v[0], v[1]), b = shuffle<ZipInQuads<0, 1>>(v[2], v[3]);
+  const Floats c = shuffle<ZipInQuads<1, 1>>(v[0], v[1]), d = shuffle<ZipInQuads<1, 1>>(v[2], v[3]);
+  v[0] = shuffle<ZipInQuads<0, 2>>(a, b), v[1] = shuffle<ZipInQuads<1, 2>>(a, b);
+  v[2] = shuffle<ZipInQuads<0, 2>>(c, d), v[3] = shuffle<ZipInQuads<1, 2>>(c, d);
+}
+
+// Three vectors take two shuffles for each result: one of the first two, then one that adds the third.
+template <bool kInterleave, int kResult, bool kThird>
+struct OfThree {
+  static constexpr int source(int i) {
+    const int flat = kResult * kLanes + i;
+    const int wanted = kInterleave ? flat % 3 * kLanes + flat / 3 : 3 * i + kResult;
+    if (kThird) return wanted >= 2 * kLanes ? wanted - kLanes : i;
+    return wanted < 2 * kLanes ? wanted : i;
+  }
+};
+
+template <bool kInterleave, int kResult>
+AET_INLINE Floats of_three(Floats a, Floats b, Floats c) {
+  return shuffle<OfThree<kInterleave, kResult, true>>(shuffle<OfThree<kInterleave, kResult, false>>(a, b), c);
+}
+
+// Interleaves the first kChannels vectors into memory order, or undoes that.
+template <int kChannels, bool kInterleave>
+AET_INLINE void rearrange(Floats (&v)[4]) {
+  const Floats a = v[0], b = v[1], c = v[2], d = v[3];
+  if constexpr (kChannels == 3) {
+    v[0] = of_three<kInterleave, 0>(a, b, c);
+    v[1] = of_three<kInterleave, 1>(a, b, c);
+    v[2] = of_three<kInterleave, 2>(a, b, c);
+  } else if constexpr (kInterleave) {
+    const Floats ac0 = shuffle<Zip<0>>(a, c), ac1 = shuffle<Zip<1>>(a, c);
+    const Floats bd0 = shuffle<Zip<0>>(b, d), bd1 = shuffle<Zip<1>>(b, d);
+    v[0] = shuffle<Zip<0>>(ac0, bd0), v[1] = shuffle<Zip<1>>(ac0, bd0);
+    v[2] = shuffle<Zip<0>>(ac1, bd1), v[3] = shuffle<Zip<1>>(ac1, bd1);
+  } else {
+    const Floats even0 = shuffle<Unzip<0>>(a, b), odd0 = shuffle<Unzip<1>>(a, b);
+    const Floats even1 = shuffle<Unzip<0>>(c, d), odd1 = shuffle<Unzip<1>>(c, d);
+    v[0] = shuffle<Unzip<0>>(even0, even1), v[1] = shuffle<Unzip<0>>(odd0, odd1);
+    v[2] = shuffle<Unzip<1>>(even0, even1), v[3] = shuffle<Unzip<1>>(odd0, odd1);
+  }
+}
+
+template <int kChannels>
+AET_INLINE void interleave(Floats (&v)[4]) {
+  rearrange<kChannels, true>(v);
+}
+
+template <int kChannels>
+AET_INLINE void deinterleave(Floats (&v)[4]) {
+  rearrange<kChannels, false>(v);
+}
+
+}  // namespace aet::cpu::AET_SET

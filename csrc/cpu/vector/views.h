@@ -1,0 +1,77 @@
+// Both views of one image. Its crop, as planar float32 in the thread's scratch, is the source of the warp.
+#pragma once
+
+#include "cpu/vector/warp.h"
+
+namespace aet::cpu::AET_SET {
+
+inline Images copy_crop(const Views& job, const Channels& source, Buffer& buffer) {
+  const int64_t height = job.original.height, width = job.original.width;
+  // A whole vector may run over either end of a row; its spare lanes are zero, which is black.
+  const int64_t pitch = divide_up(width, kLanes) * kLanes + kLanes, plane = pitch * height;
+  const int64_t floats = kLanes + source.count * plane;
+  float* const copy =
+      static_cast<float*>(std::memset(buffer.floats(floats), 0, floats * sizeof(float))) + kLanes;
+
+  const Crop crop = job.crops[source.image];
+  const int64_t top = larger(crop.top, 0), bottom = smaller(crop.top + height, job.source.height);
+  const int64_t left = larger(crop.left, 0), right = smaller(crop.left + width, job.source.width);
+  const float unit = job.unit<float>();
+  const int channels = source.count;
+  with_pixels(source, [&](const auto image) {
+    for (int64_t y = top; y < bottom && left < right; ++y) {
+      float* const row = copy + (y - crop.top) * pitch;
+      for_each_run(int(right - left), [&](int x, int count) AET_LAMBDA {
+        Pixels pixels;
+        image.read(y, left + x, count, pixels);
+        const int64_t column = left + x - crop.left;
+        float* const to = row + (crop.flip ? width - kLanes - column : column);
+        AET_UNROLL
+        for (int c = 0; c < 4; ++c) {
+          const Floats value = pixels[c] * unit;
+          if (c < channels) store_whole(to + c * plane, crop.flip ? shuffle<Reverse>(value, value) : value);
+        }
+      });
+    }
+  });
+  return {{copy, Dtype::kFloat32}, 1, channels, height, width, 0, plane, pitch, 1};
+}
+
+inline void views(const Views& job, const Inverse& inverse, int64_t image, Scratch& scratch) {
+  const Tiling tiling(job.original);
+  bool scattered = false;
+  for_each_group(job.source.channels, [&](int64_t first, int count) {
+    const Warp warp{copy_crop(job, {job.source, image, first, count}, scratch.crop),
+                    {},
+                    {},
+                    {{}, job.fill},
+                    kViewSampling};
+    const Channels crop{warp.source, 0, 0, count};
+    Quad mean{}, gain{};
+    for (int c = 0; c < count; ++c) {
+      mean[c] = load_float(job.mean, first + c), gain[c] = 1 / load_float(job.std, first + c);
+    }
+    const auto normalise_into = [&](const Images& view, Band& band) {
+      for (int c = 0, vectors = band.vectors(); c < count; ++c) {
+        const float shift = mean[c], factor = gain[c];
+        for (int index = 0; index < vectors; ++index)
+          band.pixels[index][c] = (band.pixels[index][c] - shift) * factor;
+      }
+      band.write({view, image, first, count});
+    };
+
+    for (int64_t index = 0; index < tiling.count && !scattered; ++index) {
+      const Tile tile = tiling(0, index);
+      for_each_band(tile, [&](Band& band) { band.read(crop), normalise_into(job.original, band); });
+      if (!job.transformed.array.data) continue;
+      const Locator locator(warp, inverse, tile);
+      scattered = !locator.window.pays_for(tile);
+      if (scattered) break;
+      sample_tile(locator, crop, fill_of(warp.fill, crop), tile, scratch,
+                  [&](Band& band) { normalise_into(job.transformed, band); });
+    }
+  });
+  if (scattered) scalar::kKernels.views(job, inverse, image, scratch);
+}
+
+}  // namespace aet::cpu::AET_SET

@@ -1,0 +1,165 @@
+// The part of the source that one tile of the destination reads, copied to float32 with its channels
+// interleaved and a border of fill. In that copy a pair of taps is one load, with no test of its bounds.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/vector/pixels.h"
+
+namespace aet::cpu::AET_SET {
+
+// Source columns or rows `first` to `last`. They reach at most one past the image on each side.
+struct Span {
+  int first, last;
+
+  AET_INLINE int size() const { return last - first + 1; }
+
+  // For coordinates between `low` and `high` before padding.
+  static AET_INLINE Span covering(double low, double high, int64_t side, Padding padding) {
+    const double end = double(side - 1);
+    if (padding == Padding::kReflection) {
+      const double reflected_low = 2 * end - high;
+      high = larger(high, -low), low = smaller(low, reflected_low);
+    }
+    // A pixel to spare on each side covers the rounding of float32 coordinates.
+    return {int(clamp(low, 0.0, end)) - 1, int(clamp(high + 1, 0.0, end)) + 1};
+  }
+};
+
+struct Window {
+  Span x, y;
+  int pitch;  // In pixels: an odd number of cache lines, so that a column spreads over the cache's sets.
+
+  // A homography takes a rectangle into the hull of its corners, unless the horizon crosses it.
+  Window(const Warp& job, const Map<float>& map, const Tile& tile) {
+    double low[2] = {HUGE_VAL, HUGE_VAL}, high[2] = {-HUGE_VAL, -HUGE_VAL};
+    int above = 0, below = 0;
+    const float* m = map.m;
+    for (int corner = 0; corner < 4; ++corner) {
+      const double u = double(tile.left + (corner & 1) * (tile.width - 1));
+      const double v = double(tile.top + (corner >> 1) * (tile.height - 1));
+      const double divisor = m[6] * u + m[7] * v + m[8];
+      const double clear = 0.01 * (std::fabs(m[6] * u) + std::fabs(m[7] * v) + std::fabs(double(m[8])));
+      for (int axis = 0; axis < 2; ++axis) {
+        const double coordinate = (m[3 * axis] * u + m[3 * axis + 1] * v + m[3 * axis + 2]) / divisor;
+        low[axis] = smaller(low[axis], coordinate), high[axis] = larger(high[axis], coordinate);
+        if (coordinate - coordinate == 0) above += divisor > clear, below += divisor < -clear;
+      }
+    }
+    if (above != 8 && below != 8) low[0] = low[1] = -HUGE_VAL, high[0] = high[1] = HUGE_VAL;
+    x = Span::covering(low[0], high[0], job.source.width, job.sampling.padding);
+    y = Span::covering(low[1], high[1], job.source.height, job.sampling.padding);
+    pitch = (x.size() + 3) / 4 * 4 | 4;
+  }
+
+  // Copying does not pay when a few destination pixels are scattered over a large source.
+  AET_INLINE bool pays_for(const Tile& tile) const {
+    return int64_t(pitch) * y.size() <= 16 * tile.height * tile.width + 4096;
+  }
+
+  // Memory for the copy, with `depth` floats a pixel: its upper left pixel. Column 0 of the image is aligned
+  // if it comes second, and a whole vector of pixels may be written or read at the end of any row.
+  AET_INLINE float* allocate(Buffer& buffer, int depth) const {
+    const int lead = x.first < 0 ? 16 - depth : 0;
+    return buffer.floats(lead + floats(depth)) + lead;
+  }
+
+  AET_INLINE int floats(int depth) const { return (pitch * y.size() + kLanes) * depth; }
+
+  AET_INLINE int index(int row, int column) const { return (row - y.first) * pitch + column - x.first; }
+
+  // The part that lies within the image.
+  AET_INLINE Tile within(const Images& images, int64_t image) const {
+    const int64_t top = larger(y.first, 0), left = larger(x.first, 0);
+    return {image, top, left, smaller<int64_t>(y.last + 1, images.height) - top,
+            smaller<int64_t>(x.last + 1, images.width) - left};
+  }
+};
+
+// kDepth is 1 for a lone channel, and otherwise 4.
+template <int kDepth>
+const float* copy_window(const Window& window, const Channels& group, Quad fill, Buffer& buffer) {
+  float* const copy = window.allocate(buffer, kDepth);
+  const Tile inner = window.within(group.images, group.image);
+  const int top = int(inner.top), left = int(inner.left), height = int(inner.height),
+            width = int(inner.width);
+  const int pitch = window.pitch;
+
+  with_pixels(group, [&](const auto source) {
+    float* row = copy + kDepth * window.index(top, left);
+    for (int y = top; y < top + height; ++y, row += kDepth * pitch) {
+      for_each_run(width, [&](int x, int count) AET_LAMBDA {
+        Pixels pixels;
+        source.read(y, left + x, count, pixels);
+        if constexpr (kDepth == 4) interleave<4>(pixels);
+        AET_UNROLL
+        for (int i = 0; i < kDepth; ++i) store_whole(row + kDepth * x + i * kLanes, pixels[i]);
+      });
+    }
+  });
+
+  // After the rows, whose last vectors run over.
+  const auto draw_border = [&](int y, int x, int length, int step) {
+    float* pixel = copy + kDepth * window.index(y, x);
+    for (int i = 0; i < length; ++i) std::memcpy(pixel + kDepth * i * step, &fill, kDepth * sizeof(float));
+  };
+  const Span x = window.x, y = window.y;
+  if (y.first < top) draw_border(y.first, x.first, x.size(), 1);
+  if (y.last >= top + height) draw_border(y.last, x.first, x.size(), 1);
+  if (x.first < left) draw_border(y.first, x.first, y.size(), pitch);
+  if (x.last >= left + width) draw_border(y.first, x.last, y.size(), pitch);
+  return copy;
+}
+
+inline Quad fill_of(const Fill& fill, const Channels& group) {
+  Quad values{};
+  for (int c = 0; c < group.count; ++c) {
+    values[c] = fill.each.data ? load_float(fill.each, group.first + c) : float(fill.all);
+  }
+  return values;
+}
+
+// Where a vector of destination pixels falls in the window.
+struct Lookup {
+  alignas(Floats) int32_t offsets[kLanes];  // Of the upper left taps, in floats.
+  Floats tx, ty;
+  Ints inside;
+};
+
+struct Locator {
+  Map<float> map;
+  float width, height;
+  Sampling sampling;
+  Window window;
+
+  AET_INLINE Locator(const Warp& job, const Inverse& inverse, const Tile& tile)
+      : map(inverse.rounded<float>()),
+        width(float(job.source.width)),
+        height(float(job.source.height)),
+        sampling(job.sampling),
+        window(job, map, tile) {}
+
+  static AET_INLINE Floats columns(int64_t first) { return to_floats(lane_numbers() + int(first)); }
+
+  AET_INLINE Position<Floats> position(Floats u, Floats v) const {
+    return locate(map, u, v, width, height, sampling);
+  }
+
+  // Clamped, so that a pixel outside the image still reads within the window.
+  AET_INLINE void look_up(const Position<Floats>& at, int depth, Lookup& lookup) const {
+    const Floats left = floor(at.x.value), top = floor(at.y.value);
+    lookup.tx = at.x.value - left, lookup.ty = at.y.value - top, lookup.inside = at.inside;
+    const Floats index = (top - float(window.y.first)) * float(window.pitch) + (left - float(window.x.first));
+    const float last = float(window.index(window.y.last - 1, window.x.last - 1));
+    store_whole(lookup.offsets, to_ints(at_most(at_least(index, Floats{}), splat(last))) * depth);
+  }
+};
+
+// The taps of pixels j, j + 4, j + 8..., one pixel to a quad.
+AET_INLINE Taps<Floats> quad_taps(const float* copy, int pitch, const Lookup& lookup, int j) {
+  Taps<Floats> taps;
+  load_quad_pairs(copy, lookup.offsets + j, taps.upper_left, taps.upper_right);
+  load_quad_pairs(copy + 4 * pitch, lookup.offsets + j, taps.lower_left, taps.lower_right);
+  return taps;
+}
+
+}  // namespace aet::cpu::AET_SET

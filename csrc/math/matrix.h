@@ -1,0 +1,93 @@
+// Inverting a homography, and carrying a gradient back through the inverse.
+#pragma once
+
+#include <cfloat>
+
+#include "math/storage.h"
+
+namespace aet {
+
+// The relative size below which a determinant of such numbers cannot be told from zero.
+AET_INLINE double rounding_error(Dtype dtype) {
+  return dtype == Dtype::kFloat64 ? 4 * DBL_EPSILON : double(FLT_EPSILON);
+}
+
+// Destination to source, row by row. All zero for a bad matrix, so that no coordinate is finite.
+template <class Real>
+struct Map {
+  Real m[9];
+};
+
+struct Inverse {
+  Map<double> map;
+  double excess;  // The true inverse is `map * excess`.
+  bool valid;
+
+  template <class Real>
+  AET_INLINE Map<Real> rounded() const {
+    Map<Real> result;
+    AET_UNROLL
+    for (int i = 0; i < 9; ++i) result.m[i] = Real(map.m[i]);
+    return result;
+  }
+};
+
+// `matrices` is contiguous N x 3 x 3. Shifts, flips and quarter turns invert with no rounding.
+AET_INLINE Inverse invert(const Array& matrices, int64_t index) {
+  double m[9], largest = 0;
+  AET_UNROLL
+  for (int i = 0; i < 9; ++i) {
+    m[i] = matrices.load<double>(9 * index + i);
+    largest = larger(largest, std::fabs(m[i]));
+  }
+  if (!(largest >= DBL_MIN && largest <= DBL_MAX)) return {};
+  const double unit = std::ldexp(1.0, -std::ilogb(largest));
+  AET_UNROLL
+  for (int i = 0; i < 9; ++i) m[i] *= unit;
+
+  double adjugate[9], determinant = 0, terms = 0;
+  AET_UNROLL
+  for (int i = 0; i < 9; ++i) {
+    const int row = i % 3, column = i / 3;
+    const int r1 = (row + 1) % 3 * 3, r2 = (row + 2) % 3 * 3, c1 = (column + 1) % 3, c2 = (column + 2) % 3;
+    const double plus = m[r1 + c1] * m[r2 + c2], minus = m[r1 + c2] * m[r2 + c1];
+    adjugate[i] = plus - minus;
+    if (row == 0) {
+      determinant += m[column] * adjugate[i];
+      terms += std::fabs(m[column]) * (std::fabs(plus) + std::fabs(minus));
+    }
+  }
+  if (!(std::fabs(determinant) > rounding_error(matrices.dtype) * terms)) return {};
+
+  // This makes the divisor of an affine map exactly 1 or -1.
+  const double divisor =
+      larger(larger(std::fabs(adjugate[6]), std::fabs(adjugate[7])), std::fabs(adjugate[8]));
+  Inverse inverse{{}, unit * divisor / determinant, true};
+  AET_UNROLL
+  for (int i = 0; i < 9; ++i) inverse.map.m[i] = adjugate[i] / divisor;
+  return inverse;
+}
+
+// From the gradient G of the map S to that of the matrix: -excess * S' G S'. The term for the change in
+// `excess` is absent because no picture depends on the scale of its map.
+AET_INLINE void store_matrix_gradient(const Inverse& inverse, const Sums<9>& grad_map,
+                                      const Array& grad_matrices, int64_t index) {
+  const double* s = inverse.map.m;
+  AET_UNROLL
+  for (int i = 0; i < 9; ++i) {
+    double sum = 0;
+    AET_UNROLL
+    for (int k = 0; k < 9; ++k) sum += s[k / 3 * 3 + i / 3] * grad_map.value[k] * s[i % 3 * 3 + k % 3];
+    grad_matrices.store(9 * index + i, -inverse.excess * sum);
+  }
+}
+
+struct Invertible {
+  int64_t count;
+  Array matrices;
+  bool* result;
+
+  AET_INLINE void operator()(int64_t index) const { result[index] = invert(matrices, index).valid; }
+};
+
+}  // namespace aet
