@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aet_ext.data.listing import Found, Split
 from aet_ext.data.sources import FileSource
-from aet_ext.data.split_names import IMAGE_WORDS, split_named
+from aet_ext.data.split_names import IMAGE_WORDS, SPLITS, split_named
 from aet_ext.data.walk import Tree
 
 Folder = tuple[str, ...]
@@ -14,18 +14,17 @@ _UNLABELLED_FOLDERS = ("unlabeled", "unlabelled")
 
 
 def read_folders(root: Path, tree: Tree) -> Found:
-    depth = _wrapper_depth(tree.images)
-    inner = {folder: folder[depth:] for folder in tree.images}
+    wrapper = _wrapper(tree.images)
+    inner = {folder: folder[len(wrapper) :] for folder in tree.images if folder[: len(wrapper)] == wrapper}
     level = _split_level(inner.values())
     members: dict[str, dict[Folder, Folder]] = {}  # Split to folder to what is left of it to name a class.
-    left_out = []
     for folder, parts in inner.items():
         if level is None or (parts and parts[0].lower() in _UNLABELLED_FOLDERS):
             members.setdefault("train", {})[folder] = parts
         elif len(parts) > level and (split := split_named(parts[level])):
-            members.setdefault(split, {})[folder] = parts[:level] or _below_split(parts[1:], split, inner)
-        else:
-            left_out.append(folder)
+            members.setdefault(split, {})[folder] = parts[:level] or parts[1:]
+    if level == 0:
+        members = _without_middles(members)
 
     classes = {folder: _class_name(parts) for group in members.values() for folder, parts in group.items()}
     labelled = len(set(classes.values()) - {None}) > 1  # One folder name tells no images apart.
@@ -37,27 +36,37 @@ def read_folders(root: Path, tree: Tree) -> Found:
 
     description = "class folders" if labelled else "images"
     if level is not None:
-        names = {parts[level] for parts in inner.values() if len(parts) > level and split_named(parts[level])}
-        description += f" {'each with' if level else 'under'} {' and '.join(f'{n}/' for n in sorted(names))}"
+        names = {parts[level] for parts in inner.values() if len(parts) > level}
+        ordered = [f"{name}/" for split in SPLITS for name in sorted(names) if split_named(name) == split]
+        description += f" {'each with' if level else 'under'} {' and '.join(ordered)}"
     elif not labelled:
         description = "nested folders" if any(inner.values()) else "a flat folder"
-    if depth:
-        description += f" in {'/'.join(next(iter(tree.images))[:depth])}/"
-    return Found(description, splits, _remarks(tree, left_out))
+    if wrapper:
+        description += f" in {'/'.join(wrapper)}/"
+    return Found(
+        description, splits, _remarks(tree, (folder for folder in tree.images if folder not in classes))
+    )
 
 
-def _wrapper_depth(folders: Collection[Folder]) -> int:
-    """How many levels only wrap the data, as the top folder of an archive does."""
-    # A picture or two beside the wrapper must not turn `train` and `test` below it into one class.
-    depth = 0
-    while True:
-        names = {folder[depth] if len(folder) > depth else None for folder in folders}
-        if None in names and _split_level([folder[depth + 1 :] for folder in folders]) == 0:
-            names.discard(None)
-        name = names.pop() if len(names) == 1 else None
-        if name is None or split_named(name):
-            return depth
-        depth += 1
+def _wrapper(folders: Collection[Folder]) -> Folder:
+    """The levels that only wrap the data, as the top folder of an archive does."""
+    level = _split_level(folders)
+    parents_of_splits = {folder[0] for folder in folders if len(folder) > 1 and split_named(folder[1])}
+    if level == 0 or (level == 1 and len(parents_of_splits) > 1):
+        return ()
+    below: dict[str, list[Folder]] = {}
+    for folder in filter(None, folders):
+        below.setdefault(folder[0], []).append(folder[1:])
+    # Pictures beside the folder that holds `train` and `test` must not turn both into one class.
+    alone = len(below) == 1 and () not in folders
+    tops = [top for top, inside in below.items() if alone or _holds_splits(inside)]
+    if len(tops) != 1 or split_named(tops[0]):
+        return ()
+    return (tops[0], *_wrapper(below[tops[0]]))
+
+
+def _holds_splits(folders: Collection[Folder]) -> bool:
+    return len({split_named(part) for folder in folders for part in folder} - {None}) > 1
 
 
 def _split_level(folders: Collection[Folder]) -> int | None:
@@ -74,15 +83,25 @@ def _split_level(folders: Collection[Folder]) -> int | None:
     return 0 if named and named in (tops, nested) else None
 
 
-def _below_split(parts: Folder, split: str, inner: dict[Folder, Folder]) -> Folder:
-    """Drops the middle of `test/images/cat` and `test/test/cat`, but not the class of `train/train/1.jpg`."""
-    while parts and parts[0].lower() in IMAGE_WORDS:
-        parts = parts[1:]
-    if parts and split_named(parts[0]) == split:
-        siblings = (each[1] for each in inner.values() if len(each) > 1 and split_named(each[0]) == split)
-        if all(sibling == parts[0] for sibling in siblings):
-            return parts[1:]
-    return parts
+def _without_middles(members: dict[str, dict[Folder, Folder]]) -> dict[str, dict[Folder, Folder]]:
+    """Drops the middle of `test/images/cat` and `test/test/cat`, unless it is a class among others."""
+    tops = {
+        split: {parts[0] for parts in group.values() if parts and _class_name(parts)}
+        for split, group in members.items()
+    }
+    classes = {top for names in tops.values() if len(names) > 1 for top in names}
+    middles = {
+        (split, top)
+        for split, names in tops.items()
+        for top in names - classes
+        if top.lower() in IMAGE_WORDS or split_named(top) == split
+    }
+    return {
+        split: {
+            folder: parts[1:] if (split, *parts[:1]) in middles else parts for folder, parts in group.items()
+        }
+        for split, group in members.items()
+    }
 
 
 def _class_name(parts: Folder) -> str | None:

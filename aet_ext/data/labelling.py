@@ -54,11 +54,9 @@ def apply_table(found: Found, root: Path, path: Path) -> Found:
 
 
 def _orient(rows: list[Row], matcher: NameMatcher) -> list[Row]:
-    """For two columns with no known headers: which names the images, and whether the first row is a header."""
-    if sum(bool(matcher.match(row.label)) for row in rows) > sum(
-        bool(matcher.match(row.image)) for row in rows
-    ):
-        rows = [Row(row.line, row.label, row.image) for row in rows]
+    """For two columns with no known headers: puts the images first, and drops any header."""
+    swapped = [Row(row.line, row.label, row.image) for row in rows]
+    rows = max(rows, swapped, key=lambda reading: sum(bool(matcher.match(row.image)) for row in reading))
     first, rest = rows[0], rows[1:]
     # A first row whose image is merely missing has a number or a suffix in its name, or a label seen again.
     looks_like_data = re.search(r"[\d./\\]", first.image) or any(row.label == first.label for row in rest)

@@ -9,6 +9,7 @@ import torch
 
 from aet_ext._errors import InputError
 from aet_ext.data.sources import ArraySource, Names, Source
+from aet_ext.data.split_names import SPLITS
 
 UNLABELLED = -1
 Indices = torch.Tensor | np.ndarray | Sequence[int]
@@ -85,9 +86,7 @@ def assemble(found: Found) -> Catalog:
         labels = torch.from_numpy(renumber[split.labels])
         return Listing(split.source, np.arange(len(split.source)), labels, classes)
 
-    listings = {
-        name: listing(found.splits[name]) for name in ("train", "val", "test") if name in found.splits
-    }
+    listings = {name: listing(found.splits[name]) for name in SPLITS if name in found.splits}
     layout = "; ".join([f"{found.description}: {_count(listings, classes)}", *found.remarks])
     if "train" not in listings:
         listings["train"] = listing(Split.named(ArraySource("", np.empty((0, 1, 1, 1), np.uint8)), []))

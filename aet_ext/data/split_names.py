@@ -2,6 +2,7 @@
 
 import re
 
+SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),

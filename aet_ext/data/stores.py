@@ -1,5 +1,6 @@
 """The three places that pixels come from: the cache, the files themselves, an array."""
 
+import math
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -14,11 +15,11 @@ from aet_ext.data.decode import decode
 from aet_ext.data.depth import stretch
 from aet_ext.data.image_format import CENTRE, BadImage, ImageFormat, fit
 from aet_ext.data.sources import FileSource
-from aet_ext.data.workers import map_ahead
+from aet_ext.data.workers import map_ahead, worker_count
 
 Request = tuple[np.ndarray, int | None]  # Rows of the source, and the seed of their windows.
 Place = tuple[float, float]
-_TASK_IMAGES = 64
+_SMALLEST_TASK = 32  # Images.
 
 
 class Store(Protocol):
@@ -46,7 +47,8 @@ class StreamedFiles:
         self._source, self._checksums, self._format = source, checksums, format
 
     def batches(self, requests: Iterable[Request]) -> Iterator[np.ndarray]:
-        # Workers share each batch, so what is held ahead does not grow with the batch size.
+        # Workers share each batch, so about two are held ahead, however many workers there are.
+        workers = max(1, worker_count())
         ends_batch: deque[bool] = deque()
 
         def tasks() -> Iterator[list[tuple[str, int, Place]]]:
@@ -55,9 +57,10 @@ class StreamedFiles:
                 files = list(
                     zip(map(self._source.path, rows), self._checksums[rows].tolist(), places, strict=True)
                 )
-                for start in range(0, max(len(files), 1), _TASK_IMAGES):
-                    ends_batch.append(start + _TASK_IMAGES >= len(files))
-                    yield files[start : start + _TASK_IMAGES]
+                size = max(_SMALLEST_TASK, math.ceil(len(files) / workers))
+                for start in range(0, max(len(files), 1), size):
+                    ends_batch.append(start + size >= len(files))
+                    yield files[start : start + size]
 
         pieces = []
         for piece in map_ahead(partial(_decode_files, format=self._format), tasks()):

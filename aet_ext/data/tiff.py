@@ -14,13 +14,15 @@ _PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 1, 2
 
 
 class SampledTiff:
-    """The first page of a TIFF, read as plain samples."""
+    """A TIFF's main image, read as plain samples. Microscopes keep its channels as pages."""
 
-    def __init__(self, page: Any) -> None:
-        self._page = page
+    def __init__(self, series: Any) -> None:
+        self._series = series
+        self._page = page = series.keyframe
         self._alpha = int(page.extrasamples[-1]) if page.extrasamples else 0
         self.height, self.width = page.imagelength, page.imagewidth
-        self.channels = page.samplesperpixel - (self._alpha in (_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA))
+        self._samples = series.size // (self.height * self.width)
+        self.channels = self._samples - (self._alpha in (_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA))
         self.orientation = int(page.tags.valueof("Orientation", 1))
         check_pixel_limit(self.height, self.width)
         if self.channels > 4:
@@ -29,15 +31,14 @@ class SampledTiff:
     def pixels(self) -> np.ndarray:
         """uint8 H x W x C, as stored: not yet upright."""
         try:
-            samples = self._page.asarray(maxworkers=1)
+            samples = self._series.asarray(maxworkers=1)
         except (ValueError, ImportError) as error:
             if "imagecodecs" in str(error):
                 raise BadImage("is compressed in a way that needs: pip install 'aet-ext[tiff]'") from error
             raise
-        if self._page.axes.startswith("S"):
-            samples = np.moveaxis(samples, 0, -1)
+        samples = np.moveaxis(samples, [self._series.axes.index(axis) for axis in "YX"], [0, 1])
         samples = samples.reshape(self.height, self.width, -1)
-        if self.channels < samples.shape[-1]:
+        if self.channels < self._samples:
             return over_white(samples, premultiplied=self._alpha == _PREMULTIPLIED_ALPHA)
         return 255 - stretch(samples) if self._page.photometric == _WHITE_IS_ZERO else stretch(samples)
 
@@ -50,12 +51,15 @@ def open_sampled_tiff(file: IO[bytes]) -> SampledTiff | None:
         return None
     import tifffile
 
-    page = tifffile.TiffFile(file).pages.first
+    series = tifffile.TiffFile(file).series[0]
+    page = series.keyframe
     file.seek(0)
+    if any(size > 1 and axis not in "YXSC" for axis, size in zip(series.axes, series.shape, strict=True)):
+        raise BadImage(f"is a stack of pages, of shape {series.shape}: save one image a file")
     if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
         return None
-    tiff = SampledTiff(page)
-    plain_channels = tiff.channels == (3 if page.photometric == _RGB else 1)
+    tiff = SampledTiff(series)
+    plain_channels = series.size == page.size and tiff.channels == (3 if page.photometric == _RGB else 1)
     bits, unsigned = np.max(page.bitspersample), page.sampleformat == 1
     plain_depth = bits <= 8 and unsigned
     # Pillow reads these whole, and needs no extra for their compression.

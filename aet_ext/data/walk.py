@@ -25,10 +25,6 @@ class Tree(NamedTuple):
     others: list[str]  # Paths of files that are neither images, text nor clutter.
 
 
-def is_clutter(name: str) -> bool:
-    return _CLUTTER.fullmatch(name) is not None
-
-
 def walk(root: Path) -> Tree:
     tree = Tree({}, [])
     real = root.resolve()
@@ -39,7 +35,9 @@ def walk(root: Path) -> Tree:
 def _visit(folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree: Tree) -> None:
     try:
         with os.scandir(folder) as scan:
-            entries = [(entry.name, _is_folder(entry)) for entry in scan if not is_clutter(entry.name)]
+            entries = [
+                (entry.name, _is_folder(entry)) for entry in scan if not _CLUTTER.fullmatch(entry.name)
+            ]
     except OSError as error:
         raise InputError(f"cannot list {folder}: {error.strerror}") from error
     if parts and ("metrics.jsonl", False) in entries:
@@ -55,7 +53,7 @@ def _visit(folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree:
             continue
         elif _IMAGE_SUFFIX.fullmatch(suffix) or _starts_as_image(os.path.join(folder, name), suffix):
             tree.images.setdefault(parts, []).append(name)
-        elif not name.lower().startswith(("readme", "licen")):
+        elif not name.lower().startswith(("readme", "licen")) and os.path.isfile(os.path.join(folder, name)):
             tree.others.append("/".join((*parts, name)))
 
 

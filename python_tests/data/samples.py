@@ -1,0 +1,47 @@
+"""Small made-up images, and short ways to read them back."""
+
+import numpy as np
+import torch
+from PIL import Image
+
+from aet_ext.data import ImageFormat, find_images, load_images, survey
+
+TINY = ImageFormat(8, 8, 3)
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, dtype=np.uint8)
+
+
+def write_images(root, *names, size=(8, 8)):
+    """Each name gets its own noise, as a PNG whatever its suffix. Returns them as N x 3 x H x W."""
+    pictures = noise(len(names), *size, 3)
+    for name, picture in zip(names, pictures, strict=True):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(root / name, "PNG")
+    return pictures.transpose(0, 3, 1, 2)
+
+
+def numbered(count):
+    return [f"{number:03}.png" for number in range(count)]
+
+
+def labels_of(listing):
+    pairs = zip(listing.names, listing.labels.tolist(), strict=True)
+    return {name: listing.classes[label] if label >= 0 else None for name, label in pairs}
+
+
+def pixels_of(images):
+    return images.read(torch.arange(len(images))).numpy()
+
+
+def load_as_found(listing, **options):
+    found = survey(listing)
+    return load_images(listing, ImageFormat(found.height, found.width, found.channels), **options)
+
+
+def view(path, format=None):
+    """One file as H x W x C integers, at its own size and channels unless a format is given."""
+    listing = find_images(path).train
+    images = load_images(listing, format) if format else load_as_found(listing)
+    return pixels_of(images)[0].transpose(1, 2, 0).astype(int)
