@@ -43,6 +43,7 @@ class Job:
 def start(source: Source, given: Table, out: Path, device: torch.device) -> Run:
     require_unused(out)
     job = prepare(source, given, device)
+    _check_first_batch(job)
     training = count_steps(job.model, job.feed, job.config.training)
     record = Record(
         written_by=f"aet-ext {__version__}, torch {torch.__version__}",
@@ -52,7 +53,6 @@ def start(source: Source, given: Table, out: Path, device: torch.device) -> Run:
         fingerprint=job.images.fingerprint(),
     )
     trainer = Trainer(job.model, job.feed, training)
-    _check_first_batch(job)
     with lock(out):
         if _processes.is_first():
             Run.create(out, record)

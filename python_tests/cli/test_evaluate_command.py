@@ -1,0 +1,121 @@
+import shutil
+
+import pytest
+import torch
+
+from aet_ext.data import find_images, load_images
+from aet_ext.evaluation.evaluate import scored_split
+from aet_ext.evaluation.features import untrained_model
+from aet_ext.evaluation.knn import KNN
+from aet_ext.training.build import build_model
+from aet_ext.training.run import Run
+from python_tests.support import aet, class_folder, split_folder, train
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("evaluate")
+    class_folder(root / "classes", 20)
+    split_folder(root / "split")
+    train(root / "classes", root / "avt")
+    train(
+        root / "classes",
+        root / "supervised",
+        "--method",
+        "supervised",
+        "--set",
+        "backbone.width=8",
+        steps=120,
+    )
+    return root
+
+
+@pytest.mark.parametrize("options", [[], ["--protocol", "linear"], ["--protocol", "2fc", "--steps", 3]])
+def test_json_is_one_repeatable_object_with_both_accuracies(options, root):
+    scores, again = (
+        aet("evaluate", root / "avt", root / "split", "--json", *options).json() for _ in range(2)
+    )
+    assert scores == again
+    assert (scores["train_images"], scores["test_images"]) == (36, 12)
+    assert 0 <= scores["accuracy"] <= 1
+    assert 0 <= scores["untrained_accuracy"] <= 1
+
+
+def test_without_splits_a_stratified_fifth_is_scored(root):
+    train, test, _ = scored_split(Run(root / "avt"), KNN(), root / "classes")
+    assert test.labels.bincount().tolist() == [4, 4, 4]
+    assert not set(train.names) & set(test.names)
+
+
+def test_a_classifier_is_scored_on_what_its_run_held_out_even_after_the_folder_changes(root, tmp_path):
+    stored = Run(root / "supervised").split()
+    assert not stored.held_out.keys() & (stored.labeled.keys() | set(stored.monitor))
+    changed = shutil.copytree(root / "classes", tmp_path / "changed")
+    for path in list(changed.rglob("*.png")):
+        path.rename(path.with_name(f"new {path.name}"))
+    shutil.copy(root / "split/test/down/down000.png", changed / "down")
+    _, test, _ = scored_split(Run(root / "supervised"), KNN(), changed)
+    assert {name.replace("new ", "") for name in test.names} == stored.held_out.keys()
+    scores = aet("evaluate", root / "supervised", changed, "--json").json()
+    assert scores["protocol"] == "classifier"
+    assert scores["accuracy"] > 0.9 > scores["untrained_accuracy"]
+
+
+def test_no_label_is_both_trained_on_and_scored(root, tmp_path):
+    shutil.copytree(root / "split/train", tmp_path / "data/train")
+    shutil.copytree(root / "classes", tmp_path / "data/test")
+    result = aet("evaluate", root / "supervised", tmp_path / "data", "--json")
+    trained_on = len(Run(root / "supervised").split().labeled)
+    assert result.json()["test_images"] == 60 - trained_on
+    assert f"leaving out {trained_on} images" in result.err
+
+    train(
+        root / "split/train", tmp_path / "child", "--from", root / "supervised", "--set", "backbone.width=8"
+    )
+    assert (
+        aet("evaluate", tmp_path / "child", tmp_path / "data", "--json").json()["test_images"]
+        == 60 - trained_on
+    )
+
+
+def test_classes_are_matched_by_name_not_position(root, tmp_path):
+    class_folder(tmp_path / "test", 5, seed=9, classes=["checked", "down", "zebra"])
+    scores = aet("evaluate", root / "supervised", tmp_path, "--json").json()
+    assert scores["unknown_classes"] == ["zebra"]
+    assert 0.55 < scores["accuracy"] <= 2 / 3
+
+
+def test_the_untrained_network_has_first_weights_and_calibrated_statistics(root):
+    run = Run(root / "avt")
+    images = load_images(find_images(root / "classes").train, run.config.images.format())
+    untrained = untrained_model(run.config, (), images, torch.device("cpu"))
+    assert all(map(torch.equal, untrained.parameters(), build_model(run.config).parameters()))
+    pixels = images.read(torch.arange(len(images)))
+    calibrated = untrained.encode(pixels)
+    torch.testing.assert_close(calibrated, untrained.train().encode(pixels), atol=0.02, rtol=0.02)
+
+
+def test_decoding_needs_no_labels(root):
+    assert (
+        "corner error" in aet("evaluate", root / "avt", root / "classes/down", "--protocol", "decoding").out
+    )
+
+
+@pytest.mark.parametrize(
+    ("run", "data", "options", "message"),
+    [
+        ("avt", "classes/down", [], "no labels"),
+        ("avt", "split", ["--protocol", "classifier"], "has no classifier"),
+        ("supervised", "split", ["--protocol", "decoding"], "decodes transformations"),
+        ("avt", "split", ["--protocol", "liner"], "did you mean 'linear'"),
+        ("avt", "split", ["--set", "metrik=cosine"], "did you mean 'metric'"),
+        ("avt", "split", ["--set", "k=[0]"], "k[0]"),
+        ("avt", "split", ["--epochs", 3], "trains nothing"),
+        ("avt", "split", ["--labels-per-class", 13], "has only 12"),
+        ("classes", "split", [], "is not a run"),
+    ],
+)
+def test_bad_requests_exit_with_2(run, data, options, message, root):
+    result = aet("evaluate", root / run, root / data, *options, expect=2)
+    assert message in result.err
+    assert not result.out

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from aet_ext import AET
+from aet_ext.data import ImageFormat, demo_path, find_images, load_images
+from aet_ext.evaluation.knn import KNN, nearest, vote
+from aet_ext.evaluation.linear import Linear, fit_logistic
+from aet_ext.evaluation.splits import spread
+from aet_ext.models import Backbone
+
+
+def blobs(count, seed):
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.randint(5, (count,), generator=generator)
+    return torch.randn(count, 8, generator=generator) + torch.eye(8)[labels], labels
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+def test_every_k_from_one_pass_over_a_bank_in_pieces(metric, weights):
+    (bank, labels), (queries, _) = blobs(5000, 0), blobs(2100, 1)
+    distances, rows = nearest(queries, bank.split(700), 20, metric)
+    for k in (1, 4, 20):
+        ours = vote(labels[rows[:, :k]], distances[:, :k] if weights == "distance" else None)
+        theirs = KNeighborsClassifier(k, weights=weights, metric=metric).fit(bank, labels).predict(queries)
+        # float32 can swap two neighbours that are all but equally far.
+        assert (ours.numpy() != theirs).sum() <= 1
+
+
+def test_a_k_larger_than_the_bank_uses_the_whole_bank():
+    bank = torch.tensor([[0.0], [10.0], [11.0]])
+    distances, rows = nearest(torch.tensor([[1.0]]), [bank], 10, "euclidean")
+    assert rows.tolist() == [[0, 1, 2]]
+    assert vote(torch.tensor([[0, 1, 1]]), distances).item() == 0
+
+
+def test_logistic_regression_finds_the_same_weights():
+    features, labels = blobs(600, 0)
+    weight, _ = fit_logistic(features, labels, 5, penalty=20, iterations=200)
+    np.testing.assert_allclose(
+        weight, LogisticRegression(C=1 / 20, tol=1e-8).fit(features, labels).coef_, atol=2e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("protocol", "peer"),
+    [
+        (KNN(), KNeighborsClassifier(10, weights="distance", metric="cosine")),
+        (Linear(), LogisticRegression(C=0.01, max_iter=500)),
+    ],
+)
+def test_whole_protocols_on_real_images(protocol, peer, device):
+    catalog = find_images(demo_path())
+    train, test = (
+        load_images(part.subset(spread(len(part), 500)), ImageFormat(28, 28, 1))
+        for part in (catalog.train, catalog.test)
+    )
+    torch.manual_seed(0)
+    model = AET(Backbone({"patches": torch.nn.Conv2d(1, 4, 7, 7)}, in_channels=1, out_channels=4)).eval()
+    bank, queries = (model.encode(part.read(torch.arange(500))).flatten(1).detach() for part in (train, test))
+    expected = make_pipeline(StandardScaler(), peer).fit(bank, train.labels).score(queries, test.labels)
+    assert 0.5 < expected < 0.9
+    assert protocol.score(model.to(device), train, test)["accuracy"] == pytest.approx(expected, abs=0.0041)

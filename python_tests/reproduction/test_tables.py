@@ -1,0 +1,142 @@
+import json
+import shutil
+import signal
+import statistics
+
+import pytest
+
+from aet_ext.reproduction.budget import read_budget
+from aet_ext.reproduction.results import orderings
+from aet_ext.reproduction.table import NUMERALS, read_table
+from aet_ext.training import trainer
+from aet_ext.training.run import Run
+from python_tests.support import aet, class_folder, split_folder
+
+# AlexNet stays, since tables V to VII name its layers.
+TINY = """
+description = "two steps"
+seeds = 2
+
+[[runs]]
+presets = ["*"]
+settings.training = { steps = 2, batch_size = 2, labeled_batch_size = 2 }
+
+[[runs]]
+presets = ["cifar10-*", "svhn-*"]
+settings = { backbone = { name = "small", width = 2 }, images.size = [8, 8] }
+
+[[protocols]]
+presets = ["heads", "conv", "few-labels", "imagenet-*", "places-*"]
+settings.training = { steps = 2, batch_size = 2 }
+"""
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    import numpy as np
+
+    root = tmp_path_factory.mktemp("reproduce")
+    (root / "tiny.toml").write_text(TINY)
+    (root / "data/cifar10").mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    # Table IV takes 1,000 labels a class.
+    for name, count in (("train", 2020), ("test", 20)):
+        images = rng.integers(0, 256, (count, 3, 8, 8), np.uint8)
+        np.savez(root / f"data/cifar10/{name}.npz", images=images, labels=np.arange(count) % 2)
+    split_folder(root / "data/svhn", train=101, test=2, size=(8, 8))
+    for name in ("imagenet", "places205"):
+        class_folder(root / "data" / name / "train", 2, (256, 280), classes=["across", "down"])
+        class_folder(root / "data" / name / "val", 1, (260, 256), seed=1, classes=["across", "down"])
+    yield root
+    shutil.rmtree(root)
+
+
+def reproduce(root, table, *options, out="out", expect=0):
+    place = ["--data", root / "data", "--out", root / out]
+    return aet("reproduce", table, *place, "--budget", root / "tiny.toml", *options, expect=expect)
+
+
+@pytest.mark.parametrize("numeral", NUMERALS)
+def test_every_table_runs_through(numeral, root):
+    printed = reproduce(root, numeral).out
+    assert printed == (root / f"out/table-{numeral}.md").read_text(encoding="utf-8")
+    assert printed.splitlines()[0].endswith("(reduced budget: two steps)")
+    table = read_table(numeral)
+    results = json.loads((root / f"out/table-{numeral}.json").read_text())
+    for row, found in zip(table.rows, results["rows"], strict=True):
+        assert len(row.paper) == len(table.columns)
+        assert len(found["ours"]) == (len(table.columns) if row.preset else 0)
+        assert (f"{row.name} (quoted)" in printed) == (row.preset is None)
+        for column, cell in zip(table.columns, found["ours"], strict=False):
+            assert len(cell["values"]) == min(2, column.seeds)
+            assert 0 <= cell["mean"] == statistics.fmean(cell["values"]) <= 100
+
+
+def test_a_cell_is_what_aet_evaluate_gives_for_its_run(root):
+    reproduce(root, 3)
+    cell = json.loads((root / "out/table-III.json").read_text())["rows"][2]["ours"][1]
+    run = root / "out/runs" / cell["runs"][0]
+    assert run.name.startswith("cifar10-aet-seed0")
+    scores = aet("evaluate", run, root / "data/cifar10", "--protocol", "paper-knn", "--json").json()
+    assert cell["mean"] == pytest.approx(100 * (1 - scores["scores"]["5"]))
+
+
+def test_sat_and_dat_get_the_same_saved_balanced_labels(root):
+    reproduce(root, "xi")
+    rows = json.loads((root / "out/table-XI.json").read_text())["rows"]
+    dat, sat = (Run(root / "out/runs" / row["ours"][0]["runs"][0]).split().labeled for row in rows)
+    assert dat == sat
+    assert len(sat) == 2 * 100
+
+
+def test_work_is_shared_reused_and_resumed(root, monkeypatch):
+    backward, steps = trainer.Trainer._backward, []
+
+    def counted(self, step, batch):
+        steps.append(step)
+        if len(steps) in (3, 8):
+            signal.raise_signal(signal.SIGINT)
+        return backward(self, step, batch)
+
+    monkeypatch.setattr(trainer.Trainer, "_backward", counted)
+    for expect in (130, 130, 0):
+        broken = reproduce(root, "II", out="again", expect=expect)
+    assert len(steps) == 4 * (2 + 2)
+    reproduce(root, "III", out="again")
+    assert len(steps) == 16
+    assert broken.out == reproduce(root, "II").out
+    assert reproduce(root, "II", "--dry-run", out="again").out.count("done") == 9
+
+
+def test_a_dry_run_lists_the_work_and_does_none(root):
+    listed = reproduce(root, "III", "--dry-run", out="dry").out.splitlines()
+    assert len(listed) == 4 + 4 + 1
+    assert "0:00:" in listed[0]
+    assert not (root / "dry").exists()
+
+
+def test_orderings_compare_each_pair_of_measured_rows():
+    def row(name, paper, ours):
+        return {"name": name, "paper": [paper], "quoted": False, "ours": [{"mean": ours}]}
+
+    rows = [row("a", "9.5 ± 0.1", 30), row("b", "8", 20), row("c", "12", 25)]
+    found = {(p["ahead"], p["behind"]): p["held"] for p in orderings(rows, ["x"], lower_is_better=True)}
+    assert found == {("b", "a"): True, ("b", "c"): True, ("a", "c"): False}
+    assert orderings(rows[:2], ["x"], lower_is_better=False)[0]["ahead"] == "a"
+
+
+def test_only_the_paper_s_own_budget_is_not_called_reduced():
+    assert not read_budget(None).further([], None, {}, {}).reduced
+    assert read_budget(None).further(["seeds 2"], 2, {}, {}).reduced
+    assert read_budget("cpu").reduced
+
+
+def test_bad_requests_are_named(root):
+    assert "unknown table 'XII'" in reproduce(root, "XII", expect=2).err
+    alone = ["--data", root / "data/svhn", "--out", root / "x"]
+    assert "needs two data sets" in aet("reproduce", "VII", *alone, expect=2).err
+    assert "without an account" in aet("reproduce", "V", *alone, "--download", expect=2).err
+    assert (
+        "no test or val"
+        in aet("reproduce", "I", "--data", root / "data/svhn/train", "--out", "x", expect=2).err
+    )

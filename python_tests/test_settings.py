@@ -1,0 +1,44 @@
+import pytest
+
+from aet_ext._errors import InputError
+from aet_ext._settings import merge, parse_override, read_preset
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("training.weight_decay=1e-3", {"training": {"weight_decay": 0.001}}),
+        ("backbone.name=nin", {"backbone": {"name": "nin"}}),
+        ("k = [1, 5]", {"k": [1, 5]}),
+        ("preprocessing.flip=false", {"preprocessing": {"flip": False}}),
+    ],
+)
+def test_overrides(text, expected):
+    assert parse_override(text) == expected
+
+
+@pytest.mark.parametrize("text", ["training.steps", "=3", "a b=1"])
+def test_a_malformed_override_is_named(text):
+    with pytest.raises(InputError, match="KEY=VALUE"):
+        parse_override(text)
+
+
+def test_another_choice_drops_the_old_one_s_options_and_another_unit_the_old_length():
+    base = {
+        "backbone": {"name": "small", "width": 8},
+        "training": {"minutes": 10, "epochs": 5, "batch_size": 4},
+    }
+    assert merge(base, {"backbone": {"name": "nin"}, "training": {"steps": 3}}) == {
+        "backbone": {"name": "nin"},
+        "training": {"steps": 3, "batch_size": 4},
+    }
+    assert merge(base, {"backbone": {"name": "small"}}) == base
+
+
+def test_a_file_extends_a_neighbour_but_not_itself(tmp_path):
+    (tmp_path / "a.toml").write_text("\ufeffseed = 1\r\n[x]\r\ny = 2\r\n", encoding="utf-8")
+    (tmp_path / "b.toml").write_text('extends = "a.toml"\n[x]\nz = 3\n')
+    (tmp_path / "c.toml").write_text('extends = "c.toml"\n')
+    assert read_preset(str(tmp_path / "b.toml"), tmp_path) == {"seed": 1, "x": {"y": 2, "z": 3}}
+    with pytest.raises(InputError, match="extends itself"):
+        read_preset("c", tmp_path)
