@@ -15,6 +15,10 @@ _COMMANDS = (
     "demo",
     "train",
     "evaluate",
+    "embed",
+    "predict",
+    "export",
+    "report",
     "reproduce",
     "doctor",
 )

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..training.run import Run
 
 _FIXED_AT_START = (
-    *("out", "method", "preset", "backbone", "steps", "epochs", "minutes", "labels_per_class"),
+    *("out", "method", "preset", "backbone", "pretrained", "steps", "epochs", "minutes", "labels_per_class"),
     *("start_from", "size", "seed", "skip_bad", "tensorboard", "set"),
 )
 
@@ -30,7 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: sat with --labels or --labels-per-class, otherwise avt)",
     )
     parser.add_argument("--preset", metavar="NAME", help="a preset such as cifar10-avt, or a .toml file")
-    parser.add_argument("--backbone", metavar="NAME", help="small, nin, alexnet or conv13")
+    parser.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="small, nin, alexnet, conv13, torchvision:NAME, timm:NAME, or your own as python:FILE.py:NAME",
+    )
+    parser.add_argument(
+        "--pretrained", action="store_true", help="start the backbone from its library's weights, downloaded"
+    )
     _options.add_length(parser, "10 minutes or 200 epochs, whichever is less")
     _options.add_labels(parser)
     parser.add_argument(
@@ -59,10 +66,11 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--tensorboard needs the tensorboard extra: pip install tensorboard")
 
     from .. import _processes
+    from ..models.backbones.external_python import trusting
     from ..training import job
     from ..training.run import Source
 
-    with _processes.joined(options.device) as device:
+    with _processes.joined(options.device) as device, trusting(options.backbone):
         try:
             if options.resume:
                 finished = job.resume(options.resume, device, options.data, options.labels)
@@ -103,6 +111,7 @@ def _settings(options: argparse.Namespace) -> dict[str, Any]:
     return merge(
         read_preset(options.preset or f"quick-{method or default}", PRESETS),
         {key: value for key, value in flags.items() if value is not None},
+        {"backbone": {"pretrained": True}} if options.pretrained else {},
         _options.length(options),
         *map(parse_override, options.set),
     )

@@ -1,1 +1,1 @@
-"""Figures. Private."""
+"""Figures, and the page of `aet report`. Private."""

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from .. import models, transforms
-from .._errors import InputError
+from .._errors import InputError, Stopped
 from .._seeds import Use, derive
 from .._settings import Table, choose, convert
+from ..models.backbones import external_names
 from ..models.classifier import Classifier
 from .config import Config
 
@@ -55,7 +56,7 @@ def spell_out(config: Config) -> Config:
     return msgspec.structs.replace(
         config,
         model=_spell_choice(METHODS, config.model, "model", "method"),
-        backbone=_spell_choice(BACKBONES, config.backbone, "backbone"),
+        backbone=_spell_backbone(config.backbone),
         transform=_spell_transform(config.transform, "transform") if _takes(method, "transform") else {},
         preprocessing=_options(transforms.Preprocessing, config.preprocessing, "preprocessing"),
     )
@@ -64,24 +65,69 @@ def spell_out(config: Config) -> Config:
 def build_model(
     config: Config, classes: tuple[str, ...] = (), backbone_weights: Mapping[str, Tensor] | None = None
 ) -> models.Model:
-    """The model with the weights that its seed gives, on the CPU. Torch's own generator is left as it was."""
+    """The model with the weights that its seed gives, on the CPU. Torch's own generator is left as it was.
+
+    A pretrained backbone is random here too, so that loading a run and its untrained baseline fetch nothing.
+    """
     config = spell_out(config)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(config.seed, Use.WEIGHTS))
-        shape = {"in_channels": config.images.channels, "size": config.images.size}
-        backbone = _call(BACKBONES[config.backbone["name"]], config.backbone, "backbone", **shape)
+        backbone = _build_backbone(config, pretrained=False)
         if backbone_weights is not None:
             backbone.load_state_dict(backbone_weights)
         parts = {
             "num_classes": len(classes),
             "backbone": backbone,
             "transform": _build_transform(config.transform) if config.transform else None,
-            "preprocessing": _call(transforms.Preprocessing, config.preprocessing, "preprocessing", **shape),
+            "preprocessing": _call(
+                transforms.Preprocessing, config.preprocessing, "preprocessing", size=config.images.size
+            ),
         }
         model = _call(method_of(config), config.model, "model", **parts)
     if isinstance(model, Classifier):
         model.classes = classes
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def pretrained_weights(config: Config) -> Mapping[str, Tensor] | None:
+    """What a new run's backbone starts from, if it is pretrained. Only this may download."""
+    if not config.backbone.get("pretrained"):
+        return None
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive(config.seed, Use.WEIGHTS))
+            return _build_backbone(config, pretrained=True).state_dict()
+    except InputError:
+        raise
+    except Exception as error:  # Each library's download fails in its own way.
+        raise Stopped(f"cannot get the pretrained weights of {config.backbone['name']}: {error}") from error
+
+
+def _spell_backbone(table: Table) -> Table:
+    if external_names.is_external(table.get("name")):
+        for key in table:
+            choose(key, ["name", "pretrained"], "key in [backbone]")
+        pretrained = convert(table.get("pretrained", False), bool, "backbone.pretrained")
+        return {"name": table["name"], "pretrained": pretrained}
+    if table.get("pretrained"):
+        raise InputError(
+            f"the backbone {table.get('name')} has no pretrained weights; "
+            "choose one that has, such as --backbone torchvision:resnet18"
+        )
+    try:
+        choose(table.get("name"), BACKBONES, "backbone.name")
+    except InputError as error:
+        raise InputError(f"{error}, torchvision:NAME, timm:NAME, python:FILE.py:NAME") from None
+    return _spell_choice(BACKBONES, table, "backbone")
+
+
+def _build_backbone(config: Config, *, pretrained: bool) -> models.Backbone:
+    name, images = config.backbone["name"], config.images
+    if not external_names.is_external(name):
+        return _call(BACKBONES[name], config.backbone, "backbone", in_channels=images.channels)
+    crop = config.preprocessing.get("crop")
+    shape = {"in_channels": images.channels, "size": tuple(crop or images.size)}
+    return _call(external_names.create, {"name": name, "pretrained": pretrained}, "backbone", **shape)
 
 
 def _spell_transform(table: Table, where: str) -> Table:

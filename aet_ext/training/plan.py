@@ -10,6 +10,7 @@ from ..data import ImageSet, Listing, survey
 from ..evaluation.splits import spread
 from .build import spell_out
 from .config import Config
+from .plan_external import for_external_backbone, with_backbone_rate
 
 # The side of a square with as many pixels as each device trains on at a useful pace.
 _LARGEST_SIDE = {"cpu": 64, "cuda": 128}
@@ -31,10 +32,11 @@ def plan(given: Table, listing: Listing, device: torch.device) -> Config:
         size = _choose_size(typical.height, typical.width, _LARGEST_SIDE[device.type])
         chosen["images"] = {"size": size, "channels": typical.channels}
 
+    chosen = merge(chosen, for_external_backbone(convert(merge(chosen, given), Config), given, device))
     height, width = convert(merge(chosen, given), Config).images.size
     chosen["backbone"]["stem"] = max(0, round(math.log2(math.sqrt(height * width) / 32)))
-    chosen["preprocessing"] = {"padding": min(height, width) // 8}
-    return spell_out(convert(merge(chosen, given), Config))
+    chosen.setdefault("preprocessing", {})["padding"] = min(height, width) // 8
+    return with_backbone_rate(spell_out(convert(merge(chosen, given), Config)))
 
 
 def with_pixel_statistics(config: Config, images: ImageSet) -> Config:

@@ -1,0 +1,31 @@
+"""Write RUN/report.html: one self-contained page of curves, accuracy, warps, neighbours and mistakes."""
+
+import argparse
+from pathlib import Path
+
+from . import _options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="RUN")
+    parser.add_argument(
+        "data", type=Path, nargs="?", metavar="DATA", help="default: what the run was trained on"
+    )
+    _options.add_labels(parser)
+    _options.add_skip_bad(parser)
+    _options.add_device(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from .. import _processes
+    from .._files import write_atomically
+    from ..report.page import page
+    from ..training.run import Run
+
+    stored = Run(options.folder)
+    with _processes.joined(options.device) as device:
+        html = page(stored, device, options.data, options.labels, skip_bad=options.skip_bad)
+        if _processes.is_first():
+            out = options.folder / "report.html"
+            write_atomically(out, html.encode(errors="backslashreplace"))
+            print(out)

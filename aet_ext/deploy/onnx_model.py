@@ -1,0 +1,167 @@
+"""A model as an ONNX graph of standard operators, from uint8 images to its answers."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import onnx
+import onnx.compose
+import onnx.parser
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from .. import __version__
+from .._errors import InputError, Stopped
+from ..evaluation.features import pooled
+from ..models import Model
+from ..models.classifier import Classifier
+from ..training.config import Images
+
+# The first with antialiased resizing.
+_OPSET = 18
+_LARGEST_BYTES = 2**31
+# Of each output's largest value. Float32 sums in another order stay well below it.
+TOLERANCE = 1e-3
+
+# `Preprocessing._fit` for any size: scale to cover, with antialiasing, and cut the centre. Tracing it
+# would fix the size that was traced.
+_FIT = """
+<ir_version: {ir_version}, opset_import: ["": {opset}]>
+fit (uint8[batch, {channels}, {sides}] images) => (float[batch, {channels}, {height}, {width}] fitted)
+<int64[2] size = {{{height}, {width}}}, int64[2] axes = {{2, 3}}, int64 two = {{2}}, float white = {{255}}>
+{{
+    sides = Shape <start = 2> (images)
+    real_sides = Cast <to = 11> (sides)
+    real_size = Cast <to = 11> (size)
+    factors = Div (real_size, real_sides)
+    factor = ReduceMax (factors)
+    scaled = Mul (real_sides, factor)
+    rounded = Round (scaled)
+    covering = Cast <to = 7> (rounded)
+    levels = Cast <to = 1> (images)
+    unit = Div (levels, white)
+    leading = Shape <end = 2> (images)
+    shape = Concat <axis = 0> (leading, covering)
+    resized = Resize <mode = "linear", antialias = 1, exclude_outside = 1> (unit, , , shape)
+    margin = Sub (covering, size)
+    start = Div (margin, two)
+    end = Add (start, size)
+    fitted = Slice (resized, start, end, axes)
+}}
+"""
+
+
+class _Outputs(nn.Module):
+    def __init__(self, model: Model, pool: int) -> None:
+        super().__init__()
+        self.model, self.pool = model, pool
+        self.names = ["probabilities", "features"] if isinstance(model, Classifier) else ["features"]
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        representation = self.model.encode(images)
+        features = pooled(representation, self.pool)
+        if isinstance(self.model, Classifier):
+            return self.model.classifier(representation).softmax(1), features
+        return (features,)
+
+
+def to_onnx(model: Model, images: Images, pool: int) -> tuple[bytes, list[str], float]:
+    """The file's content, its outputs' names, and how far onnxruntime's answers were from torch's."""
+    if sum(tensor.nbytes for tensor in model.encoder.state_dict().values()) >= _LARGEST_BYTES:
+        raise InputError(
+            "one ONNX file holds at most 2 GB, and this model is larger; use --format state-dict"
+        )
+    outputs = _Outputs(model, pool).eval()
+    network = _trace(outputs, images)
+    graph = onnx.compose.merge_models(
+        _fitting(images, network.ir_version),
+        network,
+        [("fitted", "pixels")],
+        name="aet",
+        producer_name="aet-ext",
+        producer_version=__version__,
+    )
+    if isinstance(model, Classifier):
+        onnx.helper.set_model_props(graph, {"classes": json.dumps(model.classes, ensure_ascii=False)})
+    content = graph.SerializeToString()
+    return content, outputs.names, _compare(content, outputs, images)
+
+
+def _trace(outputs: _Outputs, images: Images) -> onnx.ModelProto:
+    try:
+        with _quiet():
+            program = torch.onnx.export(
+                outputs,
+                (torch.zeros(2, images.channels, *images.size),),
+                input_names=["pixels"],
+                output_names=outputs.names,
+                dynamic_shapes=({0: "batch"},),
+                opset_version=_OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise Stopped(f"torch cannot export this backbone to ONNX: {cause}") from error
+    assert program is not None
+    network = program.model_proto
+    # Each node would otherwise carry a stack trace, with the paths of the machine that exported it.
+    for node in network.graph.node:
+        node.ClearField("metadata_props")
+    return network
+
+
+def _fitting(images: Images, ir_version: int) -> onnx.ModelProto:
+    height, width = images.size
+    text = _FIT.format(
+        ir_version=ir_version,
+        opset=_OPSET,
+        channels=images.channels,
+        height=height,
+        width=width,
+        # A run that never scales its images must not start to here.
+        sides="height, width" if images.resize else f"{height}, {width}",
+    )
+    # The prefix keeps its names apart from those that torch chose.
+    return onnx.compose.add_prefix(
+        onnx.parser.parse_model(text), "fit/", rename_inputs=False, rename_outputs=False
+    )
+
+
+def _compare(content: bytes, outputs: _Outputs, images: Images) -> float:
+    height, width = images.size
+    shapes = [(1, height, width), (3, height, width)]
+    if images.resize:
+        shapes += [(2, 2 * height + 1, 3 * width), (1, height, width // 2 + 1)]
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    generator = torch.Generator().manual_seed(0)
+    errors = []
+    for count, *sides in shapes:
+        pixels = torch.randint(256, (count, images.channels, *sides), dtype=torch.uint8, generator=generator)
+        try:
+            answers = session.run(None, {"images": pixels.numpy()})
+        except Exception as error:  # Its errors share no base class.
+            raise Stopped(f"the ONNX model fails on images of {tuple(pixels.shape)}: {error}") from error
+        with torch.no_grad():
+            for answer, expected in zip(answers, outputs(pixels), strict=True):
+                errors.append(
+                    (torch.from_numpy(answer) - expected).abs().max() / (expected.abs().max() + 1e-12)
+                )
+    worst = float(torch.stack(errors).max())
+    if not worst <= TOLERANCE:
+        raise Stopped(f"onnxruntime's answers differ from torch's by {worst:.1e}, so nothing was written")
+    return worst
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns of its own deprecations and missing options. The comparison is what counts."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(previous)

@@ -1,0 +1,77 @@
+"""The file that `--out` names: written by one process, whole or absent, and never over another unasked."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from .. import _processes
+from .._errors import InputError, Interrupted
+from .._files import PARTIAL
+
+
+@contextmanager
+def new_file(path: Path, overwrite: bool) -> Iterator[BinaryIO | None]:
+    """A file that becomes `path` if the block ends well; `None` in all processes but the first.
+
+    Enter it before the work, so that a path that cannot be used costs no time.
+    """
+    partial = path.parent / f"{path.name}.{os.getpid()}{PARTIAL}"
+    file, problem = None, None
+    if _processes.is_first():
+        try:
+            _require_free(path, overwrite)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = partial.open("wb")
+        except InputError as error:
+            problem = str(error)
+        except OSError as error:
+            problem = f"--out {path} cannot be written: {error.strerror}"
+    if problem := _processes.from_first(problem):
+        raise InputError(problem)
+    if file is None:
+        yield None
+        return
+    try:
+        with _unwinding_on_sigterm(path), file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        _require_free(path, overwrite)
+        partial.replace(path)
+    except OSError as error:
+        # A failed write, as on a full disk, does not say which file it was.
+        if error.errno and error.filename is None:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _require_free(path: Path, overwrite: bool) -> None:
+    if path.exists() and not path.is_file():
+        raise InputError(
+            f"--out {path} is {'a folder' if path.is_dir() else 'not a plain file'}; name a file"
+        )
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"--out {path} exists already; choose another name, or add --overwrite")
+
+
+@contextmanager
+def _unwinding_on_sigterm(path: Path) -> Iterator[None]:
+    """Schedulers and `torchrun` stop jobs by SIGTERM, which would leave the partial file behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def stop(number: int, _frame: object) -> None:
+        raise Interrupted(f"stopped; {path} was not written", number)
+
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,32 @@
+"""Backbones named `library:model`. A new library is a file with `traits` and `create`, and a line here."""
+
+import importlib
+from types import ModuleType
+
+from ..._settings import choose
+from .base import Backbone
+from .external import Traits
+
+# Imported on first use: torchvision and timm each take seconds.
+_LIBRARIES = {"torchvision": ".external_torchvision", "timm": ".external_timm", "python": ".external_python"}
+
+
+def is_external(name: object) -> bool:
+    return isinstance(name, str) and ":" in name
+
+
+def traits(name: str) -> Traits | None:
+    library, model = _split(name)
+    return library.traits(model)
+
+
+def create(name: str, in_channels: int, size: tuple[int, int], pretrained: bool = False) -> Backbone:
+    """Nothing is downloaded unless `pretrained`."""
+    library, model = _split(name)
+    return library.create(model, in_channels, size, pretrained)
+
+
+def _split(name: str) -> tuple[ModuleType, str]:
+    prefix, _, model = name.partition(":")
+    module = _LIBRARIES[choose(prefix, _LIBRARIES, "library of backbones")]
+    return importlib.import_module(module, __package__), model

@@ -1,0 +1,79 @@
+"""Features in two dimensions, drawn as dots by class and as a mosaic of the images."""
+
+import importlib.util
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from .pictures import data_uri
+from .sample import Sample
+
+COLOURS = 10
+_COMPONENTS = 50
+_FEWEST_FOR_TSNE = 100
+_CELLS, _CELL_PIXELS = 20, 44
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    colour: int | None
+    title: str
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """Dots lie in [0, 100]. `legend` names each colour's class; `others` says what grey stands for."""
+
+    method: str
+    dots: list[Dot]
+    legend: list[str]
+    others: str
+    mosaic: str
+
+
+def feature_map(sample: Sample, features: Tensor) -> FeatureMap:
+    points, method = _project(features)
+    low, high = points.aminmax(dim=0)
+    points = (points - low) / (high - low).clamp(min=1e-12)
+    counts = Counter(label for label in sample.labels if label is not None)
+    legend = sorted(label for label, _ in counts.most_common(COLOURS))
+    others = ["other classes"] * (len(counts) > COLOURS) + ["no label"] * (None in sample.labels)
+    dots = [
+        Dot(round(100 * x, 1), round(100 * y, 1), legend.index(label) if label in legend else None, name)
+        for (x, y), label, name in zip(points.tolist(), sample.labels, sample.names, strict=True)
+    ]
+    # Grey goes underneath.
+    dots.sort(key=lambda dot: dot.colour is not None)
+    return FeatureMap(method, dots, legend, " or ".join(others), _mosaic(points, sample.thumbnails))
+
+
+def _project(features: Tensor) -> tuple[Tensor, str]:
+    centred = F.normalize(features) - F.normalize(features).mean(0)
+    # From the images' Gram matrix, whose size does not grow with the features'.
+    values, vectors = torch.linalg.eigh(centred @ centred.T)
+    components = (vectors * values.clamp(min=0).sqrt()).flip(1)[:, :_COMPONENTS]
+    if len(features) < _FEWEST_FOR_TSNE or not components[:, 0].any():
+        return components[:, :2], "the first two principal components"
+    if importlib.util.find_spec("sklearn") is None:
+        hint = "t-SNE shows more, and needs the tsne extra: pip install scikit-learn"
+        return components[:, :2], f"the first two principal components ({hint})"
+    from sklearn.manifold import TSNE
+
+    return torch.from_numpy(TSNE(max_iter=500, random_state=0).fit_transform(components.numpy())), "t-SNE"
+
+
+def _mosaic(points: Tensor, thumbnails: list[Image.Image]) -> str:
+    """Each cell of a grid shows the image that lies nearest to its centre."""
+    places = points * (_CELLS - 1)
+    cells = places.round().long()
+    picture = Image.new("RGB", (_CELLS * _CELL_PIXELS,) * 2, "white")
+    for row in (places - cells).norm(dim=1).argsort(descending=True).tolist():
+        left, top = (cells[row] * _CELL_PIXELS + 1).tolist()
+        picture.paste(ImageOps.fit(thumbnails[row], (_CELL_PIXELS - 2,) * 2), (left, top))
+    return data_uri(picture)

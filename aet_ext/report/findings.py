@@ -1,0 +1,121 @@
+"""What the page learns by running a run's model on images."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from .. import _console
+from .._errors import InputError
+from .._seeds import Use, reseed
+from ..data import ImageSet, find_images, load_images
+from ..evaluation.classifier import OwnClassifier
+from ..evaluation.decoding import Decoding
+from ..evaluation.evaluate import scored_split
+from ..evaluation.features import untrained_model
+from ..evaluation.knn import KNN
+from ..evaluation.protocol import Protocol, Scores
+from ..evaluation.splits import spread
+from ..models import Model
+from ..models.autoencoding import Autoencoder
+from ..models.classifier import Classifier
+from ..training.run import Run
+from .feature_map import FeatureMap, feature_map
+from .mistakes import Mistakes, mistakes
+from .pictures import data_uri, thumbnail
+from .sample import Gallery, Sample
+from .warps import decoded_warps
+
+_WARPS, _DECODED_IMAGES = 12, 512
+_Z_95 = 1.96
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    name: str
+    trained: float
+    untrained: float
+    images: int
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval for `trained`, which holds for few images too."""
+        spare = _Z_95**2 / self.images
+        reach = _Z_95 * math.sqrt((self.trained * (1 - self.trained) + spare / 4) / self.images)
+        return (self.trained + spare / 2 - reach) / (1 + spare), (self.trained + spare / 2 + reach) / (
+            1 + spare
+        )
+
+
+@dataclass
+class Findings:
+    """A part stays empty where the run or the images do not allow it. `notes` says why."""
+
+    notes: list[str] = field(default_factory=list)
+    origin: str = ""
+    accuracies: list[Accuracy] = field(default_factory=list)
+    mistakes: Mistakes | None = None
+    warps: list[tuple[str, ...]] = field(default_factory=list)
+    decoding: Scores | None = None
+    sampled: int = 0
+    galleries: list[Gallery] = field(default_factory=list)
+    map: FeatureMap | None = None
+
+
+def examine(
+    run: Run, model: Model, device: torch.device, data: Path, labels: Path | None, skip_bad: bool
+) -> Findings:
+    found = Findings()
+    catalog = find_images(data, labels)
+    listing = next(each for each in (catalog.train, catalog.val, catalog.test) if each)
+    images = load_images(listing, run.config.images.format(), skip_bad=skip_bad)
+    bank, test = images.subset([]), images.subset([])
+    if catalog.classes:
+        try:
+            bank, test, found.origin = scored_split(run, KNN(), data, labels=labels, skip_bad=skip_bad)
+        except InputError as error:
+            found.notes.append(f"No accuracy is shown: {error}")
+    else:
+        found.notes.append(
+            "These images have no labels, so no accuracy is shown. To see whether training helped, label a "
+            "few and add --labels FILE."
+        )
+    # Not the labelled training images, which a classifier's features separate better than any others.
+    sample = Sample([test, images.subset(images.labels < 0)] if len(test) else [images])
+    if isinstance(model, Autoencoder):
+        rows = decoded_warps(model, sample.parts[0].read(spread(len(sample.parts[0]), _WARPS)))
+        found.warps = [
+            tuple(data_uri(thumbnail(view)) for view in views) for views in zip(*rows, strict=True)
+        ]
+
+    model = model.to(device)
+    untrained = untrained_model(run.config, run.record.classes, bank if len(bank) else images, device)
+    if len(test):
+        _console.note(f"scoring {len(test):,} images ({found.origin})")
+        _score(found, model, untrained, bank, test)
+    if isinstance(model, Autoencoder):
+        reseed(device, 0, Use.EVALUATION)
+        shown = sample.parts[0]
+        found.decoding = Decoding().score(model, bank, shown.subset(spread(len(shown), _DECODED_IMAGES)))
+    if len(sample) > 2:
+        _console.note(f"mapping the features of {len(sample):,} images")
+        features = sample.features(model)
+        found.sampled, found.map = len(sample), feature_map(sample, features)
+        found.galleries = sample.galleries(features, sample.features(untrained))
+    return found
+
+
+def _score(found: Findings, model: Model, untrained: Model, bank: ImageSet, test: ImageSet) -> None:
+    protocols: dict[str, Protocol] = {"Nearest neighbours": KNN()}
+    if isinstance(model, Classifier):
+        if set(model.classes) & {test.classes[label] for label in test.labels.unique()}:
+            protocols = {"Classifier": OwnClassifier()} | protocols
+            found.mistakes = mistakes(model, test)
+        else:
+            found.notes.append(
+                "The classifier is not scored: none of these images' classes is one of its own."
+            )
+    for name, protocol in protocols.items():
+        after, before = (protocol.score(each, bank, test)["accuracy"] for each in (model, untrained))
+        found.accuracies.append(Accuracy(name, after, before, len(test)))

@@ -1,0 +1,58 @@
+"""Where a run's classifier goes wrong."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+
+from ..data import ImageSet
+from ..evaluation.features import apply, device_of
+from ..models.classifier import Classifier
+from .pictures import Picture, data_uri, thumbnail
+
+_MOST_CLASSES = 20
+_MOST_MISTAKES = 12
+
+
+@dataclass(frozen=True)
+class Mistake:
+    picture: Picture
+    predicted: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    """`counts[true, predicted]` covers all images; `classes` are those that the page has room for."""
+
+    classes: list[str]
+    class_count: int
+    counts: Counter[tuple[str, str]]
+    totals: Counter[str]
+    wrong: int
+    most_confident: list[Mistake]
+
+
+def mistakes(model: Classifier, images: ImageSet) -> Mistakes:
+    def answer(pixels: torch.Tensor) -> torch.Tensor:
+        confidence, number = model.predict(pixels).max(1)
+        return torch.stack([confidence, number.to(confidence.dtype)], dim=1)
+
+    confidence, numbers = torch.cat(list(apply(answer, images, device_of(model)))).cpu().unbind(1)
+    # By name: the images may have classes that the run never had, or lack some.
+    true = [images.classes[label] for label in images.labels.tolist()]
+    predicted = [model.classes[number] for number in numbers.long().tolist()]
+    wrong = [row for row in confidence.argsort(descending=True).tolist() if true[row] != predicted[row]]
+
+    involved = Counter(name for row in wrong for name in (true[row], predicted[row]))
+    classes = sorted({*true, *predicted}, key=lambda name: (-involved[name], name))
+    worst = [
+        Mistake(
+            Picture(data_uri(thumbnail(images.read([row])[0])), images.names[row], true[row]),
+            predicted[row],
+            float(confidence[row]),
+        )
+        for row in wrong[:_MOST_MISTAKES]
+    ]
+    counts = Counter(zip(true, predicted, strict=True))
+    return Mistakes(sorted(classes[:_MOST_CLASSES]), len(classes), counts, Counter(true), len(wrong), worst)

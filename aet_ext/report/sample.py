@@ -1,0 +1,66 @@
+"""The images whose features the page shows: their neighbours, and their places on a map."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..data import ImageSet
+from ..evaluation.features import pooled_features, standardiser
+from ..evaluation.knn import nearest
+from ..evaluation.splits import spread
+from ..models import Model
+from .pictures import Picture, data_uri, thumbnail
+
+_MOST_IMAGES = 1200
+_QUERIES, _NEIGHBOURS = 8, 5
+
+
+@dataclass(frozen=True)
+class Gallery:
+    query: Picture
+    trained: list[Picture]
+    untrained: list[Picture]
+
+
+class Sample:
+    """An even spread over the first of `sets`, filled up from the later ones."""
+
+    def __init__(self, sets: list[ImageSet]) -> None:
+        self.parts: list[ImageSet] = []
+        self.names: list[str] = []
+        self.labels: list[str | None] = []
+        self.thumbnails = []
+        for images in sets:
+            if len(part := images.subset(spread(len(images), _MOST_IMAGES - len(self)))):
+                self.parts.append(part)
+                self.names += part.names
+                self.labels += [part.classes[label] if label >= 0 else None for label in part.labels.tolist()]
+                for batch in part.batches((rows, None) for rows in torch.arange(len(part)).split(64)):
+                    self.thumbnails += map(thumbnail, batch)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def features(self, model: Model) -> Tensor:
+        """Standardised, as kNN compares them."""
+        features = torch.cat([batch.cpu() for part in self.parts for batch in pooled_features(model, part)])
+        return standardiser(features)(features)
+
+    def galleries(self, trained: Tensor, untrained: Tensor) -> list[Gallery]:
+        """Evenly spaced images, none picked for looking good, each with its neighbours in both features."""
+        queries = spread(len(self.parts[0]), _QUERIES)
+
+        def neighbours(features: Tensor) -> list[list[Picture]]:
+            found = nearest(features[queries], [features], _NEIGHBOURS + 1, "cosine")[1].tolist()
+            return [
+                [self._picture(row) for row in rows if row != query][:_NEIGHBOURS]
+                for query, rows in zip(queries.tolist(), found, strict=True)
+            ]
+
+        return list(
+            map(Gallery, map(self._picture, queries.tolist()), neighbours(trained), neighbours(untrained))
+        )
+
+    def _picture(self, row: int) -> Picture:
+        return Picture(data_uri(self.thumbnails[row]), self.names[row], self.labels[row])
