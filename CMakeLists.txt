@@ -50,6 +50,8 @@ add_instruction_set(portable 4)
 if(x86)
   add_instruction_set(avx2 8 -mavx2 -mfma -mf16c)
   add_instruction_set(avx512 16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  # GCC 12 mistakes the deliberately undefined values in its own AVX-512 header for faults.
+  target_compile_options(aet_avx512 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 endif()
 
 if(AET_CUDA_ARCHITECTURES)

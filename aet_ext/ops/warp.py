@@ -40,7 +40,7 @@ def warp_perspective(
         validate: Raise `ValueError` for a singular or non-finite matrix, which waits for the device.
             Compiled or captured code passes False; such a matrix then gives an image of `fill`.
     """
-    fill, fills = _split_fill(images, fill)
+    fill, fills = _split_fill(images, fill, validate)
     matrices = _one_matrix_each(images, matrices)
     height, width = images.shape[2:] if size is None else checked_size(size)
     options = choice("mode", mode, _MODES), choice("padding", padding, _PADDINGS)
@@ -71,18 +71,22 @@ def _one_matrix_each(images: Tensor, matrices: Tensor) -> Tensor:
     return matrices
 
 
-def _split_fill(images: Tensor, fill: Any) -> tuple[float, Tensor | None]:
+def _split_fill(images: Tensor, fill: Any, validate: bool) -> tuple[float, Tensor | None]:
     """Checks the images with their fill, and gives either one number or a tensor of one a channel."""
     if isinstance(fill, float | int | Real):
         check_images(images, channels_confirmed=False)
         return _fill_number(images, fill), None
     if isinstance(fill, Tensor):
         check_images(images, channels_confirmed=fill.dim() == 1 and fill.shape[0] > 4)
-        check_tensor("fill", fill, PIXELS)
+        check_tensor("fill", fill, (*PIXELS, torch.int32, torch.int64))
         check_device("fill", fill, "images", images)
         if fill.requires_grad and torch.is_grad_enabled():
             raise ValueError("no gradient reaches fill: pass fill.detach()")
-        fills = fill.expand(images.shape[1]) if fill.dim() == 0 else fill
+        if validate and images.dtype == torch.uint8:
+            for value in fill.flatten().tolist():
+                _fill_number(images, value)
+        fills = fill if fill.is_floating_point() else fill.float()
+        fills = fills.expand(images.shape[1]) if fill.dim() == 0 else fills
     elif isinstance(fill, str) or not hasattr(fill, "__len__"):
         raise TypeError(f"expected fill to be one number or one a channel, got {fill!r}")
     else:

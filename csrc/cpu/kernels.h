@@ -40,6 +40,11 @@ struct Tiling {
   }
 };
 
+struct Task {
+  Tile tile;
+  Inverse inverse;
+};
+
 // Applies a formula to [begin, end), where `begin` is a multiple of 64, and returns the first output's sum.
 template <class Formula>
 struct FormulaKernel {
@@ -47,7 +52,8 @@ struct FormulaKernel {
 };
 
 struct Kernels {
-  void (*warp)(const Warp& job, const Inverse& inverse, const Tile& tile, Scratch& scratch);
+  // `next` is the task that this thread will take after this one, if any.
+  void (*warp)(const Warp& job, const Task& task, const Task* next, Scratch& scratch);
   // Adds to the source's gradient and to `grad_map`.
   void (*warp_backward)(const WarpBackward& job, const Inverse& inverse, const Tile& tile, Scratch& scratch,
                         Sums<9>& grad_map);

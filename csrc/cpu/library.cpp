@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "bindings/register.h"
 #include "cpu/instruction_sets.h"
@@ -73,12 +74,18 @@ struct Backend {
     const auto warp = kernels(job.fits_32_bits()).warp;
     const Tiling tiling(job.destination);
     const int64_t tiles = job.source.count * tiling.count;
+    const auto task = [&](int64_t index) {
+      const Tile tile = tiling(index / tiling.count, index % tiling.count);
+      return Task{tile, invert(job.matrices, tile.image)};
+    };
     parallel_for(0, tiles, grain(values_in(job.destination) / tiling.count), [&](int64_t begin, int64_t end) {
       Scratch scratch;
-      for (int64_t index = begin; index < end; ++index) {
-        const Tile tile = tiling(index / tiling.count, index % tiling.count);
-        warp(job, invert(job.matrices, tile.image), tile, scratch);
+      Task next = task(begin);
+      for (int64_t index = begin + 1; index < end; ++index) {
+        const Task now = std::exchange(next, task(index));
+        warp(job, now, &next, scratch);
       }
+      warp(job, next, nullptr, scratch);
     });
   }
 

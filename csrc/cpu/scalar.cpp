@@ -16,17 +16,17 @@ void for_each_pixel(const Tile& tile, const Visit& visit) {
 }
 
 template <class T>
-void warp_as(const Warp& job, const Inverse& inverse, const Tile& tile) {
-  const WarpPixels<double, int64_t, T> pixels(job, inverse.map, tile.image);
-  for_each_pixel(tile, [&](int64_t v, int64_t u) { pixels.forward(v, u); });
+void warp_as(const Warp& job, const Task& task) {
+  const WarpPixels<double, int64_t, T> pixels(job, task.inverse.map, task.tile.image);
+  for_each_pixel(task.tile, [&](int64_t v, int64_t u) { pixels.forward(v, u); });
 }
 
-void warp(const Warp& job, const Inverse& inverse, const Tile& tile, Scratch&) {
+void warp(const Warp& job, const Task& task, const Task*, Scratch&) {
   switch (job.source.array.dtype) {
-    case Dtype::kFloat32: return warp_as<float>(job, inverse, tile);
-    case Dtype::kFloat64: return warp_as<double>(job, inverse, tile);
-    case Dtype::kUint8: return warp_as<uint8_t>(job, inverse, tile);
-    default: return warp_as<AnyType>(job, inverse, tile);
+    case Dtype::kFloat32: return warp_as<float>(job, task);
+    case Dtype::kFloat64: return warp_as<double>(job, task);
+    case Dtype::kUint8: return warp_as<uint8_t>(job, task);
+    default: return warp_as<AnyType>(job, task);
   }
 }
 

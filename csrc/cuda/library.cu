@@ -10,7 +10,7 @@
 namespace aet::cuda {
 
 template <class Kernel>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     run_threads(const __grid_constant__ Kernel kernel, int64_t first_row) {
   const Place place{first_row + blockIdx.y, blockIdx.x, gridDim.x, int(threadIdx.x)};
   using Result = decltype(kernel(place));

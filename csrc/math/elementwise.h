@@ -7,6 +7,8 @@
 
 namespace aet {
 
+constexpr int kMostInputs = 6, kMostOutputs = 5;
+
 struct Operand {
   Array array;
   bool uniform;  // One value stands for all.
@@ -14,8 +16,8 @@ struct Operand {
 
 struct Elementwise {
   int64_t count;
-  Operand inputs[6];
-  Array outputs[5];
+  Operand inputs[kMostInputs];
+  Array outputs[kMostOutputs];
   const int64_t* key;  // If present, it takes the place of the last input.
   double scale;
   Array total;  // If present, it takes the place of the only output, and receives its sum.

@@ -9,10 +9,10 @@ from torch import Tensor
 _WORD = 0xFFFFFFFF
 
 
-def normal_noise(key: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+def normal_noise(key: Tensor, shape: Sequence[int], dtype: torch.dtype, first_counter: int = 0) -> Tensor:
     """Counter `i` gives elements `4 * i` to `4 * i + 3`."""
     count = math.prod(shape)
-    counter = torch.arange((count + 3) // 4, device=key.device)
+    counter = first_counter + torch.arange((count + 3) // 4, device=key.device)
     zero = torch.zeros_like(counter)
     words = philox([counter & _WORD, counter >> 32, zero, zero], [key & _WORD, key >> 32 & _WORD])
     normals = []

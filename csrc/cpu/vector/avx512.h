@@ -1,14 +1,7 @@
 // The primitives that portable.h describes, in AVX-512.
 #pragma once
 
-// GCC 12 mistakes the deliberately undefined values in its own header for faults.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
 #include <immintrin.h>
-#pragma GCC diagnostic pop
 
 #include "cpu/vector/shuffles.h"
 
@@ -72,9 +65,17 @@ AET_INLINE void load_quad_pairs(const float* base, const int32_t* offsets, Float
   right = _mm512_shuffle_f32x4(first, second, 0xDD);
 }
 
+// Plain loads, which beat the gather on many processors.
 AET_INLINE void load_pairs(const float* base, const int32_t* offsets, Floats& left, Floats& right) {
-  const Floats first = Floats(_mm512_i32gather_pd(load_whole<__m256i>(offsets), base, 4));
-  const Floats second = Floats(_mm512_i32gather_pd(load_whole<__m256i>(offsets + 8), base, 4));
+  const auto two = [&](int lane) AET_LAMBDA {
+    return _mm_castpd_ps(
+        _mm_set_pd(load_whole<double>(base + offsets[lane + 1]), load_whole<double>(base + offsets[lane])));
+  };
+  const auto eight = [&](int lane) AET_LAMBDA {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_set_m128(two(lane + 2), two(lane))),
+                              _mm256_set_m128(two(lane + 6), two(lane + 4)), 1);
+  };
+  const Floats first = eight(0), second = eight(8);
   left = shuffle<Unzip<0>>(first, second);
   right = shuffle<Unzip<1>>(first, second);
 }

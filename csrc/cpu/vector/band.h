@@ -15,6 +15,7 @@ struct Band {
   Pixels pixels[kVectors];
 
   AET_INLINE int vectors() const { return height * across; }
+  AET_INLINE Tile area() const { return {0, top, left, height, width}; }
 
   // Calls `visit(index, v, u)` for each vector, with the coordinates of its pixels.
   template <class Visit>

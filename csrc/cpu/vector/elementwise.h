@@ -10,11 +10,15 @@ namespace aet::cpu::AET_SET {
 constexpr int kChunk = 256;
 
 // As `normals` in math/noise.h, with one counter in each lane. `first` is a multiple of 4 * kLanes.
-inline void fill_with_normals(uint64_t key, int64_t first, int count, float* out) {
+// Between steps it calls `meanwhile(i)`, with i going through the chunk by 2 * kLanes.
+template <class Meanwhile>
+AET_INLINE void fill_with_normals(uint64_t key, int64_t first, int count, float* out,
+                                  const Meanwhile& meanwhile) {
   // The bits of a whole chunk come first: two short dependency chains overlap better than one long one.
   Words bits[kChunk / kLanes / 4][4];
   const int groups = int(divide_up(count, 4 * kLanes));
   for (int group = 0; group < groups; ++group) {
+    meanwhile(group * 2 * kLanes);
     const int64_t counter = first / kNormalsPerCounter + group * kLanes;
     Words word[4] = {Words(lane_numbers()) + uint32_t(counter), Words{} + uint32_t(counter >> 32), {}, {}};
     philox(word, key);
@@ -22,6 +26,7 @@ inline void fill_with_normals(uint64_t key, int64_t first, int count, float* out
     for (int i = 0; i < 4; ++i) bits[group][i] = word[i];
   }
   for (int group = 0; group < groups; ++group) {
+    meanwhile((groups + group) * 2 * kLanes);
     Floats normal[4];
     AET_UNROLL
     for (int i = 0; i < 4; i += 2) {
@@ -51,6 +56,32 @@ inline void write_chunk(const Array& array, int64_t first, int count, const floa
   });
 }
 
+// The arrays of a job. Making noise touches none of them, so that is the time to fetch what comes next.
+class Streams {
+ public:
+  AET_INLINE explicit Streams(const Elementwise& job) {
+    for (const Operand& input : job.inputs) add(input.uniform ? Array{} : input.array);
+    for (const Array& output : job.outputs) add(output);
+  }
+
+  // 2 * kLanes elements of each.
+  AET_INLINE void prefetch(int64_t first) const {
+    for (int k = 0; k < count_; ++k) {
+      const uintptr_t address = start_[k] + first * size_[k];
+      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+      if (kLanes == 16) __builtin_prefetch(reinterpret_cast<const void*>(address + 64), 0, 2);
+    }
+  }
+
+ private:
+  AET_INLINE void add(const Array& array) {
+    if (array.data) start_[count_] = uintptr_t(array.data), size_[count_++] = array.element_size();
+  }
+
+  uintptr_t start_[kMostInputs + kMostOutputs];
+  int size_[kMostInputs + kMostOutputs], count_ = 0;
+};
+
 template <class Formula>
 double apply(const Elementwise& job, int64_t begin, int64_t end) {
   constexpr int kInputs = Formula::kInputs, kOutputs = Formula::kOutputs;
@@ -60,6 +91,7 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
     const Floats value = splat(load_float(job.inputs[k].array, 0));
     for (int i = 0; i < kChunk; i += kLanes) store_whole(in_buffer[k] + i, value);
   }
+  const Streams streams(job);
   const Floats scale = splat(float(job.scale));
   Floats total{};
 
@@ -75,7 +107,8 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
       in[k] = in_buffer[k];
       if (input.uniform) continue;
       if (!input.array.data) {
-        fill_with_normals(uint64_t(*job.key), first, count, in_buffer[k]);
+        fill_with_normals(uint64_t(*job.key), first, count, in_buffer[k],
+                          [&](int i) AET_LAMBDA { streams.prefetch(first + kChunk + i); });
       } else if (in_place(input.array)) {
         in[k] = static_cast<const float*>(input.array.data) + first;
       } else {

@@ -120,7 +120,6 @@ AET_INLINE void with_pixels(const Channels& group, const Visit& visit) {
 }
 
 // Calls `visit(x, count)` along a row. Whole vectors get their own copy of the loop body.
-#define AET_LAMBDA __attribute__((always_inline))
 template <class Visit>
 AET_INLINE void for_each_run(int width, const Visit& visit) {
   int x = 0;

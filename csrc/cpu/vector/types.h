@@ -8,6 +8,9 @@
 
 #include "math/storage.h"
 
+// For a lambda in an inner loop.
+#define AET_LAMBDA __attribute__((always_inline))
+
 namespace aet::cpu::AET_SET {
 
 constexpr int kLanes = AET_LANES;

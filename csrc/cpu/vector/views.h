@@ -51,24 +51,26 @@ inline void views(const Views& job, const Inverse& inverse, int64_t image, Scrat
     for (int c = 0; c < count; ++c) {
       mean[c] = load_float(job.mean, first + c), gain[c] = 1 / load_float(job.std, first + c);
     }
-    const auto normalise_into = [&](const Images& view, Band& band) {
+    const Channels original{job.original, image, first, count},
+        transformed{job.transformed, image, first, count};
+    const auto normalise = [&](Band& band) {
       for (int c = 0, vectors = band.vectors(); c < count; ++c) {
         const float shift = mean[c], factor = gain[c];
         for (int index = 0; index < vectors; ++index)
           band.pixels[index][c] = (band.pixels[index][c] - shift) * factor;
       }
-      band.write({view, image, first, count});
     };
 
     for (int64_t index = 0; index < tiling.count && !scattered; ++index) {
       const Tile tile = tiling(0, index);
-      for_each_band(tile, [&](Band& band) { band.read(crop), normalise_into(job.original, band); });
-      if (!job.transformed.array.data) continue;
-      const Locator locator(warp, inverse, tile);
-      scattered = !locator.window.pays_for(tile);
-      if (scattered) break;
-      sample_tile(locator, crop, fill_of(warp.fill, crop), tile, scratch,
-                  [&](Band& band) { normalise_into(job.transformed, band); });
+      if (job.transformed.array.data) {
+        const Locator locator(warp, inverse, tile);
+        scattered = !locator.window.pays_for(tile);
+        if (scattered) break;
+        warp_channels(locator, crop, transformed, fill_of(warp.fill, crop), tile, {original, tile}, scratch,
+                      normalise);
+      }
+      for_each_band(tile, [&](Band& band) { band.read(crop), normalise(band), band.write(original); });
     }
   });
   if (scattered) scalar::kKernels.views(job, inverse, image, scratch);

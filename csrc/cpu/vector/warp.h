@@ -2,13 +2,15 @@
 #pragma once
 
 #include "cpu/vector/band.h"
+#include "cpu/vector/prefetch.h"
 #include "cpu/vector/window.h"
 
 namespace aet::cpu::AET_SET {
 
 // Two passes, so that no load of a tap waits for a division.
 template <int kDepth>
-void sample_band(const Locator& given, const float* copy, Quad fill, Band& band) {
+void sample_band(const Locator& given, const float* copy, Quad fill, Band& band, Prefetcher& upcoming,
+                 Prefetcher results) {
   const Locator locator = given;
   Lookup lookups[Band::kVectors];
   band.for_each_vector([&](int index, Floats v, Floats u)
@@ -16,6 +18,7 @@ void sample_band(const Locator& given, const float* copy, Quad fill, Band& band)
 
   const int pitch = locator.window.pitch, vectors = band.vectors();
   for (int index = 0; index < vectors; ++index) {
+    upcoming.step(index), results.step(index);
     const Lookup& lookup = lookups[index];
     Pixels pixels;
     if constexpr (kDepth == 1) {
@@ -35,25 +38,43 @@ void sample_band(const Locator& given, const float* copy, Quad fill, Band& band)
   }
 }
 
-// Fills each band of the tile with these channels, warped, and hands it to `finish`.
-template <class Finish>
-AET_INLINE void sample_tile(const Locator& locator, const Channels& source, Quad fill, const Tile& tile,
-                            Scratch& scratch, const Finish& finish) {
+// Warps a group of channels band by band. `adjust` may change each band before it is written.
+template <class Adjust>
+AET_INLINE void warp_channels(const Locator& locator, const Channels& source, const Channels& destination,
+                              Quad fill, const Tile& tile, Prefetcher upcoming, Scratch& scratch,
+                              const Adjust& adjust) {
   const bool lone = source.count == 1;
   const float* copy = (lone ? copy_window<1> : copy_window<4>)(locator.window, source, fill, scratch.source);
   for_each_band(tile, [&](Band& band) {
-    (lone ? sample_band<1> : sample_band<4>)(locator, copy, fill, band);
-    finish(band);
+    (lone ? sample_band<1> : sample_band<4>)(locator, copy, fill, band, upcoming, {destination, band.area()});
+    adjust(band);
+    band.write(destination);
   });
 }
 
-inline void warp(const Warp& job, const Inverse& inverse, const Tile& tile, Scratch& scratch) {
-  const Locator locator(job, inverse, tile);
-  if (!locator.window.pays_for(tile)) return scalar::kKernels.warp(job, inverse, tile, scratch);
+// For the window that will be copied after that of this group of channels.
+inline Prefetcher upcoming_window(const Warp& job, const Channels& now, const Window& window,
+                                  const Task* next) {
+  const Images& source = job.source;
+  const auto group = [&](int64_t image, int64_t first) {
+    return Channels{source, image, first, int(smaller<int64_t>(kChannelGroup, source.channels - first))};
+  };
+  if (now.first + now.count < source.channels)
+    return {group(now.image, now.first + now.count), window.within(source, now.image)};
+  if (!next) return {};
+  const Window coming(job, next->inverse.rounded<float>(), next->tile);
+  return {group(next->tile.image, 0), coming.within(source, next->tile.image)};
+}
+
+inline void warp(const Warp& job, const Task& task, const Task* next, Scratch& scratch) {
+  const Tile& tile = task.tile;
+  const Locator locator(job, task.inverse, tile);
+  if (!locator.window.pays_for(tile)) return scalar::kKernels.warp(job, task, next, scratch);
   for_each_group(job.source.channels, [&](int64_t first, int count) {
-    const Channels source{job.source, tile.image, first, count};
-    sample_tile(locator, source, fill_of(job.fill, source), tile, scratch,
-                [&](Band& band) { band.write({job.destination, tile.image, first, count}); });
+    const Channels source{job.source, tile.image, first, count},
+        destination{job.destination, tile.image, first, count};
+    warp_channels(locator, source, destination, fill_of(job.fill, source), tile,
+                  upcoming_window(job, source, locator.window, next), scratch, [](Band&) {});
   });
 }
 
