@@ -9,10 +9,12 @@ from python_tests.support import finish, python
 
 PUBLIC = {
     "aet_ext": "AET AVT SAT load",
-    "aet_ext.ops": "gaussian_nll homography_from_points reparameterize reparameterized_gaussian_nll warp_perspective",
-    "aet_ext.transforms": "Affine Compose Flip Pair PairSampler Preprocessing Projective QuarterTurn Transformation",
-    "aet_ext.models": "AET AVT AlexNet Backbone Conv13 DAT Decoder MeanTeacher Model NIN Output Posterior RotNet "
-    "SAT Small Supervised Trunk",
+    "aet_ext.ops": "gaussian_nll homography_from_points reparameterize reparameterized_gaussian_nll "
+    "warp_perspective",
+    "aet_ext.transforms": "Affine Compose Flip Pair PairSampler Preprocessing Projective QuarterTurn "
+    "Transformation",
+    "aet_ext.models": "AET AVT AlexNet Backbone Conv13 DAT Decoder MeanTeacher Model NIN Output Posterior "
+    "RotNet SAT Small Supervised Trunk",
 }
 
 

@@ -49,7 +49,7 @@ def train(
             # Several processes must stop at the same step, so they agree when they pool their losses.
             stopping = bool(received) and _processes.count() == 1
             if measuring or stopping or step % interval == 0:
-                row = {"step": step, "rate": trainer.optimizer.param_groups[0]["lr"], **_pool(losses, step)}
+                row = {"step": step, "rate": trainer.rate(step - 1), **_pool(losses, step)}
                 bar.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
                 if measuring and measure:
                     _check_weights(trainer, step)

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 import torch
@@ -14,7 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 from .. import _processes
 from .._errors import InputError
 from .._seeds import Use, reseed
-from ..models import Model
+from ..models import Model, Output
+from .capture import CapturedStep, Terms
 from .config import Training
 from .feed import Feed
 
@@ -35,41 +36,61 @@ class Trainer:
                     f"processes x {settings.accumulate} accumulated parts; change training.batch_size, "
                     "training.labeled_batch_size or training.accumulate"
                 )
-        self.optimizer = _optimizer(model, settings)
-        self.network: nn.Module = model
-        if _processes.count() > 1:
-            self.network = DistributedDataParallel(model, broadcast_buffers=False)
+        if settings.cuda_graph and (feed.device.type != "cuda" or self.parts > 1):
+            raise InputError("training.cuda_graph needs one process on a GPU, and training.accumulate=1")
+        self.optimizer = _optimizer(model, settings, feed.device)
+        self.shared = (
+            DistributedDataParallel(model, broadcast_buffers=False) if _processes.count() > 1 else None
+        )
+        self.network: Callable[..., Output] = model if self.shared is None else self.shared
+        if settings.compile:
+            self.network = torch.compile(self.network, dynamic=False)
+        self.captured = CapturedStep(self._whole_step) if settings.cuda_graph else None
 
-    def run(self, steps: range) -> Iterator[dict[str, Tensor]]:
+    def run(self, steps: range) -> Iterator[Terms]:
         """Takes the steps one at a time, and yields each one's loss terms without waiting for the device."""
         self.model.train()
         for step, batch in zip(steps, self.feed.batches(steps), strict=True):
-            for group in self.optimizer.param_groups:
-                group["lr"] = self.settings.schedule_for.get(group["prefix"], self.settings.schedule).rate(
-                    step, self.steps
-                )
-            self.optimizer.zero_grad()
-            terms = self._backward(step, batch)
-            self.optimizer.step()
-            self.model.after_step((step + 1) / self.steps)
-            yield terms
+            yield self._step(step, batch)
 
-    def _backward(self, step: int, batch: list[Tensor]) -> dict[str, Tensor]:
-        accumulate, device = self.settings.accumulate, self.feed.device
-        totals: dict[str, Tensor] = {}
-        for part, arguments in enumerate(zip(*(tensor.chunk(accumulate) for tensor in batch), strict=True)):
+    def rate(self, step: int, prefix: str = "") -> float:
+        return self.settings.schedule_for.get(prefix, self.settings.schedule).rate(step, self.steps)
+
+    def _step(self, step: int, batch: list[Tensor]) -> Terms:
+        for group in self.optimizer.param_groups:
+            rate = self.rate(step, group["prefix"])
+            group["lr"] = group["lr"].fill_(rate) if self.captured else rate
+
+        def seed_part(part: int) -> None:
             # Seeding by part makes two processes the same as one that accumulates two parts.
-            reseed(device, self.feed.seed, Use.STEP, step, _processes.rank() * accumulate + part)
+            place = _processes.rank() * self.settings.accumulate + part
+            reseed(self.feed.device, self.feed.seed, Use.STEP, step, place)
+
+        if self.captured:
+            seed_part(0)
+            terms = self.captured(batch)
+        else:
+            terms = self._whole_step(batch, seed_part)
+        self.model.after_step((step + 1) / self.steps)
+        return terms
+
+    def _whole_step(self, batch: list[Tensor], seed_part: Callable[[int], None] | None = None) -> Terms:
+        accumulate, halved = self.settings.accumulate, self.settings.precision == "bfloat16"
+        self.optimizer.zero_grad()
+        totals: Terms = {}
+        for part, arguments in enumerate(zip(*(tensor.chunk(accumulate) for tensor in batch), strict=True)):
+            if seed_part:
+                seed_part(part)
             with contextlib.ExitStack() as stack:
-                if isinstance(self.network, DistributedDataParallel) and part < accumulate - 1:
-                    stack.enter_context(self.network.no_sync())
-                with torch.autocast(
-                    device.type, torch.bfloat16, enabled=self.settings.precision == "bfloat16"
-                ):
+                if self.shared is not None and part < accumulate - 1:
+                    stack.enter_context(self.shared.no_sync())
+                # A graph cannot be captured with autocast's cache of weights on.
+                with torch.autocast(self.feed.device.type, torch.bfloat16, halved, not self.captured):
                     output = self.network(*arguments)
                 (output.loss / accumulate).backward()
             for name, value in ({"loss": output.loss} | output.terms).items():
                 totals[name] = totals.get(name, 0) + value.detach().float() / accumulate
+        self.optimizer.step()
         return totals
 
 
@@ -105,11 +126,11 @@ def seconds_per_step(model: Model, feed: Feed, settings: Training, seconds: floa
         return _processes.from_first((time.perf_counter() - start) / count)
 
     # The first steps allocate memory and choose algorithms.
-    timed(2)
+    timed(5 if settings.cuda_graph else 2)
     return timed(max(1, round(seconds / timed(1))))
 
 
-def _optimizer(model: Model, settings: Training) -> torch.optim.Optimizer:
+def _optimizer(model: Model, settings: Training, device: torch.device) -> torch.optim.Optimizer:
     groups: dict[str, list[nn.Parameter]] = {prefix: [] for prefix in ("", *settings.schedule_for)}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
@@ -117,10 +138,17 @@ def _optimizer(model: Model, settings: Training) -> torch.optim.Optimizer:
             groups[prefix].append(parameter)
     if unused := [prefix for prefix in settings.schedule_for if not groups[prefix]]:
         raise InputError(f"training.schedule_for: no trained parameter's name starts with {unused[0]!r}")
-    parameters = [{"params": members, "prefix": prefix} for prefix, members in groups.items()]
+    # A captured step reads its rate from the device.
+    graph = settings.cuda_graph
+    parameters = [
+        {"params": members, "prefix": prefix, "lr": torch.zeros((), device=device) if graph else 0.0}
+        for prefix, members in groups.items()
+    ]
     momentum, decay = settings.momentum, settings.weight_decay
     if settings.optimizer == "sgd":
         return torch.optim.SGD(
             parameters, momentum=momentum, nesterov=momentum > 0, weight_decay=decay, fused=True
         )
-    return torch.optim.AdamW(parameters, betas=(momentum, 0.999), weight_decay=decay, fused=True)
+    return torch.optim.AdamW(
+        parameters, betas=(momentum, 0.999), weight_decay=decay, fused=True, capturable=graph
+    )

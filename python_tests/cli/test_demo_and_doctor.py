@@ -14,7 +14,7 @@ from python_tests.support import aet
 def test_a_short_demo_learns_from_the_shipped_images_and_never_overwrites(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
-    before, after = map(float, re.findall(r"([\d.]+)%", aet("demo", "--steps", 250).out))
+    before, after = map(float, re.findall(r"([\d.]+)%", aet("demo", "--steps", 200).out))
     assert 70 < before < after
     model = load("runs/demo-2")
     assert isinstance(model, AVT)

@@ -121,7 +121,7 @@ def test_tensorboard_gets_the_same_losses(data, tmp_path):
     ("options", "message"),
     [
         (["--method", "atv"], "unknown --method 'atv'"),
-        (["--preset", "cifar10-atv"], "did you mean 'cifar10-a"),
+        (["--preset", "cifar-avt"], "did you mean 'cifar10-avt'"),
         (["--preset", "absent.toml"], "absent.toml"),
         (["--set", "training.wieght_decay=0"], "did you mean 'weight_decay'"),
         (["--set", "trianing.steps=1"], "did you mean 'training'"),
@@ -138,6 +138,7 @@ def test_tensorboard_gets_the_same_losses(data, tmp_path):
         (["--set", "backbone=3"], "backbone"),
         (["--method", "rotnet", "--set", "transform.name=affine"], "does not use one"),
         (["--method", "rotnet", "--size", "8x16"], "square"),
+        (["--device", "cpu", "--set", "training.cuda_graph=true"], "on a GPU"),
         (["--labels-per-class", 50], "has only"),
         (["--size", "big"], "HEIGHTxWIDTH"),
         (["--seed", "-1"], "--seed"),

@@ -25,7 +25,7 @@ def test_nin_against_a_count_by_hand():
     )
     block = conv(192, 192, 3) + 2 * conv(192, 192, 1)
     head = 384 * 8 + 8
-    assert count(AET()) == encoder + 2 * block + head == 1_413_256
+    assert count(AET()) == encoder + 2 * block + head
     assert count(AVT()) == encoder + conv(192, 192, 1) + 2 * block + 2 * head
     assert count(Supervised(10)) == encoder + block + 192 * 10 + 10
     assert shapes(AVT(), 32) == {

@@ -3,6 +3,7 @@ import shutil
 import signal
 import statistics
 
+import numpy as np
 import pytest
 
 from aet_ext.reproduction.budget import read_budget
@@ -25,6 +26,11 @@ settings.training = { steps = 2, batch_size = 2, labeled_batch_size = 2 }
 presets = ["cifar10-*", "svhn-*"]
 settings = { backbone = { name = "small", width = 2 }, images.size = [8, 8] }
 
+# Batch norm on two vectors gives gradients that the paper's rates would blow the weights up with.
+[[runs]]
+presets = ["imagenet-*"]
+settings.training = { steps = 1, schedule.phases = [{ start = 0, rate = 1e-6 }] }
+
 [[protocols]]
 presets = ["heads", "conv", "few-labels", "imagenet-*", "places-*"]
 settings.training = { steps = 2, batch_size = 2 }
@@ -33,8 +39,6 @@ settings.training = { steps = 2, batch_size = 2 }
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    import numpy as np
-
     root = tmp_path_factory.mktemp("reproduce")
     (root / "tiny.toml").write_text(TINY)
     (root / "data/cifar10").mkdir(parents=True)
@@ -90,15 +94,15 @@ def test_sat_and_dat_get_the_same_saved_balanced_labels(root):
 
 
 def test_work_is_shared_reused_and_resumed(root, monkeypatch):
-    backward, steps = trainer.Trainer._backward, []
+    take, steps = trainer.Trainer._step, []
 
     def counted(self, step, batch):
         steps.append(step)
         if len(steps) in (3, 8):
             signal.raise_signal(signal.SIGINT)
-        return backward(self, step, batch)
+        return take(self, step, batch)
 
-    monkeypatch.setattr(trainer.Trainer, "_backward", counted)
+    monkeypatch.setattr(trainer.Trainer, "_step", counted)
     for expect in (130, 130, 0):
         broken = reproduce(root, "II", out="again", expect=expect)
     assert len(steps) == 4 * (2 + 2)

@@ -25,14 +25,14 @@ def same_weights(a, b):
 
 def at_step(monkeypatch, number, action):
     """Calls `action(trainer)` as step `number`, counted from 0, begins."""
-    backward = trainer.Trainer._backward
+    take = trainer.Trainer._step
 
     def hooked(self, step, batch):
         if step == number:
             action(self)
-        return backward(self, step, batch)
+        return take(self, step, batch)
 
-    monkeypatch.setattr(trainer.Trainer, "_backward", hooked)
+    monkeypatch.setattr(trainer.Trainer, "_step", hooked)
 
 
 @pytest.mark.parametrize(
