@@ -135,15 +135,14 @@ def _compare(content: bytes, outputs: _Outputs, images: Images) -> float:
     shapes = [(1, height, width), (3, height, width)]
     if images.resize:
         shapes += [(2, 2 * height + 1, 3 * width), (1, height, width // 2 + 1)]
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    with _in_onnxruntime("does not load"):
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     generator = torch.Generator().manual_seed(0)
     errors = []
     for count, *sides in shapes:
         pixels = torch.randint(256, (count, images.channels, *sides), dtype=torch.uint8, generator=generator)
-        try:
+        with _in_onnxruntime(f"fails on images of {tuple(pixels.shape)}"):
             answers = session.run(None, {"images": pixels.numpy()})
-        except Exception as error:  # Its errors share no base class.
-            raise Stopped(f"the ONNX model fails on images of {tuple(pixels.shape)}: {error}") from error
         with torch.no_grad():
             for answer, expected in zip(answers, outputs(pixels), strict=True):
                 errors.append(
@@ -153,6 +152,14 @@ def _compare(content: bytes, outputs: _Outputs, images: Images) -> float:
     if not worst <= TOLERANCE:
         raise Stopped(f"onnxruntime's answers differ from torch's by {worst:.1e}, so nothing was written")
     return worst
+
+
+@contextmanager
+def _in_onnxruntime(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Its errors share no base class.
+        raise Stopped(f"in onnxruntime the model {fault}, so nothing was written: {error}") from error
 
 
 @contextmanager

@@ -1,0 +1,106 @@
+import csv
+import json
+import sys
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+
+import aet_ext
+from aet_ext.models import Small
+from python_tests.support import aet, train
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+@pytest.fixture(scope="module")
+def exported(classifier_run, tmp_path_factory):
+    path = tmp_path_factory.mktemp("onnx") / "model.onnx"
+    aet("export", classifier_run, "--format", "onnx", "--out", path)
+    return path
+
+
+def answers(path, images):
+    session = onnxruntime.InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, {"images": np.ascontiguousarray(images)}), strict=True))
+
+
+def test_it_is_one_valid_file_of_standard_operators(exported):
+    model = onnx.load(exported)
+    onnx.checker.check_model(model, full_check=True)
+    assert {node.domain for node in model.graph.node} == {""} and not model.functions
+    assert list(exported.parent.iterdir()) == [exported]
+    assert b".py" not in exported.read_bytes()
+
+
+def test_it_answers_as_predict_and_embed_do(exported, classifier_run, data, tmp_path, pixels):
+    aet("embed", classifier_run, data, "--out", tmp_path / "f.npz")
+    aet("predict", classifier_run, data, "--out", tmp_path / "p.csv")
+    saved = np.load(tmp_path / "f.npz")
+    got = answers(exported, pixels(data, saved["paths"]))
+    np.testing.assert_allclose(got["features"], saved["features"], atol=1e-4)
+    classes = json.loads(
+        onnxruntime.InferenceSession(exported).get_modelmeta().custom_metadata_map["classes"]
+    )
+    labels = [row["label"] for row in csv.DictReader((tmp_path / "p.csv").read_text().splitlines())]
+    assert [classes[number] for number in got["probabilities"].argmax(1)] == labels
+
+
+def test_any_batch_and_size_agree_with_torch(exported, classifier_run):
+    model, rng = aet_ext.load(classifier_run), np.random.default_rng(0)
+    # 40x57 scales to 28.5 wide, a tie in rounding.
+    for height, width in [(20, 28), (40, 57), (20, 31), (5, 5), *rng.integers(5, 150, (20, 2))]:
+        images = rng.integers(256, size=(rng.integers(1, 8), 3, height, width), dtype=np.uint8)
+        with torch.no_grad():
+            expected = model.predict(torch.from_numpy(images))
+        np.testing.assert_allclose(answers(exported, images)["probabilities"], expected, atol=1e-4)
+
+
+def test_a_larger_file_is_fitted_as_the_commands_fit_it(exported, classifier_run, data, tmp_path, pixels):
+    Image.open(data / "test" / "down" / "down000.png").resize((140, 60)).save(tmp_path / "large.png")
+    aet("embed", classifier_run, tmp_path / "large.png", "--out", tmp_path / "f.npz")
+    expected = np.load(tmp_path / "f.npz")["features"]
+    got = answers(exported, pixels(tmp_path, ["large.png"]))["features"]
+    # The commands round the scaled image to whole grey levels.
+    assert np.linalg.norm(got - expected) < 0.02 * np.linalg.norm(expected)
+
+
+def test_a_grey_run_with_a_crop_and_no_classifier_gives_features(data, tmp_path):
+    train(data, tmp_path / "run", "--set", "images.channels=1", "--set", "preprocessing.crop=[16,16]")
+    aet("export", tmp_path / "run", "--format", "onnx", "--out", tmp_path / "m.onnx", "--pool", 1)
+    images = torch.randint(256, (5, 1, 20, 28), dtype=torch.uint8)
+    got = answers(tmp_path / "m.onnx", images)
+    assert list(got) == ["features"]
+    with torch.no_grad():
+        expected = aet_ext.load(tmp_path / "run").encode(images).mean((2, 3))
+    np.testing.assert_allclose(got["features"], expected, atol=1e-4)
+
+
+def test_a_graph_that_disagrees_with_torch_is_not_written(unlabelled_run, tmp_path, monkeypatch):
+    from aet_ext.deploy import onnx_model
+
+    monkeypatch.setattr(onnx_model, "_FIT", onnx_model._FIT.replace("{{255}}", "{{256}}"))
+    result = aet("export", unlabelled_run, "--format", "onnx", "--out", tmp_path / "m.onnx", expect=1)
+    assert "differ from torch's" in result.err and not list(tmp_path.iterdir())
+
+
+def test_a_missing_extra_is_named(unlabelled_run, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    result = aet("export", unlabelled_run, "--format", "onnx", "--out", tmp_path / "m.onnx", expect=2)
+    assert "the onnx extra" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("w.pt", torch.load), ("w.safetensors", safetensors.torch.load_file)]
+)
+def test_a_state_dict_loads_strictly_into_its_backbone(classifier_run, tmp_path, name, read):
+    result = aet("export", classifier_run, "--format", "state-dict", "--out", tmp_path / name)
+    backbone, model = Small(width=4).eval(), aet_ext.load(classifier_run)
+    backbone.load_state_dict(read(tmp_path / name))
+    images = torch.rand(2, 3, 20, 28)
+    torch.testing.assert_close(backbone(model.preprocessing.prepare(images)), model.encode(images))
+    assert str(model.preprocessing.mean) in result.out
