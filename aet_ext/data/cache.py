@@ -15,12 +15,13 @@ from aet_ext.data import cache_folder
 from aet_ext.data.cache_folder import RECORD, Entry, EntryWriter
 from aet_ext.data.decode import decode
 from aet_ext.data.image_format import BadImage, ImageFormat
+from aet_ext.data.opening import prepare_pillow
 from aet_ext.data.sources import FileSource
 from aet_ext.data.workers import map_ahead, worker_count
 
 _DECODER_VERSION = 1  # Raise it whenever the same file would give other pixels.
 _PARTS_KEPT = 3  # Earlier subsets of one split.
-_CHUNK_BYTES = 1 << 23
+_CHUNK_BYTES = 1 << 20
 
 
 class Reading(NamedTuple):
@@ -83,6 +84,7 @@ def _decode_into(
     size = max(8, min(256, len(positions) // (8 * worker_count() + 1), _CHUNK_BYTES // (row_bytes + 1)))
     chunks = [positions[start : start + size] for start in range(0, len(positions), size)]
     tasks = ([source.path(row) for row in rows[chunk]] for chunk in chunks)
+    prepare_pillow()  # Once here, instead of in every worker.
     results = map_ahead(partial(_decode_chunk, format=format, row_bytes=row_bytes), tasks)
     problems = {}
     verb = "Reading" if row_bytes else "Checking"

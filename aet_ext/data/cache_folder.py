@@ -21,6 +21,7 @@ from platformdirs import user_cache_path
 from aet_ext._errors import InputError
 
 SIZE_LIMIT = 32 << 30  # Bytes, for the whole cache.
+_SYNC_BYTES = 1 << 23
 _UNUSED_SECONDS = 30 * 24 * 3600
 RECORD = np.dtype([("stamp", "<u8"), ("checksum", "<u4"), ("was_colour", "?")])
 
@@ -78,6 +79,7 @@ class EntryWriter:
         self._partial = cache_folder() / f"{slot}-partial"
         self._final = cache_folder() / f"{slot}-{owner}-{uuid.uuid4().hex}"
         self._row_bytes = row_bytes
+        self._unsynced = 0
         self._records: list[np.ndarray] = []
         self._file: IO[bytes] | None = None
 
@@ -89,7 +91,11 @@ class EntryWriter:
             self._partial.mkdir()
             # Not through a map, where a full disk is a crash instead of an error.
             self._file = (self._partial / "pixels").open("wb")
-        self._file.write(pixels.tobytes())
+        self._file.write(np.ascontiguousarray(pixels).data)
+        self._unsynced += pixels.size
+        if self._unsynced > _SYNC_BYTES:  # The disk works while the workers do, instead of after them.
+            os.fsync(self._file.fileno())
+            self._unsynced = 0
         self._records.append(records)
 
     @property

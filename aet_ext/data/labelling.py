@@ -1,6 +1,7 @@
 """A label table applied to the images found, in place of any labels that they had."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from aet_ext._errors import InputError
@@ -67,8 +68,9 @@ def _label_problem(row: Row, spellings: dict[str, Row]) -> str | None:
     """Catches what would become a class of its own by accident."""
     if _PLACEHOLDER.fullmatch(row.label):
         return f"{row.label!r} usually means no label: empty the cell, or give the class another name"
-    # `a` and `A` are two classes in a set of letters; `cat` and `Cat`, or `1` and `1.0`, are one.
-    key = " ".join(row.label.casefold().split()) if len(row.label) > 1 else row.label
+    # `a` and `A` are two classes in a set of letters; `cat` and `Cat.`, or `1` and `1.0`, are one.
+    key = " ".join(unicodedata.normalize("NFKC", row.label).rstrip(".").split())
+    key = key.casefold() if len(key) > 1 else key
     earlier = spellings.setdefault(re.sub(r"^(\d+)[.,]0+$", r"\1", key), row)
     if earlier.label != row.label:
         return f"{row.label!r} is spelt {earlier.label!r} on line {earlier.line}"

@@ -23,6 +23,7 @@ def load_images(
     if format.random_window:
         stream = True
     store: Store
+    problems: dict[int, str]
     if not len(listing):
         store, problems, greyed = ArrayRows(np.empty((0, *format.shape), np.uint8), None, format), {}, 0
     elif isinstance(source, ArraySource):

@@ -17,7 +17,7 @@ _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 def open_image(file: IO[bytes]) -> Image.Image:
     """Reads the header and decodes nothing."""
     try:
-        image = Image.open(file, formats=_prepare_pillow())
+        image = Image.open(file, formats=prepare_pillow())
     except Image.DecompressionBombError as error:
         raise BadImage(f"is past the limit of {PIXEL_LIMIT // 10**6} megapixels") from error
     except UnidentifiedImageError as error:
@@ -25,7 +25,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
         start = file.read(12)
         if not start:
             raise BadImage("is empty") from error
-        if is_heif(start) and "HEIF" not in _prepare_pillow():
+        if is_heif(start) and "HEIF" not in prepare_pillow():
             raise BadImage("is HEIC, which needs an extra: pip install 'aet-ext[heic]'") from error
         raise BadImage("is not an image in a known format, or its header is damaged") from error
     check_pixel_limit(image.height, image.width)
@@ -53,7 +53,7 @@ def orientation(image: Image.Image) -> int:
 
 
 @functools.cache
-def _prepare_pillow() -> tuple[str, ...]:
+def prepare_pillow() -> tuple[str, ...]:
     """Returns the formats that can be read here."""
     if importlib.util.find_spec("pillow_heif"):
         import pillow_heif

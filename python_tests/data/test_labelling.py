@@ -69,6 +69,8 @@ def test_labels_stay_text(label):
         (CLEAN + "/old/z/d.png,dog", "line 5: no image '/old/z/d.png'"),
         (CLEAN + ",dog", "line 5: 'dog' names no image"),
         (CLEAN + "d,Cat", "line 5: 'Cat' is spelt 'cat' on line 2"),
+        (CLEAN + "d,cat.", "line 5: 'cat.' is spelt 'cat' on line 2"),
+        (CLEAN + "d,\uff43at", "line 5: .* is spelt 'cat' on line 2"),
         (CLEAN + "d,#N/A", "line 5: '#N/A' usually means no label"),
         (CLEAN + "d,cat,dog", "line 5, has 3 cells under 2 headers"),
         (CLEAN.replace("a.png,cat", 'a.png,"cat'), "line 2: .*quotation mark"),
