@@ -16,7 +16,7 @@ from ..evaluation.features import untrained_model
 from ..evaluation.splits import LabelSplit, digests, split_labels
 from ..models import Model
 from . import loop
-from .build import build_model, method_of
+from .build import build_model, method_of, pretrained_weights
 from .config import Config
 from .feed import Feed, Stream
 from .monitor import Monitor
@@ -73,9 +73,7 @@ def resume(folder: Path, device: torch.device, data: Path | None = None, labels:
         source = msgspec.structs.replace(run.record.source, **moved)
         if not Path(source.data).exists():
             raise InputError(f"{source.data} is gone; name its new place: aet train DATA --resume {folder}")
-        if run.checkpoints.step():
-            source = msgspec.structs.replace(source, start_from=None)
-        job = prepare(source, msgspec.to_builtins(run.config), device)
+        job = prepare(source, msgspec.to_builtins(run.config), device, fresh=not run.checkpoints.step())
         if job.images.fingerprint() != run.record.fingerprint:
             raise InputError(
                 f"the images or labels of {source.data} have changed since {folder} began, so it cannot "
@@ -85,7 +83,8 @@ def resume(folder: Path, device: torch.device, data: Path | None = None, labels:
     return run
 
 
-def prepare(source: Source, given: Table, device: torch.device) -> Job:
+def prepare(source: Source, given: Table, device: torch.device, *, fresh: bool = True) -> Job:
+    """A job that is not `fresh` gets its weights from a checkpoint, so it needs no parent run or download."""
     paths = {
         name: str(Path(p).absolute())
         for name in ("data", "labels", "start_from")
@@ -95,7 +94,7 @@ def prepare(source: Source, given: Table, device: torch.device) -> Job:
     _console.note(f"{source.data}: {catalog.layout}")
     if not len(catalog.train):
         raise InputError(f"{source.data} has no training images; test and val are never trained on")
-    parent = Run(Path(source.start_from)) if source.start_from else None
+    parent = Run(Path(source.start_from)) if source.start_from and fresh else None
     config = plan(_inherit(given, parent) if parent else given, catalog.train, device)
     images = load_images(catalog.train, config.images.format(), skip_bad=source.skip_bad)
     config = with_pixel_statistics(config, images)
@@ -114,10 +113,13 @@ def prepare(source: Source, given: Table, device: torch.device) -> Job:
     if method.uses_labels:
         size = config.training.labeled_batch_size if streams else config.training.batch_size
         streams.append(Stream(images.subset(split.labeled), size, with_labels=True))
-    model = _first_model(config, images.classes, parent).to(device)
+    if parent:
+        model = _model_from(parent, config, images.classes)
+    else:
+        model = build_model(config, images.classes, pretrained_weights(config) if fresh else None)
     torch.backends.cudnn.benchmark = True
     source = msgspec.structs.replace(source, **paths)
-    return Job(config, source, images, split, model, Feed(streams, config.seed, device))
+    return Job(config, source, images, split, model.to(device), Feed(streams, config.seed, device))
 
 
 def _inherit(given: Table, parent: Run) -> Table:
@@ -141,9 +143,7 @@ def _inherit(given: Table, parent: Run) -> Table:
     return merged
 
 
-def _first_model(config: Config, classes: tuple[str, ...], parent: Run | None) -> Model:
-    if parent is None:
-        return build_model(config, classes)
+def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
     trained = parent.model()
     model = build_model(config, classes, trained.encoder.backbone.state_dict())
     taken = ["encoder.backbone"]
