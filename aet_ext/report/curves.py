@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 WIDTH, HEIGHT = 320, 170
-LEFT, RIGHT, TOP, BOTTOM = 46, 306, 8, 148
+LEFT, RIGHT, TOP, BOTTOM = 46, 302, 8, 148
 _MOST_POINTS = 200
 
 Row = dict[str, Any]
