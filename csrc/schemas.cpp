@@ -1,7 +1,7 @@
 // Every operator's signature. aet_ext/ops adds the checks, the shape functions and the derivatives.
 //
 // A `noise` argument is the noise itself or, if it is int64, the key to make it from. A gradient that is
-// not asked for comes back empty.
+// not asked for comes back as None.
 #include <torch/csrc/stable/library.h>
 
 STABLE_TORCH_LIBRARY(aet_ext, library) {
@@ -12,7 +12,7 @@ STABLE_TORCH_LIBRARY(aet_ext, library) {
   library.def(
       "warp_perspective_backward(Tensor grad, Tensor images, Tensor matrices, Tensor? fills, float fill, "
       "int mode, int padding, bool channels_last, bool for_images, bool for_matrices, bool deterministic) "
-      "-> (Tensor, Tensor)");
+      "-> (Tensor?, Tensor?)");
 
   library.def(
       "sample_views(Tensor images, Tensor crops, Tensor mean, Tensor std, Tensor matrices, float fill, "
@@ -28,7 +28,7 @@ STABLE_TORCH_LIBRARY(aet_ext, library) {
   library.def("reparameterize(Tensor mean, Tensor log_var, Tensor noise, float scale) -> Tensor");
   library.def(
       "reparameterize_backward(Tensor grad, Tensor log_var, Tensor noise, float scale, bool for_noise) "
-      "-> (Tensor, Tensor)");
+      "-> (Tensor, Tensor?)");
 
   // With `mean_log_var` and `noise`, a sample about `mean` takes the place of `mean`.
   library.def(
@@ -37,7 +37,7 @@ STABLE_TORCH_LIBRARY(aet_ext, library) {
   // Bit i of `wanted` asks for the gradient of operand i.
   library.def(
       "gaussian_nll_backward(Tensor grad, Tensor mean, Tensor log_var, Tensor target, Tensor? mean_log_var, "
-      "Tensor? noise, int reduction, int wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
+      "Tensor? noise, int reduction, int wanted) -> (Tensor?, Tensor?, Tensor?, Tensor?, Tensor?)");
 
   library.def("use_instruction_set(int index) -> ()");
 }

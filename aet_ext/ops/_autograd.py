@@ -36,7 +36,7 @@ def differentiable(
     return call
 
 
-def final_derivative(operator: Any) -> Callable[..., tuple[Tensor, ...]]:
+def final_derivative(operator: Any) -> Callable[..., tuple[Tensor | None, ...]]:
     """Makes differentiating a backward operator an error. With no rule, the answer would be a silent zero."""
 
     def refuse(ctx: Any, *grads: Tensor) -> NoReturn:
@@ -45,7 +45,7 @@ def final_derivative(operator: Any) -> Callable[..., tuple[Tensor, ...]]:
 
     torch.library.register_autograd(operator, refuse)
 
-    def call(*inputs: Any) -> tuple[Tensor, ...]:
+    def call(*inputs: Any) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled() or torch.compiler.is_compiling():
             return operator(*inputs)
         with _below_autograd():

@@ -71,10 +71,10 @@ def _(mean: Tensor, *arguments: Any) -> Tensor:
 
 
 @torch.library.register_fake(operators.gaussian_nll_backward.default)
-def _(grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+def _(grad: Tensor, *arguments: Any) -> tuple[Tensor | None, ...]:
     *operands, _, wanted = arguments
     return tuple(
-        operand.new_empty(operand.shape) if wanted >> position & 1 else grad.new_empty(0)
+        operand.new_empty(operand.shape) if wanted >> position & 1 else None
         for position, operand in enumerate(operands)
     )
 
@@ -87,8 +87,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     needed = ctx.needs_input_grad
     wanted = needed[0] | needed[1] << 1 | needed[2] << 2 | needed[3] << 3 | needed[4] << 4
-    grads = _backward(grad, *ctx.saved_tensors, ctx.reduction, wanted)
-    return *[grads[position] if needed[position] else None for position in range(5)], None, None
+    return *_backward(grad, *ctx.saved_tensors, ctx.reduction, wanted), None, None
 
 
 _forward = differentiable(operators.gaussian_nll.default, _save, _gradients)

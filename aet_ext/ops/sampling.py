@@ -47,8 +47,10 @@ def _(mean: Tensor, log_var: Tensor, noise: Tensor, scale: float) -> Tensor:
 
 
 @torch.library.register_fake(operators.reparameterize_backward.default)
-def _(grad: Tensor, log_var: Tensor, noise: Tensor, scale: float, for_noise: bool) -> tuple[Tensor, Tensor]:
-    return log_var.new_empty(log_var.shape), noise.new_empty(noise.shape) if for_noise else grad.new_empty(0)
+def _(
+    grad: Tensor, log_var: Tensor, noise: Tensor, scale: float, for_noise: bool
+) -> tuple[Tensor | None, ...]:
+    return log_var.new_empty(log_var.shape), noise.new_empty(noise.shape) if for_noise else None
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -60,8 +62,7 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     _, for_log_var, for_noise, _ = ctx.needs_input_grad
     if not (for_log_var or for_noise):
         return grad, None, None, None
-    grad_log_var, grad_noise = _backward(grad, *ctx.saved_tensors, ctx.scale, for_noise)
-    return grad, grad_log_var, grad_noise if for_noise else None, None
+    return grad, *_backward(grad, *ctx.saved_tensors, ctx.scale, for_noise), None
 
 
 _forward = differentiable(operators.reparameterize.default, _save, _gradients)

@@ -122,13 +122,13 @@ def _(images: Tensor, *arguments: Any) -> Tensor:
 
 
 @torch.library.register_fake(operators.warp_perspective_backward.default)
-def _(grad: Tensor, images: Tensor, matrices: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+def _(grad: Tensor, images: Tensor, matrices: Tensor, *arguments: Any) -> tuple[Tensor | None, ...]:
     *_, channels_last, for_images, for_matrices, _ = arguments
     dtype = torch.promote_types(images.dtype, torch.float32)
-    grad_images = images.new_empty(0, dtype=dtype)
+    grad_images = None
     if for_images:
         grad_images = empty_images(images, images.shape[2], images.shape[3], dtype, channels_last)
-    return grad_images, matrices.new_empty(matrices.shape if for_matrices else (0,))
+    return grad_images, matrices.new_empty(matrices.shape) if for_matrices else None
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -140,7 +140,7 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     for_images, for_matrices = ctx.needs_input_grad[:2]
     deterministic = torch.are_deterministic_algorithms_enabled()
     grads = _backward(grad, *ctx.saved_tensors, *ctx.options, for_images, for_matrices, deterministic)
-    return grads[0] if for_images else None, grads[1] if for_matrices else None, *[None] * 7
+    return *grads, *[None] * 7
 
 
 _invertible = operators.invertible.default

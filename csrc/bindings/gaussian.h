@@ -42,11 +42,16 @@ class ElementwiseCall {
   // Of the inputs so far.
   ScalarType common_dtype() const { return dtype_; }
 
-  Tensor output(ScalarType dtype, bool wanted = true) {
-    Tensor result =
-        wanted ? allocate(reference_, reference_.sizes(), dtype) : allocate(reference_, {0}, dtype);
+  Tensor output(ScalarType dtype) {
+    Tensor result = allocate(reference_, reference_.sizes(), dtype);
     job_.outputs[outputs_++] = Backend::output(result);
     return result;
+  }
+
+  OptionalTensor gradient(const OptionalTensor& operand, bool wanted) {
+    if (wanted) return output(operand->scalar_type());
+    ++outputs_;
+    return std::nullopt;
   }
 
   Tensor total(ScalarType dtype) {
@@ -87,14 +92,15 @@ Tensor reparameterize(const Tensor& mean, const Tensor& log_var, const Tensor& n
 }
 
 template <class Backend>
-std::tuple<Tensor, Tensor> reparameterize_backward(const Tensor& grad, const Tensor& log_var,
-                                                   const Tensor& noise, double scale, bool for_noise) {
+std::tuple<Tensor, OptionalTensor> reparameterize_backward(const Tensor& grad, const Tensor& log_var,
+                                                           const Tensor& noise, double scale,
+                                                           bool for_noise) {
   ElementwiseCall<Backend> call(log_var, scale);
   call.input("grad", grad);
   call.input("log_var", log_var);
   call.noise(noise);
-  std::tuple<Tensor, Tensor> grads{call.output(log_var.scalar_type()),
-                                   call.output((for_noise ? noise : grad).scalar_type(), for_noise)};
+  std::tuple<Tensor, OptionalTensor> grads{call.output(log_var.scalar_type()),
+                                           call.gradient(noise, for_noise)};
   call.template run<SampleBackward>();
   return grads;
 }
@@ -133,22 +139,21 @@ Tensor gaussian_nll(const Tensor& mean, const Tensor& log_var, const Tensor& tar
   return loss;
 }
 
+using LikelihoodGradients =
+    std::tuple<OptionalTensor, OptionalTensor, OptionalTensor, OptionalTensor, OptionalTensor>;
+
 template <class Backend>
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gaussian_nll_backward(
-    const Tensor& grad, const Tensor& mean, const Tensor& log_var, const Tensor& target,
-    const OptionalTensor& mean_log_var, const OptionalTensor& noise, int64_t reduction, int64_t wanted) {
+LikelihoodGradients gaussian_nll_backward(const Tensor& grad, const Tensor& mean, const Tensor& log_var,
+                                          const Tensor& target, const OptionalTensor& mean_log_var,
+                                          const OptionalTensor& noise, int64_t reduction, int64_t wanted) {
   STD_TORCH_CHECK(0 <= wanted && wanted < (noise ? 32 : 8), "a gradient is wanted for an absent operand");
   ElementwiseCall<Backend> call(mean, reduction_scale(reduction, mean.numel()));
   reduction == kNoReduction ? call.input("grad", grad) : call.scalar("grad", grad);
   add_likelihood_inputs(call, mean, log_var, target, mean_log_var, noise);
-  const auto gradient = [&](int position, const Tensor& operand) {
-    const bool is_wanted = wanted >> position & 1;
-    return call.output((is_wanted ? operand : grad).scalar_type(), is_wanted);
-  };
   // Braces evaluate in order.
-  std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> grads{
-      gradient(0, mean), gradient(1, log_var), gradient(2, target), gradient(3, mean_log_var.value_or(grad)),
-      gradient(4, noise.value_or(grad))};
+  LikelihoodGradients grads{call.gradient(mean, wanted & 1), call.gradient(log_var, wanted & 2),
+                            call.gradient(target, wanted & 4), call.gradient(mean_log_var, wanted & 8),
+                            call.gradient(noise, wanted & 16)};
   noise ? call.template run<LikelihoodBackward<true>>() : call.template run<LikelihoodBackward<false>>();
   return grads;
 }

@@ -40,7 +40,7 @@ inline Array input_array(const Tensor& tensor) {
   return {const_cast<void*>(tensor.const_data_ptr()), dtype_of(tensor)};
 }
 
-// An empty result is one that is not wanted.
+// An empty result gets no pointer, so kernels pass it by.
 inline Array output_array(const Tensor& tensor) {
   return {tensor.numel() ? tensor.mutable_data_ptr() : nullptr, dtype_of(tensor)};
 }

@@ -51,24 +51,28 @@ Tensor warp_perspective(const Tensor& images, const Tensor& matrices, const Opti
 
 // The images' gradient is a sum, so it is float32 at least; autograd casts it to their dtype.
 template <class Backend>
-std::tuple<Tensor, Tensor> warp_perspective_backward(const Tensor& grad, const Tensor& images,
-                                                     const Tensor& matrices, const OptionalTensor& fills,
-                                                     double fill, int64_t mode, int64_t padding,
-                                                     bool channels_last, bool for_images, bool for_matrices,
-                                                     bool deterministic) {
+std::tuple<OptionalTensor, OptionalTensor> warp_perspective_backward(const Tensor& grad, const Tensor& images,
+                                                                     const Tensor& matrices,
+                                                                     const OptionalTensor& fills, double fill,
+                                                                     int64_t mode, int64_t padding,
+                                                                     bool channels_last, bool for_images,
+                                                                     bool for_matrices, bool deterministic) {
   const WarpInputs inputs(images, matrices, fills, fill, mode, padding);
   WarpBackward job{inputs.warp, {}, {}, deterministic};
   const Images& incoming = job.warp.destination = as_images(grad, input_array(grad));
   check_beside(images, "grad", grad, {images.size(0), images.size(1), incoming.height, incoming.width});
   STD_TORCH_CHECK(grad.scalar_type() == images.scalar_type(), "expected grad in the dtype of the images");
 
-  const ScalarType sum_type = promote(images.scalar_type(), ScalarType::Float);
-  Tensor grad_images = for_images ? allocate(images, images.sizes(), sum_type, channels_last)
-                                  : allocate(images, {0}, sum_type);
-  Tensor grad_matrices = for_matrices ? allocate(images, matrices.sizes(), matrices.scalar_type())
-                                      : allocate(images, {0}, matrices.scalar_type());
-  if (for_images) job.grad_source = as_images(grad_images, Backend::output(grad_images));
-  job.grad_matrices = output_array(grad_matrices);
+  OptionalTensor grad_images, grad_matrices;
+  if (for_images) {
+    grad_images =
+        allocate(images, images.sizes(), promote(images.scalar_type(), ScalarType::Float), channels_last);
+    job.grad_source = as_images(*grad_images, Backend::output(*grad_images));
+  }
+  if (for_matrices) {
+    grad_matrices = allocate(images, matrices.sizes(), matrices.scalar_type());
+    job.grad_matrices = output_array(*grad_matrices);
+  }
   if (images.size(0)) Backend(images).run(job);
   return {grad_images, grad_matrices};
 }

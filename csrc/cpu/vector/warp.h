@@ -10,12 +10,13 @@ namespace aet::cpu::AET_SET {
 // Two passes, so that no load of a tap waits for a division.
 template <int kDepth>
 void sample_band(const Locator& given, const float* copy, Quad fill, Band& band, Prefetcher& upcoming,
-                 Prefetcher results) {
+                 const Channels& destination) {
   const Locator locator = given;
   Lookup lookups[Band::kVectors];
   band.for_each_vector([&](int index, Floats v, Floats u)
                            AET_LAMBDA { locator.look_up(locator.position(u, v), kDepth, lookups[index]); });
 
+  Prefetcher results(destination, band.area());
   const int pitch = locator.window.pitch, vectors = band.vectors();
   for (int index = 0; index < vectors; ++index) {
     upcoming.step(index), results.step(index);
@@ -46,7 +47,7 @@ AET_INLINE void warp_channels(const Locator& locator, const Channels& source, co
   const bool lone = source.count == 1;
   const float* copy = (lone ? copy_window<1> : copy_window<4>)(locator.window, source, fill, scratch.source);
   for_each_band(tile, [&](Band& band) {
-    (lone ? sample_band<1> : sample_band<4>)(locator, copy, fill, band, upcoming, {destination, band.area()});
+    (lone ? sample_band<1> : sample_band<4>)(locator, copy, fill, band, upcoming, destination);
     adjust(band);
     band.write(destination);
   });

@@ -1,0 +1,32 @@
+"""What every benchmark needs to set up its contenders."""
+
+import pytest
+import torch
+
+from aet_ext.ops import _library
+
+OURS = "aet-ext"
+OURS_AVX2 = "aet-ext, AVX2"
+
+
+def peer(module, name):
+    return pytest.importorskip(module, reason=f"{name} is not installed")
+
+
+def choose_instruction_set(contender):
+    if contender == OURS_AVX2:
+        if "avx2" not in _library.supported_instruction_sets():
+            pytest.skip("this processor has no AVX2")
+        _library.use_instruction_set("avx2")
+
+
+def cpu_only(contender, device, *names):
+    if device.type != "cpu" and contender in names:
+        pytest.skip(f"{contender} runs only on the CPU")
+
+
+def copy_of(size, device):
+    """A plain copy that reads and writes `size` bytes in all, between buffers that already exist."""
+    source = torch.ones(size // 8, device=device)
+    destination = torch.empty_like(source)
+    return lambda: destination.copy_(source)

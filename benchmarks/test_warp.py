@@ -1,0 +1,178 @@
+"""The warp and the four-point solver, on the paper's projective transformations."""
+
+import numpy as np
+import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from aet_ext.ops import homography_from_points, twins, warp_perspective
+from aet_ext.transforms import Projective
+from benchmarks.contenders import OURS, OURS_AVX2, choose_instruction_set, copy_of, cpu_only, peer
+
+SMALL, LARGE = (512, 3, 32, 32), (64, 3, 224, 224)
+OTHERS = [(256, 3, 96, 96), (128, 3, 67, 101), (512, 1, 28, 28), (1, 3, 224, 224)]
+
+
+def describe(shape):
+    return "x".join(map(str, shape))
+
+
+def inputs(shape, device, dtype=torch.float32):
+    images = torch.rand(shape, device=device)
+    matrices, _ = Projective().draw(shape[0], shape[2:], device=device)
+    return (255 * images).byte() if dtype == torch.uint8 else images, matrices.float().contiguous()
+
+
+def with_kornia(images, matrices):
+    warp = peer("kornia", "kornia").geometry.transform.warp_perspective
+    return lambda: warp(images, matrices, images.shape[2:])
+
+
+def grid_sample(images, matrices):
+    height, width = images.shape[2:]
+    sides = (torch.arange(side, dtype=images.dtype, device=images.device) for side in (height, width))
+    v, u = torch.meshgrid(*sides, indexing="ij")
+    mapped = torch.stack([u, v, torch.ones_like(u)], -1).flatten(0, 1) @ torch.linalg.inv_ex(matrices)[0].mT
+    x, y, w = mapped.view(-1, height, width, 3).unbind(-1)
+    grid = torch.stack([x / w * (2 / (width - 1)) - 1, y / w * (2 / (height - 1)) - 1], -1)
+    return torch.nn.functional.grid_sample(images, grid, align_corners=True)
+
+
+def with_opencv(images, matrices):
+    cv2 = peer("cv2", "OpenCV")
+    cv2.setNumThreads(1)
+    pictures, maps = images.permute(0, 2, 3, 1).contiguous().numpy(), matrices.double().numpy()
+
+    def run():
+        results = np.empty_like(pictures)
+        for picture, matrix, result in zip(pictures, maps, results, strict=True):
+            cv2.warpPerspective(picture, matrix, (picture.shape[1], picture.shape[0]), dst=result)
+        return torch.from_numpy(results).permute(0, 3, 1, 2)
+
+    return run
+
+
+def with_compile(images, matrices):
+    compiled = torch.compile(grid_sample, dynamic=False)
+    return lambda: compiled(images, matrices)
+
+
+def with_ours(images, matrices):
+    return lambda: warp_perspective(images, matrices)
+
+
+CONTENDERS = {
+    OURS: with_ours,
+    OURS_AVX2: with_ours,
+    "aet-ext, channels-last": lambda x, m: with_ours(x.contiguous(memory_format=torch.channels_last), m),
+    "aet-ext, validate=False": lambda x, m: lambda: warp_perspective(x, m, validate=False),
+    "kornia": with_kornia,
+    "OpenCV": with_opencv,
+    "grid_sample": lambda x, m: lambda: grid_sample(x, m),
+    "torch.compile": with_compile,
+}
+
+
+def forward(measure, device, shape, dtype, contender):
+    cpu_only(contender, device, "OpenCV", OURS_AVX2)
+    choose_instruction_set(contender)
+    images, matrices = inputs(shape, device, dtype)
+    if contender == "copy":
+        run = copy_of(2 * images.nbytes, device)
+    else:
+        run = CONTENDERS[contender](images, matrices)
+        # Before version 4.11, OpenCV rounds its weights to 1/32.
+        expected = twins.warp_perspective(images[:8].double(), matrices[:8])
+        assert (run()[:8] - expected).abs().max() < 0.04 * images.max()
+    measure(f"warp {describe(shape)} {str(dtype).removeprefix('torch.')}", contender, run)
+
+
+@pytest.mark.parametrize(
+    "contender", [OURS, OURS_AVX2, "aet-ext, channels-last", "kornia", "OpenCV", "grid_sample", "copy"]
+)
+@pytest.mark.parametrize("shape", [SMALL, LARGE, *OTHERS], ids=describe)
+def test_warp_float32(measure, device, shape, contender):
+    forward(measure, device, shape, torch.float32, contender)
+
+
+@pytest.mark.parametrize("contender", [OURS, OURS_AVX2, "OpenCV", "copy"])
+@pytest.mark.parametrize("shape", [SMALL, LARGE], ids=describe)
+def test_warp_uint8(measure, device, shape, contender):
+    forward(measure, device, shape, torch.uint8, contender)
+
+
+@pytest.mark.parametrize(
+    "contender", [OURS, "aet-ext, validate=False", "kornia", "grid_sample", "torch.compile", "copy"]
+)
+def test_warp_past_the_gpu_cache(measure, device, contender):
+    if device.type != "cuda":
+        pytest.skip("the cases past a GPU's cache run only on a GPU")
+    forward(measure, device, (1024, 3, 224, 224), torch.float32, contender)
+
+
+def peak_megabytes(run, device):
+    """The most that torch's allocator holds during `run`, beyond what it held before."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        run()
+    events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return np.cumsum([event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())]).max() / 1e6
+
+
+@pytest.mark.parametrize("contender", [OURS, OURS_AVX2, "kornia", "grid_sample", "copy"])
+@pytest.mark.parametrize("leaves", ["images and matrices", "images", "matrices"])
+@pytest.mark.parametrize("shape", [SMALL, LARGE], ids=describe)
+def test_warp_forward_and_backward(measure, remark, device, shape, leaves, contender):
+    cpu_only(contender, device, OURS_AVX2)
+    choose_instruction_set(contender)
+    images, matrices = inputs(shape, device)
+    grad = torch.rand_like(images)
+    case = f"warp {describe(shape)} and backward to {leaves}"
+    if contender == "copy":
+        return measure(case, contender, copy_of((3 + len(leaves.split("and"))) * images.nbytes, device))
+    wanted = [
+        x.requires_grad_() for name, x in [("images", images), ("matrices", matrices)] if name in leaves
+    ]
+    warp = CONTENDERS[contender](images, matrices)
+
+    def run():
+        return torch.autograd.grad(warp(), wanted, grad)
+
+    twin = twins.warp_perspective(images[:8].double(), matrices[:8])
+    for result, expected in zip(run(), torch.autograd.grad(twin, wanted, grad[:8].double()), strict=True):
+        assert (result[:8] - expected[:8]).norm() < 0.05 * expected[:8].norm()
+    if contender in (OURS, "kornia"):
+        remark(f"peak memory, {case}, {device.type}, {contender}: {peak_megabytes(run, device):.1f} MB")
+    measure(case, contender, run)
+
+
+@pytest.mark.parametrize("contender", [OURS, "two threads"])
+@pytest.mark.parametrize("shape", [SMALL, LARGE], ids=describe)
+def test_warp_threads(measure, device, shape, contender):
+    cpu_only(contender, device, OURS, "two threads")
+    run = with_ours(*inputs(shape, device))
+    torch.set_num_threads(1 if contender == OURS else 2)
+    measure(f"threads: warp {describe(shape)}", contender, run)
+
+
+@pytest.mark.parametrize("contender", [OURS, "kornia", "OpenCV"])
+def test_homography_from_points(measure, device, contender):
+    cpu_only(contender, device, "OpenCV")
+    source = torch.tensor([[0.0, 0], [31, 0], [31, 31], [0, 31]], device=device).repeat(512, 1, 1)
+    destination = source + 8 * torch.rand_like(source) - 4
+    solve = homography_from_points
+    if contender == "kornia":
+        solve = peer("kornia", "kornia").geometry.transform.get_perspective_transform
+    elif contender == "OpenCV":
+        one = peer("cv2", "OpenCV").getPerspectiveTransform
+
+        def solve(first, second):
+            return torch.from_numpy(np.stack(list(map(one, first.numpy(), second.numpy()))))
+
+    expected = twins.homography_from_points(source, destination)
+    torch.testing.assert_close(solve(source, destination).float(), expected, atol=1e-3, rtol=1e-3)
+    measure("homography_from_points 512", contender, lambda: solve(source, destination))
