@@ -9,7 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ._errors import InputError
+from ._errors import InputError, Stopped
+from .ops._library import has_kernel
 
 T = TypeVar("T")
 
@@ -31,14 +32,19 @@ def is_first() -> bool:
 def joined(device_name: str | None) -> Iterator[torch.device]:
     """Picks the device, a GPU by default if there is one, and joins the group if `torchrun` made one."""
     device = _choose_device(device_name)
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or _joined():
-        yield device
-        return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    joining = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not _joined()
+    if joining:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield device
+    except torch.OutOfMemoryError as error:
+        raise Stopped(
+            f"{device} ran out of memory. Try a smaller --size or training.batch_size, or the same batch in "
+            f"parts with --set training.accumulate=4.\n{error}"
+        ) from None
     finally:
-        dist.destroy_process_group()
+        if joining:
+            dist.destroy_process_group()
 
 
 def from_first(value: T) -> T:
@@ -96,4 +102,8 @@ def _choose_device(name: str | None) -> torch.device:
     if index >= torch.cuda.device_count():
         raise InputError(f"--device cuda:{index}: torch sees {torch.cuda.device_count()} GPUs")
     torch.cuda.set_device(index)
+    try:
+        has_kernel(torch.empty(0, device="cuda"))
+    except RuntimeError as error:
+        raise Stopped(f"{error}\nOr run on the CPU, with --device cpu") from None
     return torch.device("cuda", index)

@@ -56,6 +56,9 @@ def merge(base: Mapping[str, Any], *layers: Mapping[str, Any]) -> Table:
             merged = {}
         if _LENGTH_KEYS & layer.keys():
             merged = {key: value for key, value in merged.items() if key not in _LENGTH_KEYS}
+        if "phases" in layer:
+            # A schedule's phases mean nothing against another's length.
+            merged.pop("length", None)
         for key, value in layer.items():
             below = merged.get(key)
             if isinstance(value, Mapping):

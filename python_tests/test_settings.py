@@ -42,3 +42,7 @@ def test_a_file_extends_a_neighbour_but_not_itself(tmp_path):
     assert read_preset(str(tmp_path / "b.toml"), tmp_path) == {"seed": 1, "x": {"y": 2, "z": 3}}
     with pytest.raises(InputError, match="extends itself"):
         read_preset("c", tmp_path)
+
+
+def test_new_phases_do_not_inherit_a_length():
+    assert merge({"length": 1500, "phases": [1]}, {"phases": [2]}) == {"phases": [2]}

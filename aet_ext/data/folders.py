@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from aet_ext._errors import InputError
 from aet_ext.data.listing import Found, Split
 from aet_ext.data.sources import FileSource
 from aet_ext.data.split_names import IMAGE_WORDS, SPLITS, split_named
@@ -17,6 +18,8 @@ def read_folders(root: Path, tree: Tree) -> Found:
     wrapper = _wrapper(tree.images)
     inner = {folder: folder[len(wrapper) :] for folder in tree.images if folder[: len(wrapper)] == wrapper}
     level = _split_level(inner.values())
+    if level is None:
+        _refuse_a_split_among_classes(root, {parts[0] for parts in inner.values() if parts})
     members: dict[str, dict[Folder, Folder]] = {}  # Split to folder to what is left of it to name a class.
     for folder, parts in inner.items():
         if level is None or (parts and parts[0].lower() in _UNLABELLED_FOLDERS):
@@ -46,6 +49,16 @@ def read_folders(root: Path, tree: Tree) -> Found:
     return Found(
         description, splits, _remarks(tree, (folder for folder in tree.images if folder not in classes))
     )
+
+
+def _refuse_a_split_among_classes(root: Path, tops: Collection[str]) -> None:
+    # A lone `train` can be a vehicle, and `valid` the opposite of `invalid`.
+    for top in sorted(tops):
+        if split_named(top) in ("test", "val") and top.lower() != "valid":
+            raise InputError(
+                f"{root}: {top!r} could be a class or a split. If it is a split, move the class folders into "
+                "train/; if it is a class, rename it"
+            )
 
 
 def _wrapper(folders: Collection[Folder]) -> Folder:

@@ -50,6 +50,15 @@ class ImageSet:
         for batch in self._store.batches(rows):
             yield torch.from_numpy(batch)
 
+    def digests(self) -> list[str]:
+        """A hash of each image as it is stored, which no renaming or choice of size changes."""
+        return [self._listing.source.digest(row) for row in self._listing.rows]
+
+    def among(self, digests: Iterable[str]) -> torch.Tensor:
+        """Which of the images have one of `digests`."""
+        wanted = set(digests)
+        return torch.tensor([digest in wanted for digest in self.digests()], dtype=torch.bool)
+
     def fingerprint(self) -> str:
         """A hash of the names, contents and labels, which survives moving or copying the folder."""
         digest = hashlib.sha256(json.dumps(self.classes).encode())

@@ -54,6 +54,13 @@ class Catalog:
     test: Listing | None
     classes: tuple[str, ...]
 
+    def scored(self, *, needs_labels: bool = True) -> tuple[str, Listing] | None:
+        """The split to score, and its name. A test folder often comes without labels; then it is `val`."""
+        for name, part in (("test", self.test), ("val", self.val)):
+            if part is not None and (not needs_labels or (part.labels != UNLABELLED).any()):
+                return name, part
+        return None
+
 
 class Split(NamedTuple):
     """What a reader finds: images, and labels in that split's own numbering."""

@@ -13,6 +13,8 @@ from aet_ext.data.sources import ArraySource, FileSource
 from aet_ext.data.stores import ArrayRows, CachedFiles, Store, StreamedFiles
 
 _LISTED = 50
+# Interpolation leaves a few values this far past black or white.
+_OVERSHOOT = 0.1
 
 
 def load_images(
@@ -76,14 +78,22 @@ def _load_array(
         finite = np.isfinite(lows) & np.isfinite(highs)
         problems = dict.fromkeys(np.flatnonzero(~finite[rows]).tolist(), "holds NaN or infinite values")
         if finite.any() and images.dtype.str[1:] != "u2":
-            gain = _gain(float(lows[finite].min()), float(highs[finite].max()))
+            low, high = float(lows[finite].min()), float(highs[finite].max())
+            gain = _gain(low, high)
+            # Each array is judged alone, and a test set could get another rule than its training set.
+            rule = (
+                f"taking 0 as black and {255 / gain:g} as white"
+                if gain
+                else "stretching each image to full range"
+            )
+            print(f"{source.title} holds {low:.4g} to {high:.4g}: {rule}", file=sys.stderr)
     return ArrayRows(images, gain, format), problems, len(rows) if channels == 3 else 0
 
 
 def _gain(low: float, high: float) -> float | None:
     """For arrays that plainly hold 8-bit pictures, as 0..1 or as 0..255."""
     for white in (1, 255):
-        if low >= 0 and high <= white and high - low >= white / 4:
+        if low >= -_OVERSHOOT * white and high <= (1 + _OVERSHOOT) * white and high - low >= white / 4:
             return 255 / white
     return None
 

@@ -1,5 +1,6 @@
 """Where one split's images are stored: in files, or in an array."""
 
+import hashlib
 import itertools
 import os
 import unicodedata
@@ -31,6 +32,10 @@ class FileSource:
     def path(self, row: int) -> str:
         return self._prefix + os.fsdecode(self._bytes(row))
 
+    def digest(self, row: int) -> str:
+        with open(self.path(row), "rb") as file:
+            return _digest(file.read())
+
     def _bytes(self, row: int) -> bytes:
         return self._packed[self._bounds[row] + 1 : self._bounds[row + 1]]
 
@@ -46,8 +51,15 @@ class ArraySource:
     def name(self, row: int) -> str:
         return f"{unicodedata.normalize('NFC', self.title)}[{row}]"
 
+    def digest(self, row: int) -> str:
+        return _digest(self.images[row].tobytes())
+
 
 Source = FileSource | ArraySource
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 
 class Names(Sequence[str]):

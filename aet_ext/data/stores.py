@@ -98,7 +98,7 @@ class ArrayRows:
     def _eight_bit(self, samples: np.ndarray) -> np.ndarray:
         if self._gain is None:
             return stretch(samples)
-        return np.rint(samples.astype(np.float32) * self._gain).astype(np.uint8)
+        return np.rint(samples.astype(np.float32) * self._gain).clip(0, 255).astype(np.uint8)
 
 
 def _window_places(count: int, seed: int | None, format: ImageFormat) -> list[Place]:

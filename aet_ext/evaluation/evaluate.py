@@ -4,7 +4,6 @@ from pathlib import Path
 
 import msgspec
 import torch
-from torch import Tensor
 
 from .. import _console
 from .._errors import InputError
@@ -21,7 +20,7 @@ from .heads import Heads
 from .knn import KNN
 from .linear import Linear
 from .protocol import Protocol, Scores
-from .splits import digests, hold_out, labeled_rows, take_per_class
+from .splits import hold_out, labeled_rows, take_per_class
 
 PRESETS = Path(__file__).parent / "presets"
 PROTOCOLS: dict[str, type[Protocol]] = {
@@ -79,18 +78,13 @@ def scored_split(
     if protocol.needs_labels and not catalog.classes:
         raise InputError(f"{data} has no labels to score against: use class folders, or --labels FILE")
     form = protocol.format(run.config.images.format())
-    # A test folder often comes without labels, and then the validation folder is what can be scored.
-    given = [
-        (name, part) for name, part in (("test", catalog.test), ("val", catalog.val)) if part is not None
-    ]
-    given = [(name, part) for name, part in given if not protocol.needs_labels or (part.labels >= 0).any()]
 
     def usable(images: ImageSet) -> ImageSet:
         return images.subset(labeled_rows(images)) if protocol.needs_labels else images
 
     stored = run.split()
-    if given:
-        origin, test = f"its {given[0][0]} split", usable(load_images(given[0][1], form, skip_bad=skip_bad))
+    if given := catalog.scored(needs_labels=protocol.needs_labels):
+        origin, test = f"its {given[0]} split", usable(load_images(given[1], form, skip_bad=skip_bad))
         needed = protocol.needs_labels and len(catalog.train)
         train = (
             usable(load_images(catalog.train, form, skip_bad=skip_bad))
@@ -103,7 +97,7 @@ def scored_split(
         )
 
     if stored.labeled and protocol.needs_labels:
-        trained_on = _among(test, stored.labeled)
+        trained_on = test.among(stored.labeled.values())
         if trained_on.all():
             raise InputError(
                 f"{run.folder} was trained on the labels of all the images that {data} offers for scoring"
@@ -124,16 +118,11 @@ def scored_split(
 
 def _divide(images: ImageSet, protocol: Protocol, held_out: dict[str, str]) -> tuple[ImageSet, ImageSet, str]:
     rows = torch.arange(len(images))
-    if held_out and (kept_back := _among(images, held_out)).any():
+    if held_out and (kept_back := images.among(held_out.values())).any():
         return images.subset(rows[~kept_back]), images.subset(rows[kept_back]), "held out by the run"
-    if not protocol.needs_labels:
-        return images.subset(rows[:0]), images, "all images, which the run may have trained on"
+    if not protocol.needs_bank:
+        return images.subset(rows[:0]), images, "all of them, since nothing is fitted"
     train, test = hold_out(images, rows, Labels().held_out)
     if not len(test):
         raise InputError("too few labels to both fit and score: no class has two labelled images")
     return images.subset(train), images.subset(test), "a seeded, stratified fifth"
-
-
-def _among(images: ImageSet, known: dict[str, str]) -> Tensor:
-    wanted = set(known.values())
-    return torch.tensor([digest in wanted for digest in digests(images)], dtype=torch.bool)

@@ -18,7 +18,7 @@ from ..training import loop
 from ..training.checkpoints import Checkpoints
 from ..training.config import Count, Seed, Training
 from ..training.feed import Feed, Stream
-from ..training.trainer import Trainer, count_steps, estimate_seconds
+from ..training.trainer import Trainer, count_steps, estimate_seconds, rehearse
 from .features import apply, device_of, layer_name
 from .protocol import Protocol, Scores
 
@@ -38,6 +38,7 @@ class Heads(Protocol, frozen=True, kw_only=True):
 
     def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
         probes, feed = self._prepare(model, train)
+        rehearse(probes, feed, self.training, f"the heads {', '.join(probes.names)}")
         trainer = Trainer(probes, feed, count_steps(probes, feed, self.training))
         loop.train(trainer, Checkpoints(workspace) if workspace else None)
 

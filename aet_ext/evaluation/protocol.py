@@ -28,6 +28,10 @@ class Protocol(Settings, frozen=True, kw_only=True):
     # False cuts the window from images as they are, as for Places205. None follows the run.
     resize: bool | None = None
 
+    def __post_init__(self) -> None:
+        if self.labels_per_class and not self.needs_bank:
+            raise ValueError("this protocol fits nothing, so labels_per_class does not apply")
+
     def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
         """`model` is in eval mode and stays unchanged. What trains keeps its checkpoints in `workspace`."""
         raise NotImplementedError

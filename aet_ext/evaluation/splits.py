@@ -1,6 +1,6 @@
 """Seeded, class-balanced splits of labelled images."""
 
-import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -32,8 +32,15 @@ class LabelSplit:
 
 
 def split_labels(
-    images: ImageSet, settings: Labels, seed: int, *, trains_on_labels: bool, has_test_images: bool
+    images: ImageSet,
+    settings: Labels,
+    seed: int,
+    *,
+    trains_on_labels: bool,
+    has_test_images: bool,
+    learned: Collection[str] = (),
 ) -> LabelSplit:
+    """`learned` has the digests of images whose labels the starting weights were trained on."""
     rows = labeled_rows(images)
     if (trains_on_labels or settings.per_class) and len(images.labels[rows].unique()) < 2:
         raise InputError(
@@ -51,6 +58,8 @@ def split_labels(
         labeled, monitor = _cut(
             images, rows, min(settings.monitor, _MOST_MONITORED / max(1, len(rows))), seed
         )
+    if learned:
+        monitor = monitor[~images.subset(monitor).among(learned)]
     everything = torch.arange(len(images))
     return LabelSplit(everything[~torch.isin(everything, held_out)], labeled, monitor, held_out)
 
@@ -80,15 +89,6 @@ def spread(total: int, most: int) -> Tensor:
     """Up to `most` of `total` rows, evenly spaced, and so from every class of a sorted listing."""
     count = min(total, most)
     return torch.arange(count) * total // max(1, count)
-
-
-def digests(images: ImageSet) -> list[str]:
-    batches = images.batches((rows, None) for rows in torch.arange(len(images)).split(256) if len(rows))
-    return [
-        hashlib.blake2b(image.tobytes(), digest_size=8).hexdigest()
-        for batch in batches
-        for image in batch.numpy()
-    ]
 
 
 def _cut(

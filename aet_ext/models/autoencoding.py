@@ -26,6 +26,10 @@ class Autoencoder(Model):
         variance_floor: float = 0.0,
         likelihood_scale: float = 1.0,
     ) -> None:
+        if not variational and (noise_scale, log_var_scale, variance_floor, likelihood_scale) != (1, 1, 0, 1):
+            raise ValueError(
+                "the settings of noise, variance and likelihood apply only with variational=True"
+            )
         super().__init__(Encoder(backbone, noise_scale if variational else 0.0), preprocessing)
         self.sampler = PairSampler(Projective() if transform is None else transform, self.preprocessing)
         self.variational, self.likelihood_scale = variational, likelihood_scale

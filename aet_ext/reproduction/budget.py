@@ -32,7 +32,10 @@ class Budget(Settings, frozen=True):
         return bool(self.seeds or self.runs or self.protocols)
 
     def run_settings(self, preset: str) -> Table:
-        return _changed(preset, PRESETS, self.runs)
+        settings = _changed(preset, PRESETS, self.runs)
+        if "seed" in settings:
+            raise InputError("a table's runs take the seeds 0, 1, 2 and so on; --seeds says how many")
+        return settings
 
     def protocol_settings(self, preset: str) -> Table:
         settings = _changed(preset, PROTOCOL_PRESETS, self.protocols)

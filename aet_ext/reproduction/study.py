@@ -49,11 +49,6 @@ class Study:
         names = {table.train_data, table.test_data}
         self.data = {name: locate(root, name, alone=len(names) == 1) for name in names}
         self.catalogs: dict[str, Catalog] = {name: find_images(path) for name, path in self.data.items()}
-        scored = self.catalogs[table.test_data]
-        if scored.test is None and scored.val is None:
-            raise InputError(
-                f"{self.data[table.test_data]} has no test or val split, which the paper's tables score"
-            )
         self._splits = functools.cache(self._load)
         self._fingerprint = functools.cache(lambda *key: [part.fingerprint() for part in self._splits(*key)])
 
@@ -133,11 +128,13 @@ class Study:
 
     def _load(self, name: str, form: ImageFormat) -> tuple[ImageSet, ImageSet]:
         catalog = self.catalogs[name]
-        scored = [
-            part for part in (catalog.test, catalog.val) if part is not None and (part.labels >= 0).any()
-        ]
+        scored = catalog.scored()
+        if scored is None and name == self.table.test_data:
+            raise InputError(
+                f"{self.data[name]} has no test or val split with labels, which the tables score"
+            )
         return load_images(catalog.train, form), load_images(
-            scored[0] if scored else catalog.train.subset([]), form
+            scored[1] if scored else catalog.train.subset([]), form
         )
 
 

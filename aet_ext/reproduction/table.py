@@ -35,6 +35,7 @@ class Row(Settings, frozen=True):
     paper: tuple[str, ...]
     preset: str | None = None
     protocol: str | None = None
+    preset_with_all_labels: str | None = None
     protocol_with_all_labels: str | None = None
     score: str = "{}"
 
@@ -56,7 +57,7 @@ class PaperTable(Settings, frozen=True, kw_only=True):
         protocol = row.protocol or self.protocol
         return [
             Cell(
-                row.preset,
+                row.preset if column.labels_per_class else row.preset_with_all_labels or row.preset,
                 protocol if column.labels_per_class else row.protocol_with_all_labels or protocol,
                 row.score.format(column.score or "") or None,
                 column.labels_per_class,

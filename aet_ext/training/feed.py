@@ -10,6 +10,8 @@ from .. import _processes
 from .._seeds import Use, derive, generator
 from ..data import ImageSet
 
+_UPLOAD_IMAGES = 2048
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -35,7 +37,9 @@ class Feed:
         images = stream.images
         labels = images.labels
         if self._fits_on_device(images):
-            resident = images.read(torch.arange(len(images))).to(self.device)
+            resident = torch.empty(len(images), *images.format.shape, dtype=torch.uint8, device=self.device)
+            for rows in torch.arange(len(images)).split(_UPLOAD_IMAGES):
+                resident[int(rows[0]) : int(rows[-1]) + 1] = images.read(rows)
             pixels = (resident[self._send(rows)] for rows in self._rows(number, steps))
         else:
             windows = (derive(self.seed, Use.WINDOW, number, step, _processes.rank()) for step in steps)

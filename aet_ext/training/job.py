@@ -10,10 +10,10 @@ import torch
 
 from .. import __version__, _console, _processes
 from .._errors import InputError
-from .._settings import Table, merge
+from .._settings import Table, convert, merge
 from ..data import ImageSet, find_images, load_images
 from ..evaluation.features import untrained_model
-from ..evaluation.splits import LabelSplit, digests, split_labels
+from ..evaluation.splits import LabelSplit, split_labels
 from ..models import Model
 from . import loop
 from .build import build_model, method_of, pretrained_weights
@@ -22,7 +22,9 @@ from .feed import Feed, Stream
 from .monitor import Monitor
 from .plan import plan, with_pixel_statistics
 from .run import Record, Run, Source, StoredSplit, lock, require_unused
-from .trainer import Trainer, count_steps, estimate_seconds
+from .trainer import Trainer, count_steps, estimate_seconds, rehearse
+
+_INHERITED = "(from the parent run) "
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Job:
     source: Source
     images: ImageSet
     split: LabelSplit
+    inherited: dict[str, str]
     model: Model
     feed: Feed
 
@@ -43,7 +46,8 @@ class Job:
 def start(source: Source, given: Table, out: Path, device: torch.device) -> Run:
     require_unused(out)
     job = prepare(source, given, device)
-    _check_first_batch(job)
+    network = f"{job.config.model['method']} on the backbone {job.config.backbone['name']}"
+    rehearse(job.model, job.feed, job.config.training, network)
     training = count_steps(job.model, job.feed, job.config.training)
     record = Record(
         written_by=f"aet-ext {__version__}, torch {torch.__version__}",
@@ -73,7 +77,9 @@ def resume(folder: Path, device: torch.device, data: Path | None = None, labels:
         source = msgspec.structs.replace(run.record.source, **moved)
         if not Path(source.data).exists():
             raise InputError(f"{source.data} is gone; name its new place: aet train DATA --resume {folder}")
-        job = prepare(source, msgspec.to_builtins(run.config), device, fresh=not run.checkpoints.step())
+        job = prepare(
+            source, msgspec.to_builtins(run.config), device, run if run.checkpoints.step() else None
+        )
         if job.images.fingerprint() != run.record.fingerprint:
             raise InputError(
                 f"the images or labels of {source.data} have changed since {folder} began, so it cannot "
@@ -83,10 +89,13 @@ def resume(folder: Path, device: torch.device, data: Path | None = None, labels:
     return run
 
 
-def prepare(source: Source, given: Table, device: torch.device, *, fresh: bool = True) -> Job:
-    """A job that is not `fresh` gets its weights from a checkpoint, so it needs no parent run or download."""
+def prepare(source: Source, given: Table, device: torch.device, resumed: Run | None = None) -> Job:
+    """A job `resumed` from a checkpoint gets its weights there, so it needs no parent run or download."""
+    fresh = resumed is None
+    stored = resumed.split().labeled if resumed else {}
+    inherited = {name: digest for name, digest in stored.items() if name.startswith(_INHERITED)}
     paths = {
-        name: str(Path(p).absolute())
+        name: str(Path(p).expanduser().absolute())
         for name in ("data", "labels", "start_from")
         if (p := getattr(source, name))
     }
@@ -100,12 +109,16 @@ def prepare(source: Source, given: Table, device: torch.device, *, fresh: bool =
     config = with_pixel_statistics(config, images)
 
     method = method_of(config)
+    if parent:
+        # What the parent learned from labels is in these weights too.
+        inherited = {_INHERITED + name: digest for name, digest in parent.split().labeled.items()}
     split = split_labels(
         images,
         config.labels,
         config.seed,
         trains_on_labels=method.uses_labels,
-        has_test_images=catalog.test is not None or catalog.val is not None,
+        has_test_images=catalog.scored() is not None,
+        learned=inherited.values(),
     )
     streams = (
         [Stream(images.subset(split.unlabeled), config.training.batch_size)] if method.uses_unlabeled else []
@@ -119,7 +132,7 @@ def prepare(source: Source, given: Table, device: torch.device, *, fresh: bool =
         model = build_model(config, images.classes, pretrained_weights(config) if fresh else None)
     torch.backends.cudnn.benchmark = True
     source = msgspec.structs.replace(source, **paths)
-    return Job(config, source, images, split, model.to(device), Feed(streams, config.seed, device))
+    return Job(config, source, images, split, inherited, model.to(device), Feed(streams, config.seed, device))
 
 
 def _inherit(given: Table, parent: Run) -> Table:
@@ -136,18 +149,24 @@ def _inherit(given: Table, parent: Run) -> Table:
     merged = merge(inherited, given)
     for table, values in fixed.items():
         for key, value in values.items():
-            if msgspec.json.encode(merged[table].get(key)) != msgspec.json.encode(value):
+            if not _same(convert(merged[table], Table, table).get(key), value):
                 raise InputError(
                     f"--from {parent.folder} has {table}.{key} = {value}, which cannot be changed"
                 )
     return merged
 
 
+def _same(ours: object, stored: object) -> bool:
+    """Tuples come back from a run's JSON as lists."""
+    return msgspec.json.encode(ours, order="sorted") == msgspec.json.encode(stored, order="sorted")
+
+
 def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
     trained = parent.model()
     model = build_model(config, classes, trained.encoder.backbone.state_dict())
     taken = ["encoder.backbone"]
-    for part in ("encoder.log_var", "decoder") if config.transform == parent.config.transform else ():
+    same_targets = _same(config.transform, parent.config.transform)
+    for part in ["encoder.log_var"] + ["decoder"] * same_targets:
         with contextlib.suppress(AttributeError):
             ours, theirs = model.get_submodule(part), trained.get_submodule(part)
             if ours.state_dict().keys() == theirs.state_dict().keys():
@@ -155,21 +174,6 @@ def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
                 taken.append(part)
     _console.note(f"starting from {parent.folder}: {', '.join(taken)}")
     return model
-
-
-def _check_first_batch(job: Job) -> None:
-    """Finds images that the network cannot take before there is a run folder to clean up."""
-    images = job.images.read(torch.zeros(2, dtype=torch.long)).to(job.feed.device)
-    labels = torch.zeros(2, dtype=torch.long, device=job.feed.device)
-    arguments = [images] * job.model.uses_unlabeled + [images, labels] * job.model.uses_labels
-    try:
-        with torch.no_grad():
-            job.model.eval()(*arguments)
-    except (ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{job.config.model['method']} on the backbone {job.config.backbone['name']} cannot run on "
-            f"images of {tuple(images.shape[1:])}: {error}"
-        ) from error
 
 
 def _train(run: Run, job: Job, trainer: Trainer) -> None:
@@ -188,14 +192,12 @@ def _train(run: Run, job: Job, trainer: Trainer) -> None:
 def _stored_split(job: Job) -> StoredSplit:
     def known(rows: torch.Tensor) -> dict[str, str]:
         images = job.images.subset(rows)
-        return dict(zip(images.names, digests(images), strict=True))
+        return dict(zip(images.names, images.digests(), strict=True))
 
     labeled = known(job.split.labeled) if job.model.uses_labels else {}
-    if job.source.start_from:
-        # What the parent learned from labels is in these weights too.
-        inherited = Run(Path(job.source.start_from)).split().labeled
-        labeled |= {f"(from the parent run) {name}": digest for name, digest in inherited.items()}
-    return StoredSplit(labeled, known(job.split.held_out), tuple(job.images.subset(job.split.monitor).names))
+    return StoredSplit(
+        labeled | job.inherited, known(job.split.held_out), tuple(job.images.subset(job.split.monitor).names)
+    )
 
 
 def _describe(config: Config, job: Job) -> str:

@@ -109,7 +109,7 @@ def _diverged(what: str, step: int) -> Stopped:
     return Stopped(
         f"{what} was no longer finite by step {step}, so training stopped; the last good checkpoint, "
         "if there was one, is kept. Start again with lower rates in training.schedule, with "
-        "training.precision=float32 or, for AVT and SAT, with model.variance_floor=0.01"
+        "training.precision=float32 or, for a variational model, with model.variance_floor=0.01"
     )
 
 

@@ -43,7 +43,7 @@ class Record(Settings, frozen=True, kw_only=True):
 
 
 class StoredSplit(Settings, frozen=True):
-    """Image names, each with a digest of its pixels, by which it is known again wherever it has moved."""
+    """Image names, each with a digest of its content, by which it is known again wherever it has moved."""
 
     labeled: dict[str, str] = {}
     held_out: dict[str, str] = {}

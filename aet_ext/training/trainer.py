@@ -94,6 +94,19 @@ class Trainer:
         return totals
 
 
+def rehearse(model: Model, feed: Feed, settings: Training, what: str) -> None:
+    """Takes one step with a copy, to find what does not fit before there is a folder to clean up."""
+    once = msgspec.structs.replace(settings, steps=1, compile=False)
+    trainer = Trainer(copy.deepcopy(model), feed, once)
+    try:
+        next(trainer.run(range(1)))
+    except (InputError, torch.OutOfMemoryError):
+        raise
+    except (ValueError, RuntimeError) as error:
+        shape, size = feed.streams[0].images.format.shape, settings.batch_size // trainer.parts
+        raise InputError(f"{what} cannot run on images of {shape}, {size} at a time: {error}") from error
+
+
 def count_steps(model: Model, feed: Feed, settings: Training) -> Training:
     """`settings` with its length in steps: the fewest that its steps, epochs and minutes allow."""
     limits = [] if settings.steps is None else [settings.steps]

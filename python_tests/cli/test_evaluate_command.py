@@ -112,6 +112,8 @@ def test_decoding_needs_no_labels(root):
         ("avt", "split", ["--set", "k=[0]"], "k[0]"),
         ("avt", "split", ["--epochs", 3], "trains nothing"),
         ("avt", "split", ["--labels-per-class", 13], "has only 12"),
+        ("supervised", "split", ["--labels-per-class", 2], "fits nothing"),
+        ("avt", "split", ["--protocol", "2fc", "--set", "training.batch_size=1"], "1 at a time"),
         ("classes", "split", [], "is not a run"),
     ],
 )
@@ -119,3 +121,27 @@ def test_bad_requests_exit_with_2(run, data, options, message, root):
     result = aet("evaluate", root / run, root / data, *options, expect=2)
     assert message in result.err
     assert not result.out
+
+
+def test_a_parent_s_labels_are_neither_scored_nor_monitored_at_any_size(root, tmp_path):
+    everything = ["--set", "labels.held_out=0", "--set", "labels.monitor=0"]
+    train(root / "classes", tmp_path / "parent", "--method", "supervised", *everything)
+    train(
+        root / "classes", tmp_path / "child", "--method", "sat", "--from", tmp_path / "parent", "--size", 20
+    )
+    assert not Run(tmp_path / "child").split().monitor
+    assert (
+        "trained on the labels of all" in aet("evaluate", tmp_path / "child", root / "classes", expect=2).err
+    )
+
+
+def test_an_unlabelled_test_folder_does_not_stand_in_for_held_out_labels(root, tmp_path):
+    shutil.copytree(root / "classes", tmp_path / "data/train")
+    shutil.copytree(root / "split/test/down", tmp_path / "data/test")
+    train(tmp_path / "data", tmp_path / "run", "--method", "supervised")
+    scores = aet("evaluate", tmp_path / "run", tmp_path / "data", "--json").json()
+    assert (scores["split"], scores["test_images"]) == ("held out by the run", 12)
+
+
+def test_a_classifier_scores_all_of_a_separate_folder(root):
+    assert aet("evaluate", root / "supervised", root / "split/test", "--json").json()["test_images"] == 12

@@ -139,6 +139,8 @@ def test_tensorboard_gets_the_same_losses(data, tmp_path):
         (["--method", "rotnet", "--set", "transform.name=affine"], "does not use one"),
         (["--method", "rotnet", "--size", "8x16"], "square"),
         (["--device", "cpu", "--set", "training.cuda_graph=true"], "on a GPU"),
+        (["--size", 8, "--set", "training.batch_size=1"], "1 at a time"),
+        (["--method", "sat", "--set", "model.variance_floor=0.1"], "only with variational"),
         (["--labels-per-class", 50], "has only"),
         (["--size", "big"], "HEIGHTxWIDTH"),
         (["--seed", "-1"], "--seed"),
@@ -162,3 +164,31 @@ def test_bad_data_is_named(data, tmp_path):
         in aet("train", data, "--out", out, "--backbone", "alexnet", "--minutes", 1, expect=2).err
     )
     assert "give DATA and --out" in aet("train", data, expect=2).err
+
+
+def test_from_takes_the_decoder_only_for_the_same_targets(data, tmp_path):
+    train(data, tmp_path / "first")
+    start = ["--from", tmp_path / "first"]
+    assert "encoder.backbone, encoder.log_var, decoder\n" in train(data, tmp_path / "same", *start).err
+    assert (
+        "encoder.log_var\n" in train(data, tmp_path / "other", *start, "--set", "transform.name=affine").err
+    )
+    assert "backbone" in train(data, tmp_path / "bad", *start, "--set", "backbone=nin", expect=2).err
+
+
+def test_a_test_folder_among_classes_is_not_trained_on(tmp_path):
+    data = class_folder(tmp_path / "data", 2, classes=["across", "down", "Test"])
+    assert "could be a class or a split" in train(data, tmp_path / "run", expect=2).err
+
+
+def test_a_gpu_without_our_cuda_kernels_stops_at_once_with_the_remedy(data, tmp_path, monkeypatch):
+    from aet_ext.ops import _library
+
+    class OnGpu:
+        is_cpu, is_meta, is_cuda, device = False, False, True, "cuda:0"
+
+    monkeypatch.setattr(_library, "cuda_loaded", False)
+    monkeypatch.setattr(torch, "empty", lambda *_, **__: OnGpu)
+    for name, value in (("is_available", True), ("device_count", 1), ("set_device", None)):
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    assert "AET_BUILD_CUDA=1" in train(data, tmp_path / "run", expect=1).err

@@ -110,3 +110,11 @@ def test_doubtful_companions_are_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", images=noise(3, 8, 8), **arrays)
     with pytest.raises(InputError, match=message):
         find_images(tmp_path / "a.npz")
+
+
+def test_one_value_past_white_does_not_change_the_rule(tmp_path, capsys):
+    images = noise(3, 1, 6, 7) // 2 + 10
+    floats = images / 255
+    floats[0, 0, 0, 0], images[0, 0, 0, 0] = 1.01, 255
+    assert (pixels_of(load(tmp_path, floats)) == images).all()
+    assert "taking 0 as black and 1 as white" in capsys.readouterr().err

@@ -34,7 +34,9 @@ def make(request):
 
 def step(model, device="cpu", call=None):
     images, labels = IMAGES.to(device), torch.arange(6, device=device) % 3
-    return (model if call is None else call)(*[images] * model.uses_unlabeled, *[images, labels] * model.uses_labels)
+    return (model if call is None else call)(
+        *[images] * model.uses_unlabeled, *[images, labels] * model.uses_labels
+    )
 
 
 @pytest.mark.parametrize("autocast", [False, True])

@@ -97,6 +97,8 @@ def test_work_is_shared_reused_and_resumed(root, monkeypatch):
     take, steps = trainer.Trainer._step, []
 
     def counted(self, step, batch):
+        if self.steps == 1:  # A rehearsal.
+            return take(self, step, batch)
         steps.append(step)
         if len(steps) in (3, 8):
             signal.raise_signal(signal.SIGINT)
@@ -137,6 +139,7 @@ def test_only_the_paper_s_own_budget_is_not_called_reduced():
 
 def test_bad_requests_are_named(root):
     assert "unknown table 'XII'" in reproduce(root, "XII", expect=2).err
+    assert "--seeds says" in reproduce(root, "III", "--set", "seed=5", expect=2).err
     alone = ["--data", root / "data/svhn", "--out", root / "x"]
     assert "needs two data sets" in aet("reproduce", "VII", *alone, expect=2).err
     assert "without an account" in aet("reproduce", "V", *alone, "--download", expect=2).err
