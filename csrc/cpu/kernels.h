@@ -10,7 +10,8 @@
 
 namespace aet::cpu {
 
-constexpr int kLargestTile = 256;
+// Its window then takes a fraction of the second-level cache.
+constexpr int kLargestTile = 128;
 
 // A rectangle of one image.
 struct Tile {

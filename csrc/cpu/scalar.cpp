@@ -8,17 +8,25 @@ float load_float(const Array& array, int64_t index) { return array.load<float>(i
 namespace scalar {
 namespace {
 
+struct TilePixels {
+  Tile tile;
+  int64_t u = tile.left, v = tile.top;
+
+  bool more() const { return v < tile.top + tile.height; }
+  void next() {
+    if (++u == tile.left + tile.width) u = tile.left, ++v;
+  }
+};
+
 template <class Visit>
 void for_each_pixel(const Tile& tile, const Visit& visit) {
-  for (int64_t v = tile.top; v < tile.top + tile.height; ++v) {
-    for (int64_t u = tile.left; u < tile.left + tile.width; ++u) visit(v, u);
-  }
+  for (TilePixels at{tile}; at.more(); at.next()) visit(at.v, at.u);
 }
 
 template <class T>
 void warp_as(const Warp& job, const Task& task) {
   const WarpPixels<double, int64_t, T> pixels(job, task.inverse.map, task.tile.image);
-  for_each_pixel(task.tile, [&](int64_t v, int64_t u) { pixels.forward(v, u); });
+  pixels.forward(TilePixels{task.tile});
 }
 
 void warp(const Warp& job, const Task& task, const Task*, Scratch&) {

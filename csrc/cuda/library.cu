@@ -9,8 +9,17 @@
 
 namespace aet::cuda {
 
+// How many blocks must fit on a multiprocessor, which caps the registers. Kernels that do a little float64
+// algebra for each image need registers more than they need company.
 template <class Kernel>
-__global__ void __launch_bounds__(kThreads, 3)
+constexpr int kResidentBlocks = 3;
+template <class Job>
+constexpr int kResidentBlocks<EachItem<Job>> = 1;
+template <int kCount, class Finish>
+constexpr int kResidentBlocks<Total<kCount, Finish>> = 1;
+
+template <class Kernel>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<Kernel>)
     run_threads(const __grid_constant__ Kernel kernel, int64_t first_row) {
   const Place place{first_row + blockIdx.y, blockIdx.x, gridDim.x, int(threadIdx.x)};
   using Result = decltype(kernel(place));

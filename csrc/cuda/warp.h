@@ -23,7 +23,7 @@ struct WarpForward {
 
   AET_INLINE void operator()(const Place& place) const {
     const WarpPixels<Real, Index, T> pixels(job, maps[place.row], place.row);
-    for (ThreadPixels<Index> at(place, job.destination); at.more(); at.next()) pixels.forward(at.v, at.u);
+    pixels.forward(ThreadPixels<Index>(place, job.destination));
   }
 };
 

@@ -62,18 +62,22 @@ AET_INLINE Position<V> locate(const Map<Real>& map, V u, V v, Real width, Real h
   return at;
 }
 
-// A tap with no weight changes no bit, be it NaN or infinite.
-template <class V>
+// A tap with no weight changes no bit, be it NaN or infinite. A caller that has no such tap can say so.
+template <bool kMayBeZero = true, class V>
 AET_INLINE V blend(V first, V second, V weight) {
-  return weight == Math<V>::splat(0) ? first : first + weight * (second - first);
+  const V blended = first + weight * (second - first);
+  if constexpr (kMayBeZero) return weight == Math<V>::splat(0) ? first : blended;
+  return blended;
 }
 
 template <class V>
 struct Taps {
   V upper_left, upper_right, lower_left, lower_right;
 
+  template <bool kMayBeZero = true>
   AET_INLINE V value(V tx, V ty) const {
-    return blend(blend(upper_left, upper_right, tx), blend(lower_left, lower_right, tx), ty);
+    return blend<kMayBeZero>(blend<kMayBeZero>(upper_left, upper_right, tx),
+                             blend<kMayBeZero>(lower_left, lower_right, tx), ty);
   }
   AET_INLINE V along_x(V ty) const { return blend(upper_right - upper_left, lower_right - lower_left, ty); }
   AET_INLINE V along_y(V tx) const { return blend(lower_left - upper_left, lower_right - upper_right, tx); }

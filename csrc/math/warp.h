@@ -67,24 +67,32 @@ struct WarpPixels {
     return {at, Index(warp.source.width), Index(warp.source.height)};
   }
 
-  AET_INLINE Taps<Real> taps(const Footprint<Real, Index>& foot, Index channel) const {
-    return foot.read(Plane<Real, Index, T>{warp.source, source, channel}, warp.fill.of<Real>(channel));
+  AET_INLINE Taps<Real> taps(const Footprint<Real, Index>& foot, Index channel, Real fill) const {
+    return foot.read(Plane<Real, Index, T>{warp.source, source, channel}, fill);
   }
 
-  AET_INLINE void forward(Index v, Index u) const {
+  // `pixels` has u and v, and `more` and `next` to step through them.
+  template <class Pixels>
+  AET_INLINE void forward(const Pixels& pixels) const {
     const Index channels = Index(warp.source.channels);
-    const auto foot = footprint(position(v, u));
     for (Index first = 0; first < channels; first += kChannelGroup) {
-      Taps<Real> group[kChannelGroup] = {};
+      const int count = int(smaller<Index>(kChannelGroup, channels - first));
+      Real fills[kChannelGroup];
       AET_UNROLL
-      for (int i = 0; i < kChannelGroup; ++i) {
-        if (first + i < channels) group[i] = taps(foot, first + i);
-      }
-      AET_UNROLL
-      for (int i = 0; i < kChannelGroup; ++i) {
-        if (first + i >= channels) continue;
-        destination.store<T>(warp.destination.offset<Index>(first + i, v, u),
-                             group[i].value(foot.tx, foot.ty));
+      for (int i = 0; i < kChannelGroup; ++i) fills[i] = i < count ? warp.fill.of<Real>(first + i) : Real(0);
+
+      for (Pixels at = pixels; at.more(); at.next()) {
+        const auto foot = footprint(position(at.v, at.u));
+        Taps<Real> group[kChannelGroup];
+        AET_UNROLL
+        for (int i = 0; i < kChannelGroup; ++i)
+          group[i] = i < count ? taps(foot, first + i, fills[i]) : Taps<Real>{};
+        AET_UNROLL
+        for (int i = 0; i < kChannelGroup; ++i) {
+          if (i >= count) continue;
+          destination.store<T>(warp.destination.offset<Index>(first + i, at.v, at.u),
+                               group[i].value(foot.tx, foot.ty));
+        }
       }
     }
   }
@@ -118,7 +126,7 @@ struct WarpPixels {
     const auto foot = footprint(at);
     Real grad_x = 0, grad_y = 0;
     for (Index channel = 0; channel < Index(warp.source.channels); ++channel) {
-      const Taps<Real> read = taps(foot, channel);
+      const Taps<Real> read = taps(foot, channel, warp.fill.of<Real>(channel));
       const Real grad = incoming(channel, v, u);
       grad_x += grad * read.along_x(foot.ty);
       grad_y += grad * read.along_y(foot.tx);

@@ -8,7 +8,7 @@
 namespace aet::cpu::AET_SET {
 
 struct Band {
-  static constexpr int kVectors = kLargestTile / kLanes;
+  static constexpr int kVectors = 2 * kLargestTile / kLanes;
 
   int64_t top, left;
   int height, width, across;

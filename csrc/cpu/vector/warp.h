@@ -7,6 +7,22 @@
 
 namespace aet::cpu::AET_SET {
 
+template <int kDepth, bool kMayBeZero>
+AET_INLINE void sample_vector(const float* copy, int pitch, const Lookup& lookup, Pixels& pixels) {
+  if constexpr (kDepth == 1) {
+    Taps<Floats> taps;
+    load_pairs(copy, lookup.offsets, taps.upper_left, taps.upper_right);
+    load_pairs(copy + pitch, lookup.offsets, taps.lower_left, taps.lower_right);
+    pixels[0] = taps.value<kMayBeZero>(lookup.tx, lookup.ty);
+  } else {
+    Floats tx[4], ty[4];
+    repeat_in_quads(lookup.tx, tx), repeat_in_quads(lookup.ty, ty);
+    AET_UNROLL
+    for (int j = 0; j < 4; ++j) pixels[j] = quad_taps(copy, pitch, lookup, j).value<kMayBeZero>(tx[j], ty[j]);
+    transpose_quads(pixels);
+  }
+}
+
 // Two passes, so that no load of a tap waits for a division.
 template <int kDepth>
 void sample_band(const Locator& given, const float* copy, Quad fill, Band& band, Prefetcher& upcoming,
@@ -22,17 +38,10 @@ void sample_band(const Locator& given, const float* copy, Quad fill, Band& band,
     upcoming.step(index), results.step(index);
     const Lookup& lookup = lookups[index];
     Pixels pixels;
-    if constexpr (kDepth == 1) {
-      Taps<Floats> taps;
-      load_pairs(copy, lookup.offsets, taps.upper_left, taps.upper_right);
-      load_pairs(copy + pitch, lookup.offsets, taps.lower_left, taps.lower_right);
-      pixels[0] = taps.value(lookup.tx, lookup.ty);
+    if (any(lookup.inside & (lookup.tx * lookup.ty == 0))) {
+      sample_vector<kDepth, true>(copy, pitch, lookup, pixels);
     } else {
-      Floats tx[4], ty[4];
-      repeat_in_quads(lookup.tx, tx), repeat_in_quads(lookup.ty, ty);
-      AET_UNROLL
-      for (int j = 0; j < 4; ++j) pixels[j] = quad_taps(copy, pitch, lookup, j).value(tx[j], ty[j]);
-      transpose_quads(pixels);
+      sample_vector<kDepth, false>(copy, pitch, lookup, pixels);
     }
     AET_UNROLL
     for (int c = 0; c < kDepth; ++c) band.pixels[index][c] = lookup.inside < 0 ? pixels[c] : splat(fill[c]);
