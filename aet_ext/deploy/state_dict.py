@@ -11,10 +11,10 @@ from ..models.backbones.external import External
 
 def to_state_dict(backbone: Backbone, *, as_safetensors: bool) -> bytes:
     network = backbone.network if isinstance(backbone, External) else backbone
-    weights = {
-        name: tensor.clone(memory_format=torch.contiguous_format)
-        for name, tensor in network.state_dict().items()
-    }
+    weights = network.state_dict()
+    # In place, which keeps the modules' version numbers.
+    for name, tensor in weights.items():
+        weights[name] = tensor.clone(memory_format=torch.contiguous_format)
     if as_safetensors:
         return safetensors.torch.save(weights)
     buffer = io.BytesIO()

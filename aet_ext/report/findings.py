@@ -107,7 +107,7 @@ def examine(
 
 
 def _score(found: Findings, model: Model, untrained: Model, bank: ImageSet, test: ImageSet) -> None:
-    protocols: dict[str, Protocol] = {"Nearest neighbours": KNN()}
+    protocols: dict[str, Protocol] = {f"Nearest neighbours among {len(bank):,} labelled images": KNN()}
     if isinstance(model, Classifier):
         if set(model.classes) & {test.classes[label] for label in test.labels.unique()}:
             protocols = {"Classifier": OwnClassifier()} | protocols

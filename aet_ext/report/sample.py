@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ..data import ImageSet
@@ -30,7 +31,7 @@ class Sample:
         self.parts: list[ImageSet] = []
         self.names: list[str] = []
         self.labels: list[str | None] = []
-        self.thumbnails = []
+        self.thumbnails: list[Image.Image] = []
         for images in sets:
             if len(part := images.subset(spread(len(images), _MOST_IMAGES - len(self)))):
                 self.parts.append(part)

@@ -1,4 +1,5 @@
 import copy
+import io
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ from torch import nn
 
 from aet_ext import AVT
 from aet_ext._errors import InputError
+from aet_ext.deploy.state_dict import to_state_dict
 from aet_ext.models.backbones import external_names
 from aet_ext.models.backbones.external import External
 
@@ -29,6 +31,7 @@ def _seeded():
     [
         ("resnet18", "fc"),
         ("densenet121", "classifier"),
+        ("mnasnet0_5", "classifier"),
         ("mobilenet_v3_small", "classifier"),
         ("regnet_y_400mf", "fc"),
         ("shufflenet_v2_x0_5", "fc"),
@@ -42,7 +45,7 @@ def test_a_torchvision_network_gives_what_its_own_head_would_get(name, head):
         torchvision.models.get_model(name),
     )
     setattr(source, head, nn.Identity())
-    source.load_state_dict(backbone.network.state_dict())
+    source.load_state_dict(torch.load(io.BytesIO(to_state_dict(backbone, as_safetensors=False))))
     # In training mode, where batch norm keeps random weights' outputs from vanishing.
     images = torch.randn(2, 3, 64, 96)
     expected, features = input_of(getattr(source, head), source, images), backbone(images)
@@ -50,13 +53,28 @@ def test_a_torchvision_network_gives_what_its_own_head_would_get(name, head):
     torch.testing.assert_close(features if expected.ndim == 4 else features.mean((2, 3)), expected)
 
 
-@torch.no_grad()
-def test_a_torchvision_vit_gives_its_patches_in_their_places(monkeypatch):
+@pytest.fixture
+def small_vit(monkeypatch):
     def small(_name, image_size):
         return torchvision.models.VisionTransformer(image_size, 16, 2, 2, 8, 16)
 
     monkeypatch.setattr(torchvision.models, "get_model", small)
-    backbone, source = external_names.create("torchvision:vit_b_16", 3, (48, 48)), small("", 48)
+    return lambda side: small("", side)
+
+
+def test_a_pretrained_vit_has_its_positions_resampled(small_vit, monkeypatch):
+    published = small_vit(80).state_dict()
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", lambda *_, **__: dict(published))
+    network = external_names.create("torchvision:vit_b_16", 3, (48, 48), pretrained=True).network
+    assert torch.equal(network.conv_proj.weight, published["conv_proj.weight"])
+    # From 5x5 to 3x3, every other position is kept.
+    grid = published["encoder.pos_embedding"][0, 1:].view(5, 5, 8)
+    torch.testing.assert_close(network.encoder.pos_embedding[0, 1:].view(3, 3, 8), grid[::2, ::2])
+
+
+@torch.no_grad()
+def test_a_torchvision_vit_gives_its_patches_in_their_places(small_vit):
+    backbone, source = external_names.create("torchvision:vit_b_16", 3, (48, 48)), small_vit(48)
     source.heads = nn.Identity()
     source.load_state_dict(backbone.network.state_dict())
     images, tokens = torch.randn(2, 3, 48, 48), []

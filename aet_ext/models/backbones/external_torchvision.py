@@ -50,7 +50,10 @@ def create(name: str, in_channels: int, size: tuple[int, int], pretrained: bool)
     )
     if isinstance(model, models.DenseNet):
         layers["relu"] = nn.ReLU()
-    return External(nn.Sequential(layers), 3, size)
+    network = nn.Sequential(layers)
+    # It goes into the state dict, and MNASNet loads none without its own.
+    network._version = model._version
+    return External(network, 3, size)
 
 
 def _resolve(name: str) -> tuple[str, Any]:
