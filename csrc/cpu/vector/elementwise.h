@@ -8,6 +8,7 @@
 namespace aet::cpu::AET_SET {
 
 constexpr int kChunk = 256;
+constexpr int kLead = 2 * kChunk;  // How many elements ahead to prefetch.
 
 // As `normals` in math/noise.h, with one counter in each lane. `first` is a multiple of 4 * kLanes.
 // Between steps it calls `meanwhile(i)`, with i going through the chunk by 2 * kLanes.
@@ -56,7 +57,7 @@ inline void write_chunk(const Array& array, int64_t first, int count, const floa
   });
 }
 
-// The arrays of a job. Making noise touches none of them, so that is the time to fetch what comes next.
+// The arrays of a job. The processor's own prefetcher stops at each page, and idles while noise is made.
 class Streams {
  public:
   AET_INLINE explicit Streams(const Elementwise& job) {
@@ -92,6 +93,7 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
     for (int i = 0; i < kChunk; i += kLanes) store_whole(in_buffer[k] + i, value);
   }
   const Streams streams(job);
+  const bool fetch_ahead = !job.key && job.count > 64 * kLead;
   const Floats scale = splat(float(job.scale));
   Floats total{};
 
@@ -108,7 +110,7 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
       if (input.uniform) continue;
       if (!input.array.data) {
         fill_with_normals(uint64_t(*job.key), first, count, in_buffer[k],
-                          [&](int i) AET_LAMBDA { streams.prefetch(first + kChunk + i); });
+                          [&](int i) AET_LAMBDA { streams.prefetch(first + kLead + i); });
       } else if (in_place(input.array)) {
         in[k] = static_cast<const float*>(input.array.data) + first;
       } else {
@@ -121,6 +123,7 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
 
     Floats sum{};
     for (int i = 0; i < count; i += kLanes) {
+      if (fetch_ahead && i % (2 * kLanes) == 0) streams.prefetch(first + kLead + i);
       Floats inputs[kInputs], outputs[kOutputs];
       AET_UNROLL
       for (int k = 0; k < kInputs; ++k) inputs[k] = load_whole<Floats>(in[k] + i);
