@@ -1,7 +1,5 @@
 """What the Gaussian operators share: operands of one shape, their order in memory, and the noise key."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -53,12 +51,12 @@ def memory_order(tensor: Tensor) -> list[int] | None:
     return order
 
 
-def permuted(order: Sequence[int], *tensors: Tensor) -> list[Tensor]:
+def permuted(order: list[int], *tensors: Tensor) -> list[Tensor]:
     """A key has no dimensions, and stays as it is."""
     return [tensor.permute(order) if tensor.dim() else tensor for tensor in tensors]
 
 
-def restored(order: Sequence[int] | None, tensor: Tensor) -> Tensor:
+def restored(order: list[int] | None, tensor: Tensor) -> Tensor:
     if order is None or tensor.dim() == 0:
         return tensor
     return tensor.permute([order.index(dimension) for dimension in range(len(order))])
