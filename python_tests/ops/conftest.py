@@ -1,3 +1,4 @@
+import ctypes
 import os
 
 import pytest
@@ -12,6 +13,12 @@ if CUDA_ON_HOST:
     BACKENDS = ["cuda-on-host"]
 else:
     BACKENDS = [*_library.build_info.instruction_sets, *(["cuda"] if torch.cuda.is_available() else [])]
+
+
+def pytest_terminal_summary(terminalreporter):
+    if CUDA_ON_HOST:
+        launches = ctypes.c_int64.in_dll(ctypes.CDLL(CUDA_ON_HOST), "launches").value
+        terminalreporter.line(f"{launches} launches on the host")
 
 
 @pytest.fixture(params=BACKENDS)

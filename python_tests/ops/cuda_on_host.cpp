@@ -5,6 +5,11 @@
 #include "bindings/register.h"
 #include "cuda/backend.h"
 
+// Lets the tests see that these kernels, and not the CPU's, are the ones that run.
+extern "C" {
+__attribute__((visibility("default"))) int64_t launches = 0;
+}
+
 namespace aet::cuda {
 namespace {
 
@@ -16,6 +21,7 @@ struct Host {
     static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4000, "not a kernel argument");
     STD_TORCH_CHECK(0 < grid.rows && grid.rows <= 65535 && 0 < grid.blocks && grid.blocks <= 2147483647u,
                     "CUDA would refuse this grid");
+    ++launches;
     // Backwards, since a GPU promises no order.
     for (uint32_t row = grid.rows; row-- > 0;) {
       for (uint32_t block = grid.blocks; block-- > 0;) {

@@ -49,5 +49,5 @@ def test_every_thread_of_every_grid_agrees_with_the_twins(tmp_path):
         capture_output=True,
     )
     assert child.returncode == 0, child.stdout[-4000:] + child.stderr[-6000:]
-    assert "Overriding a previously registered kernel" in child.stdout + child.stderr
+    assert int(re.search(r"(\d+) launches on the host", child.stdout)[1]) > 1000
     assert int(re.search(r"(\d+) passed", child.stdout)[1]) > 400
