@@ -24,7 +24,7 @@ def embed(
     with new_file(out, overwrite) as file:
         model = trained_model(run, device)
         images = AllImages.load(run, path, skip_bad=skip_bad)
-        batches = images.map(lambda split: pooled_features(model, split, pool=pool), "embedding")
+        batches = images.map(lambda split: pooled_features(model, split, pool=pool))
         if file is None:
             deque(batches, maxlen=0)
             return ()

@@ -40,10 +40,6 @@ class AllImages:
     def names(self) -> Iterator[str]:
         return itertools.chain.from_iterable(split.names for split in self.splits)
 
-    def map(self, compute: Callable[[ImageSet], Iterable[Tensor]], description: str) -> Iterator[Tensor]:
+    def map(self, compute: Callable[[ImageSet], Iterable[Tensor]]) -> Iterator[Tensor]:
         """`compute`'s batches for each split in turn, on the CPU. Every process must draw them all."""
-        with _console.progress(description, len(self), "image") as bar:
-            for split in self.splits:
-                for batch in compute(split):
-                    yield batch.cpu()
-                    bar.update(len(batch))
+        return (batch.cpu() for split in self.splits for batch in compute(split))

@@ -59,7 +59,7 @@ def predict(
                 "--examples DATA with class folders, or --labels FILE"
             )
         images = AllImages.load(run, path, skip_bad=skip_bad)
-        answers = _answers(images.map(head.probabilities, "predicting"), head.classes)
+        answers = _answers(images.map(head.probabilities), head.classes)
         if file is None:
             deque(answers, maxlen=0)
             return Counter()

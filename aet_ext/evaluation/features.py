@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import _processes
+from .. import _console, _processes
 from .._errors import InputError
 from .._seeds import Use, generator
 from .._settings import choose
@@ -19,6 +19,7 @@ from ..training.config import Config
 
 POOL = 4
 _CALIBRATION_IMAGES = 2048
+_QUIET_SECONDS = 3.0
 # Pixels in a batch: on a CPU, few enough that a layer's output stays in the cache.
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**23}
 
@@ -35,10 +36,12 @@ def apply(function: Callable[[Tensor], Tensor], images: ImageSet, device: torch.
     """`function` of each batch, in order. Processes share the work, and each gets every row once."""
     batches = torch.arange(len(images)).split(batch_size(images, device) * _processes.count())
     requests = ((_processes.own_rows(rows), None) for rows in batches)
-    for rows, pixels in zip(batches, images.batches(requests), strict=True):
-        with torch.no_grad():
-            own = function(pixels.to(device))
-        yield _processes.all_rows(own, len(rows))
+    with _console.progress("encoding", len(images), "image", delay=_QUIET_SECONDS, leave=False) as bar:
+        for rows, pixels in zip(batches, images.batches(requests), strict=True):
+            with torch.no_grad():
+                own = function(pixels.to(device))
+            yield _processes.all_rows(own, len(rows))
+            bar.update(len(rows))
 
 
 def layer_name(model: Model, name: str | None) -> str:

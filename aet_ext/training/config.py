@@ -25,7 +25,7 @@ class Training(Settings, frozen=True, kw_only=True):
     minutes: Positive | None = None
     epoch_size: Count | None = None
     batch_size: Count = 64
-    labeled_batch_size: Count = 32
+    labeled_batch_size: Count = 16
     accumulate: Count = 1
     optimizer: Literal["sgd", "adamw"] = "sgd"
     momentum: Fraction = 0.9

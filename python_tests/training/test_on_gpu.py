@@ -7,10 +7,11 @@ from aet_ext import AVT, SAT
 from aet_ext._settings import convert
 from aet_ext.data import ImageFormat, find_images, load_images
 from aet_ext.models import Small
+from aet_ext.training.build import METHODS
 from aet_ext.training.config import Training
 from aet_ext.training.feed import Feed, Stream
 from aet_ext.training.trainer import Trainer
-from python_tests.support import class_folder
+from python_tests.support import aet, class_folder, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -51,3 +52,13 @@ def test_a_cuda_graph_takes_the_same_steps_with_fresh_draws(make_trainer, optimi
         for on in (False, True)
     )
     torch.testing.assert_close(captured, eager, rtol=2e-2, atol=0)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_run_trained_on_cuda_scores_the_same_on_the_cpu(method, tmp_path):
+    data = class_folder(tmp_path / "data")
+    assert "on cuda" in train(data, tmp_path / "run", "--method", method, steps=30).err
+    on_gpu, on_cpu = (
+        aet("evaluate", tmp_path / "run", data, "--json", "--device", name).json() for name in ("cuda", "cpu")
+    )
+    assert on_gpu["accuracy"] == pytest.approx(on_cpu["accuracy"], abs=1.01 / on_cpu["test_images"])

@@ -1,6 +1,6 @@
-"""How the time and memory of `aet embed` grow with the number of files. Linux only.
+"""How the time and memory of `aet embed`, and of an epoch of `aet train`, grow with the number of files. Linux only.
 
-python benchmarks/embed_scaling.py SCRATCH [--counts 50000 500000]
+python benchmarks/scaling.py SCRATCH [--counts 50000 500000]
 
 Generated images stay in SCRATCH for the next time. Each measurement starts with an empty image cache.
 """
@@ -21,6 +21,7 @@ from PIL import Image
 AET = (sys.executable, "-m", "aet_ext")
 # So small that reading, bookkeeping and writing, which might not scale, outweigh the network, which must.
 SIDE = 8
+ONE_EPOCH = ("--epochs", "1", "--set", "backbone.width=8", "--set", "training.batch_size=512")
 IN_A_FOLDER = 1000
 
 
@@ -40,11 +41,11 @@ def generate(scratch: Path, count: int) -> Path:
     return partial.rename(folder)
 
 
-def measure(run: Path, images: Path, scratch: Path) -> tuple[float, int, int]:
-    """Seconds, the main process's peak memory apart from mapped files, and the output's size."""
+def measure(arguments: list, scratch: Path) -> tuple[float, int]:
+    """Seconds, and the main process's peak memory apart from mapped files."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        out, peak, start = Path(folder, "features.npz"), 0, time.perf_counter()
-        command = [*AET, "embed", run, images, "--out", out, "--device", "cpu"]
+        out = Path(folder, "features.npz" if arguments[0] == "embed" else "run")
+        command, peak, start = [*AET, *arguments, "--out", out, "--device", "cpu"], 0, time.perf_counter()
         process = subprocess.Popen(command, env=os.environ | {"AET_CACHE": folder}, stdout=sys.stderr)
         while process.poll() is None:
             if found := re.search(r"RssAnon:\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):
@@ -52,13 +53,14 @@ def measure(run: Path, images: Path, scratch: Path) -> tuple[float, int, int]:
             time.sleep(0.02)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
-        return time.perf_counter() - start, peak, out.stat().st_size
+        return time.perf_counter() - start, peak
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--counts", type=int, nargs=2, default=(50_000, 500_000))
+    parser.add_argument("--commands", nargs="+", choices=("embed", "train"), default=("embed", "train"))
     options = parser.parse_args()
     scratch, (few, many) = options.scratch, options.counts
 
@@ -66,15 +68,17 @@ def main() -> None:
     if not run.exists():
         command = [*AET, "train", generate(scratch, 100), "--out", run, "--steps", "2", "--device", "cpu"]
         subprocess.run(command, env=os.environ | {"AET_CACHE": str(scratch)}, stdout=sys.stderr, check=True)
-    folders = {count: generate(scratch, count) for count in (1, few, many)}
-    results = {count: measure(run, folder, scratch) for count, folder in folders.items()}
-
-    print("| images | seconds | peak memory, MB | output, MB |\n|---|---|---|---|")
-    for count, (seconds, peak, size) in results.items():
-        print(f"| {count:,} | {seconds:.1f} | {peak / 1e6:.0f} | {size / 1e6:.0f} |")
-    (start_up, _, _), (short, low, _), (long, high, _) = results.values()
-    print(f"time: {long / short:.1f}x, or {(long - start_up) / (short - start_up):.1f}x without start-up")
-    print(f"memory: {(high - low) / (many - few):.0f} bytes for each further image")
+    for name in options.commands:
+        arguments = ["embed", run] if name == "embed" else ["train", *ONE_EPOCH]
+        results = {
+            count: measure([*arguments, generate(scratch, count)], scratch) for count in (1, few, many)
+        }
+        print(f"{name}\n| images | seconds | peak memory, MB |\n|---|---|---|")
+        for count, (seconds, peak) in results.items():
+            print(f"| {count:,} | {seconds:.1f} | {peak / 1e6:.0f} |")
+        (start_up, _), (short, low), (long, high) = results.values()
+        print(f"time: {long / short:.1f}x, or {(long - start_up) / (short - start_up):.1f}x without start-up")
+        print(f"memory: {(high - low) / (many - few):.0f} bytes for each further image", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,152 @@
+"""A whole training step, input included, against plain PyTorch on the same cores."""
+
+import os
+import timeit
+
+import numpy as np
+import pytest
+import torch
+
+from aet_ext import AET, AVT, SAT
+from aet_ext._settings import convert
+from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.models import NIN, Small
+from aet_ext.training.config import Training
+from aet_ext.training.feed import Feed, Stream
+from aet_ext.training.trainer import Trainer
+from benchmarks.contenders import OURS
+from benchmarks.plain import PillowPairs, PlainModel
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+MODELS = {
+    "AET, small": lambda: AET(Small()),
+    "AVT, small": lambda: AVT(Small()),
+    "SAT, small": lambda: SAT(10, Small()),
+    "AET, NIN": lambda: AET(NIN()),
+}
+LABELED = 16
+# Steps are timed in runs of this many, so that a loader's queue cannot hide its cost.
+STEPS = 8
+# Loader workers, and whether the user knew to ask for channels-last and the fused optimiser.
+PLAIN = {
+    "plain, no workers": (0, False),
+    "plain, no workers, tuned": (0, True),
+    "plain, workers": (max(1, CORES // 2), False),
+    "plain, workers, tuned": (max(1, CORES // 2), True),
+}
+OPTIONS = {OURS: {}, "aet-ext, CUDA graph": {"cuda_graph": True}}
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    path = tmp_path_factory.mktemp("step") / "images.npz"
+    np.savez(
+        path,
+        images=np.random.default_rng(0).integers(0, 256, (4096, 3, 32, 32), np.uint8),
+        labels=np.arange(4096) % 10,
+    )
+    return load_images(find_images(path).train, ImageFormat(32, 32, 3))
+
+
+def our_steps(model, images, batch_size, device, **options):
+    streams = [
+        Stream(images, batch_size - LABELED * model.uses_labels),
+        Stream(images, LABELED, with_labels=True),
+    ]
+    precision = "bfloat16" if device.type == "cuda" else "float32"
+    settings = {"steps": 10**9, "optimizer": "adamw", "schedule": {"phases": [{"start": 0, "rate": 1e-3}]}}
+    trainer = Trainer(
+        model.to(device, memory_format=torch.channels_last),
+        Feed(streams[: 1 + model.uses_labels], 0, device),
+        convert(settings | {"precision": precision} | options, Training),
+    )
+    return trainer.run(range(trainer.steps))
+
+
+def plain_steps(model, images, batch_size, device, workers, tuned):
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    model = PlainModel(model).to(device, memory_format=layout)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=tuned or None)
+    pairs = PillowPairs(images.read(torch.arange(len(images))))
+    endless = torch.utils.data.RandomSampler(pairs, replacement=True, num_samples=10**9)
+    labels = images.labels[:LABELED].to(device)
+    on_gpu = device.type == "cuda"
+    for batch in torch.utils.data.DataLoader(
+        pairs, batch_size, sampler=endless, num_workers=workers, pin_memory=on_gpu
+    ):
+        original, transformed, target = (tensor.to(device, non_blocking=True) for tensor in batch)
+        optimizer.zero_grad()
+        with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu and tuned):
+            loss = model(
+                *(view.contiguous(memory_format=layout) for view in (original, transformed)), target, labels
+            )
+        loss.backward()
+        optimizer.step()
+        yield loss
+
+
+def check_same_loss(model, images):
+    pixels, labels = images.read(torch.arange(8)), images.labels[:3]
+    output = model.eval()(*([pixels, pixels[:3], labels] if model.uses_labels else [pixels]))
+    pair = output.pair
+    torch.testing.assert_close(
+        PlainModel(model).eval()(pair.original, pair.transformed, pair.target, labels), output.loss
+    )
+    model.train()
+
+
+@pytest.mark.benchmark(min_rounds=3, max_time=1)
+@pytest.mark.parametrize("contender", [*OPTIONS, *PLAIN])
+@pytest.mark.parametrize("name", MODELS)
+def test_step(name, contender, images, measure, remark, benchmark, device):
+    if device.type == "cpu" and (name.endswith("NIN") or "CUDA" in contender):
+        pytest.skip("NIN's step and CUDA graphs are timed on a GPU")
+    if device.type == "cuda" and contender in PLAIN and not all(PLAIN[contender]):
+        pytest.skip("on a GPU, only the tuned plain step with workers is timed")
+    torch.set_num_threads(CORES)
+    torch.backends.cudnn.benchmark = True
+    model, batch_size = MODELS[name](), 512 if device.type == "cuda" else 64
+    check_same_loss(model, images)
+    if contender in PLAIN:
+        steps = plain_steps(model, images, batch_size, device, *PLAIN[contender])
+    else:
+        steps = our_steps(model, images, batch_size, device, **OPTIONS[contender])
+    count = STEPS if device.type == "cpu" else 1
+    measure(
+        f"{count} x step of {batch_size} pairs, {name}, {CORES} cores",
+        contender,
+        lambda: [next(steps) for _ in range(count)],
+    )
+    if benchmark.stats:
+        pairs = count * batch_size * benchmark.extra_info["calls"] / benchmark.stats.stats.min
+        remark(f"{name}, {device.type}, {contender}: {pairs:,.0f} pairs a second")
+    steps.close()
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name.endswith("small")])
+def test_share_outside_the_network(name, images, benchmark, remark):
+    """Making the pairs, sampling and the loss, forward and backward, beside the whole step on the CPU."""
+    torch.set_num_threads(CORES)
+    model, pixels = MODELS[name](), images.read(torch.arange(64))
+    steps = our_steps(model, images, 64, torch.device("cpu"))
+    representation = model.encoder(model.sampler(pixels).original)
+    posterior = model.decoder(representation.mean, representation.mean)
+    leaves = [
+        None if t is None else t.detach().requires_grad_()
+        for t in (representation.mean, representation.log_var, posterior.mean, posterior.log_var)
+    ]
+    representation, posterior = type(representation)(*leaves[:2]), type(posterior)(*leaves[2:])
+
+    def outside():
+        target = model.sampler(images.read(torch.arange(64))).target
+        for _ in range(2 + model.uses_labels if model.variational else 0):
+            torch.autograd.grad(representation.sample(), leaves[:2], leaves[0])
+        (posterior.nll(target) if model.variational else posterior.error(target)).backward()
+
+    benchmark.group = "pairs, sampling and loss of one step, cpu"
+    benchmark.pedantic(outside, rounds=50, warmup_rounds=2)
+    if benchmark.stats:
+        whole = min(timeit.repeat(lambda: next(steps), number=1, repeat=20))
+        remark(
+            f"{name}, cpu: pairs, sampling and loss are {benchmark.stats.stats.min / whole:.1%} of the step"
+        )
