@@ -50,7 +50,7 @@ def test_agrees_with_opencv(backend, padding, mode):
         )
 
 
-@pytest.mark.parametrize(("padding", "name"), zip(PADDINGS, ["zeros", "border", "reflection"], strict=True))
+@pytest.mark.parametrize(("padding", "name"), [("fill", "zeros"), ("border",) * 2, ("reflection",) * 2])
 def test_agrees_with_kornia(backend, padding, name):
     kornia = pytest.importorskip("kornia")
     images, matrices = pixels((4, 2, 23, 31)), projective(4, (23, 31))
