@@ -1,7 +1,6 @@
 """AET, AVT and SAT as a PyTorch user would write them, fed one image at a time through Pillow."""
 
 import copy
-import random
 
 import numpy as np
 import torch
@@ -11,10 +10,16 @@ from torch import nn
 from torchvision import transforms
 
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
-SIDE = 32
-CORNERS = np.array([[0, 0], [SIDE, 0], [SIDE, SIDE], [0, SIDE]], float)
+SIDE, GREY = 32, 128
+CORNERS = np.array([[0, 0], [SIDE, 0], [SIDE, SIDE], [0, SIDE]], np.float32)
 TARGET_MEAN = torch.tensor([0, 0, 16, 0, 0, 16, 0, 0])
 TARGET_STD = torch.tensor([1, 1, 20, 1, 1, 20, 0.015, 0.015])
+
+
+def moved_corners(random):
+    """The paper's draw: a scale, a quarter turn, and a shift of each corner by whole pixels."""
+    scaled = (CORNERS - SIDE / 2) * random.uniform(0.8, 1.2) + SIDE / 2
+    return np.roll(scaled, random.integers(4), 0) + random.integers(-4, 5, (4, 2))
 
 
 class PillowPairs(torch.utils.data.Dataset):
@@ -22,6 +27,7 @@ class PillowPairs(torch.utils.data.Dataset):
 
     def __init__(self, images):
         self.images = images.permute(0, 2, 3, 1).contiguous().numpy()
+        self.random = np.random.default_rng(0)
         self.augment = transforms.Compose([transforms.RandomCrop(SIDE, 4), transforms.RandomHorizontalFlip()])
         self.normalise = transforms.Compose([transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
 
@@ -30,9 +36,8 @@ class PillowPairs(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         original = self.augment(Image.fromarray(self.images[index]))
-        moved = np.roll((CORNERS - SIDE / 2) * random.uniform(0.8, 1.2) + SIDE / 2, random.randrange(4), 0)
         rows = []
-        for (x, y), (u, v) in zip(moved + np.random.randint(-4, 5, (4, 2)), CORNERS, strict=True):
+        for (x, y), (u, v) in zip(moved_corners(self.random).tolist(), CORNERS.tolist(), strict=True):
             rows += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
         coefficients = np.linalg.solve(rows, CORNERS.ravel())
         transformed = original.transform(
@@ -40,7 +45,7 @@ class PillowPairs(torch.utils.data.Dataset):
             Image.Transform.PERSPECTIVE,
             coefficients,
             Image.Resampling.BILINEAR,
-            fillcolor=(128,) * 3,
+            fillcolor=(GREY,) * 3,
         )
         target = (torch.tensor(coefficients, dtype=torch.float32) - TARGET_MEAN) / TARGET_STD
         return self.normalise(original), self.normalise(transformed), target

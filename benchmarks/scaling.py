@@ -1,4 +1,4 @@
-"""How the time and memory of `aet embed`, and of an epoch of `aet train`, grow with the number of files. Linux only.
+"""How `aet embed` and an epoch of `aet train` scale with the number of files. Linux only.
 
 python benchmarks/scaling.py SCRATCH [--counts 50000 500000]
 

@@ -6,37 +6,14 @@ import torch
 
 from aet_ext.transforms import PairSampler, Projective
 from benchmarks.contenders import OURS, OURS_AVX2, choose_instruction_set, copy_of, cpu_only, peer
+from benchmarks.plain import CORNERS, GREY, MEAN, SIDE, STD, PillowPairs, moved_corners
 
-COUNT, SIDE, GREY = 512, 32, 128
-MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
-CORNERS = np.array([[0, 0], [SIDE, 0], [SIDE, SIDE], [0, SIDE]], dtype=np.float32)
-
-
-def moved_corners(random):
-    """The paper's draw: a scale, a quarter turn, and a shift of each corner by whole pixels."""
-    scaled = (CORNERS - SIDE / 2) * random.uniform(0.8, 1.2) + SIDE / 2
-    return np.roll(scaled, random.integers(4), 0) + random.integers(-4, 5, (4, 2))
+COUNT = 512
 
 
 def with_pillow(images):
-    """One image at a time, as in the authors' data set class."""
-    pillow, transforms = peer("PIL.Image", "Pillow"), peer("torchvision.transforms", "torchvision")
-    crop = transforms.Compose([transforms.RandomCrop(SIDE, padding=4), transforms.RandomHorizontalFlip()])
-    normalise = transforms.Compose([transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
-    pictures, random = images.permute(0, 2, 3, 1).contiguous().numpy(), np.random.default_rng(0)
-
-    def one(picture):
-        original = crop(pillow.fromarray(picture))
-        rows = []
-        for (x, y), (u, v) in zip(moved_corners(random).tolist(), CORNERS.tolist(), strict=True):
-            rows += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
-        coefficients = np.linalg.solve(rows, CORNERS.ravel())
-        transformed = original.transform(
-            (SIDE, SIDE), pillow.PERSPECTIVE, coefficients.tolist(), pillow.BILINEAR, fillcolor=(GREY,) * 3
-        )
-        return normalise(original), normalise(transformed), torch.from_numpy(coefficients)
-
-    return lambda: [torch.stack(column) for column in zip(*map(one, pictures), strict=True)]
+    pairs = PillowPairs(images)
+    return lambda: torch.utils.data.default_collate([pairs[index] for index in range(COUNT)])
 
 
 def with_torchvision(images):
