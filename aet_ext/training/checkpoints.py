@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from .._errors import InputError
 from .._files import write_atomically
+from .capture import Terms
 
 WEIGHTS, RESUME, METRICS = "weights.safetensors", "resume.safetensors", "metrics.jsonl"
 
@@ -29,11 +30,16 @@ class Checkpoints:
         path = self.folder / WEIGHTS
         return _read(path, tensors=False)[1]["step"] if path.exists() else 0
 
-    def save(self, model: nn.Module, optimizer: torch.optim.Optimizer, step: int) -> None:
+    def save(
+        self, model: nn.Module, optimizer: torch.optim.Optimizer, step: int, unlogged: list[Terms]
+    ) -> None:
+        """`unlogged` has the losses of the steps since the last line of metrics."""
         weights = model.state_dict()
         state = {f"model/{name}": tensor for name, tensor in weights.items()}
         for name, parameter in model.named_parameters():
             state |= {f"optimizer/{name}/{key}": t for key, t in optimizer.state.get(parameter, {}).items()}
+        for name in unlogged[0] if unlogged else ():
+            state[f"unlogged/{name}"] = torch.stack([terms[name] for terms in unlogged])
         with (self.folder / METRICS).open("ab") as metrics:
             os.fsync(metrics.fileno())
             logged = metrics.tell()
@@ -41,13 +47,13 @@ class Checkpoints:
         _write(self.folder / RESUME, state, step=step, metrics_bytes=logged)
         _write(self.folder / WEIGHTS, weights, step=step)
 
-    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> tuple[int, int]:
-        """Loads the last checkpoint, if any. Returns its step, and the length of the metrics up to it."""
+    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> tuple[int, int, list[Terms]]:
+        """Loads the last checkpoint, if any: its step, the metrics' length then, and the unlogged losses."""
         path = self.folder / RESUME
         if not path.exists():
             if (self.folder / WEIGHTS).exists():
                 raise InputError(f"{path} is missing, so this run can be used but not resumed")
-            return 0, 0
+            return 0, 0, []
         tensors, numbers = _read(path)
         _load(model, _under("model/", tensors), path)
         for name, parameter in model.named_parameters():
@@ -57,7 +63,10 @@ class Checkpoints:
                     key: torch.empty_like(parameter).copy_(t) if t.ndim else t.to(parameter.device, copy=True)
                     for key, t in saved.items()
                 }
-        return numbers["step"], numbers["metrics_bytes"]
+        device = next(model.parameters()).device
+        losses = {name: values.to(device, copy=True) for name, values in _under("unlogged/", tensors).items()}
+        unlogged = [dict(zip(losses, values, strict=True)) for values in zip(*losses.values(), strict=True)]
+        return numbers["step"], numbers["metrics_bytes"], unlogged
 
     def load_weights(self, model: nn.Module) -> None:
         path = self.folder / WEIGHTS

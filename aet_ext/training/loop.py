@@ -31,14 +31,13 @@ def train(
 ) -> None:
     """Takes the steps that are left. `measure` scores the model a few times on the way, and at the end."""
     model, steps = trainer.model, trainer.steps
-    first, logged = checkpoints.restore(model, trainer.optimizer) if checkpoints else (0, 0)
+    first, logged, losses = checkpoints.restore(model, trainer.optimizer) if checkpoints else (0, 0, [])
     if not _processes.is_first():
         checkpoints, listeners = None, ()
     if checkpoints:
         checkpoints.cut_log(logged)
         listeners = (checkpoints.log, *listeners)
 
-    losses: list[dict[str, Tensor]] = []
     interval = max(1, min(_LOG_STEPS, steps // _LOG_STEPS))
     measure_every = max(_LOG_STEPS, math.ceil(steps / _MEASUREMENTS))
     saved_at = time.monotonic()
@@ -48,7 +47,7 @@ def train(
             measuring = step % measure_every == 0 or step == steps
             # Several processes must stop at the same step, so they agree when they pool their losses.
             stopping = bool(received) and _processes.count() == 1
-            if measuring or stopping or step % interval == 0:
+            if measuring or step % interval == 0:
                 row = {"step": step, "rate": trainer.rate(step - 1), **_pool(losses, step)}
                 bar.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
                 if measuring and measure:
@@ -60,7 +59,7 @@ def train(
             due = time.monotonic() - saved_at >= trainer.settings.checkpoint_seconds
             if checkpoints and step < steps and (stopping or due):
                 _check_weights(trainer, step)
-                checkpoints.save(model, trainer.optimizer, step)
+                checkpoints.save(model, trainer.optimizer, step, losses)
                 saved_at = time.monotonic()
             bar.update()
             if stopping and step < steps:
@@ -68,7 +67,7 @@ def train(
         _check_weights(trainer, steps)
         _processes.share_buffers(model)
         if checkpoints:
-            checkpoints.save(model, trainer.optimizer, steps)
+            checkpoints.save(model, trainer.optimizer, steps, losses)
     model.eval()
     if _processes.from_first(bool(received)):
         raise _interrupted(received, steps, steps, checkpoints)
@@ -76,8 +75,9 @@ def train(
 
 def _pool(losses: list[dict[str, Tensor]], step: int) -> Row:
     """Each term's mean over the waiting steps and the processes. Empties `losses`."""
-    means = torch.stack([torch.stack(list(terms.values())) for terms in losses]).mean(0)
-    row = dict(zip(losses[0], _processes.average(means).tolist(), strict=True))
+    names = list(losses[-1])
+    means = torch.stack([torch.stack([terms[name] for name in names]) for terms in losses]).mean(0)
+    row = dict(zip(names, _processes.average(means).tolist(), strict=True))
     losses.clear()
     if not math.isfinite(row["loss"]):
         raise _diverged("the loss", step)

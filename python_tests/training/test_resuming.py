@@ -50,11 +50,12 @@ def at_step(monkeypatch, number, action):
 def test_a_signal_saves_and_resuming_ends_bit_for_bit_as_an_unbroken_run(
     number, options, data, tmp_path, monkeypatch
 ):
+    # A line of metrics then covers two steps, and the signal comes between them.
     options = [*options, "--device", "cpu"]
-    train(data, tmp_path / "whole", *options, steps=12)
+    train(data, tmp_path / "whole", *options, steps=50)
     with monkeypatch.context() as patch:
         at_step(patch, 4, lambda _: signal.raise_signal(number))
-        stopped = train(data, tmp_path / "broken", *options, steps=12, expect=128 + number)
+        stopped = train(data, tmp_path / "broken", *options, steps=50, expect=128 + number)
     assert f"aet train --resume {tmp_path / 'broken'}" in stopped.err
     assert Run(tmp_path / "broken").checkpoints.step() == 5
     assert not same_weights(tmp_path / "whole", tmp_path / "broken")
