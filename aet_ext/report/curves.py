@@ -35,7 +35,7 @@ class Chart:
 
 
 def charts(rows: list[Row]) -> list[Chart]:
-    known = {"step", "rate"}.union(*(lines for _, _, lines in _MEASURED))
+    known = {"step", "rate", "validation_images"}.union(*(lines for _, _, lines in _MEASURED))
     losses = {key: key.replace("_", " ") for row in rows[:1] for key in row if key not in known}
     wanted = [*_MEASURED, ("Loss", "g", losses), ("Learning rate", "g", {"rate": "rate"})]
     return [chart for title, kind, lines in wanted if (chart := _chart(title, kind, lines, rows))]

@@ -16,6 +16,7 @@ from .loop import Row
 
 _RANK_IMAGES = 512
 _BANK_IMAGES = 4000
+_ENOUGH_TO_JUDGE = 200
 # Features have collapsed when they keep less than this share of the untrained network's effective rank.
 _COLLAPSED = 0.1
 
@@ -29,7 +30,7 @@ class Monitor:
         self.baseline = {f"untrained_{name}": value for name, value in self._score(untrained).items()}
 
     def measure(self, model: Model) -> Row:
-        row = self._score(model) | self.baseline
+        row = self._score(model) | self.baseline | {"validation_images": len(self.queries)}
         if isinstance(model, Classifier) and len(self.queries):
             row["accuracy"] = OwnClassifier().score(model, self.bank, self.queries)["accuracy"]
         _console.note(describe(row))
@@ -64,9 +65,11 @@ def warnings(row: Row) -> list[str]:
     found = []
     if row["rank"] <= _COLLAPSED * row["untrained_rank"]:
         found.append("The features have collapsed: they barely tell images apart. Try lower learning rates.")
-    if "knn" in row and row["knn"] <= row["untrained_knn"]:
-        found.append(
-            "Training has not helped: kNN is no better than with the untrained network. Train for longer, "
-            "and note that AET and AVT gain little on images with no natural orientation."
-        )
-    return found
+    if "knn" not in row or row["knn"] > row["untrained_knn"]:
+        return found
+    if (count := row["validation_images"]) < _ENOUGH_TO_JUDGE:
+        # Twice the largest standard error that a fraction of `count` can have.
+        advice = f"But on {count} validation images either can be {100 / math.sqrt(count):.0f} points off."
+    else:
+        advice = "Train for longer; AET and AVT gain little on images with no natural orientation."
+    return [*found, f"Training has not helped validation kNN: the untrained network does as well. {advice}"]
