@@ -5,7 +5,11 @@ import importlib.util
 from ._errors import InputError
 
 # As in pyproject.toml. Each is installed under the name that it is imported by.
-_PACKAGES = {"onnx": ("onnx", "onnxscript", "onnxruntime"), "timm": ("timm",)}
+_PACKAGES = {
+    "onnx": ("onnx", "onnxscript", "onnxruntime"),
+    "tensorboard": ("tensorboard",),
+    "timm": ("timm",),
+}
 
 
 def require(extra: str, purpose: str) -> None:

@@ -37,7 +37,6 @@ def run(options: argparse.Namespace) -> None:
 
     import torch
 
-    from ..deploy.inputs import trained_model
     from ..deploy.output import new_file
     from ..training.run import Run
 
@@ -45,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
     with new_file(options.out, options.overwrite) as file:
         assert file is not None, "no other process has been joined"
         convert = _onnx if options.format == "onnx" else _state_dict
-        content, description = convert(trained_model(stored, torch.device("cpu")), stored.config, options)
+        content, description = convert(stored.model_for_use(torch.device("cpu")), stored.config, options)
         file.write(content)
     print(f"{options.out}: {len(content):,} bytes", *description, sep="\n  ")
 

@@ -1,12 +1,12 @@
 """Train on a folder of images, with or without labels."""
 
 import argparse
-import importlib.util
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError, Interrupted
+from .._extras import require
 from . import _options
 
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ def run(options: argparse.Namespace) -> None:
                 raise InputError(f"--resume goes on with the stored settings, so it does not take {flag}")
     elif options.data is None or options.out is None:
         raise InputError("give DATA and --out RUN, or --resume RUN")
-    if options.tensorboard and importlib.util.find_spec("tensorboard") is None:
-        raise InputError("--tensorboard needs the tensorboard extra: pip install tensorboard")
+    if options.tensorboard:
+        require("tensorboard", "--tensorboard")
 
     from .. import _processes
     from ..models.backbones.external_python import trusting

@@ -11,7 +11,7 @@ import torch
 
 from ..evaluation.features import pooled_features
 from ..training.run import Run
-from .inputs import AllImages, trained_model
+from .inputs import AllImages
 from .output import new_file
 
 _NAMES_AT_ONCE = 4096
@@ -22,7 +22,7 @@ def embed(
 ) -> tuple[int, ...]:
     """Writes the arrays `features` and `paths`. Returns the former's shape, in the first process."""
     with new_file(out, overwrite) as file:
-        model = trained_model(run, device)
+        model = run.model_for_use(device)
         images = AllImages.load(run, path, skip_bad=skip_bad)
         batches = images.map(lambda split: pooled_features(model, split, pool=pool))
         if file is None:

@@ -5,20 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from .. import _console
 from ..data import ImageSet, find_images, load_images
-from ..models import Model
 from ..training.run import Run
-
-
-def trained_model(run: Run, device: torch.device) -> Model:
-    model = run.model().to(device)
-    if not run.finished:
-        _console.note(f"{run.folder} is not finished: it is at step {run.checkpoints.step():,}")
-    return model
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ..evaluation.linear import Linear
 from ..models import Model
 from ..models.classifier import Classifier
 from ..training.run import Run
-from .inputs import AllImages, trained_model
+from .inputs import AllImages
 from .output import new_file
 
 # What a spreadsheet would evaluate. A signed number is harmless, and a likely class name.
@@ -48,7 +48,7 @@ def predict(
 ) -> Counter[str]:
     """Writes `path,label,confidence` rows. Returns how often each label was given, in the first process."""
     with new_file(out, overwrite) as file:
-        model = trained_model(run, device)
+        model = run.model_for_use(device)
         if examples:
             head = _fitted_head(model, _load_examples(run, examples, skip_bad))
         elif isinstance(model, Classifier):

@@ -48,9 +48,7 @@ def evaluate(
     with_untrained: bool = True,
     workspace: Path | None = None,
 ) -> Scores:
-    model = run.model().to(device)
-    if not run.finished:
-        _console.note(f"{run.folder} is not finished: it is at step {run.checkpoints.step():,}")
+    model = run.model_for_use(device)
     train, test, origin = scored_split(run, protocol, data, labels=labels, skip_bad=skip_bad)
 
     def score(model: Model, workspace: Path | None) -> Scores:

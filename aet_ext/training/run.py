@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import filelock
 import msgspec
+import torch
 
-from .. import _processes
+from .. import _console, _processes
 from .._errors import InputError
 from .._files import PARTIAL, write_atomically
 from .._settings import Settings
@@ -87,6 +88,13 @@ class Run:
         model = build_model(self.config, self.record.classes)
         self.checkpoints.load_weights(model)
         return model.eval()
+
+    def model_for_use(self, device: torch.device) -> Model:
+        """`model` on `device`, with a note if training has not finished."""
+        model = self.model().to(device)
+        if not self.finished:
+            _console.note(f"{self.folder} is not finished: it is at step {self.checkpoints.step():,}")
+        return model
 
     def split(self) -> StoredSplit:
         return self._read(SPLIT, StoredSplit)
