@@ -16,15 +16,19 @@ struct WideProduct {
   AET_INLINE WideProduct(Word a, uint32_t b) : high(Word(uint64_t(a) * b >> 32)), low(a * b) {}
 };
 
-// Turns a counter into random bits, in place.
-template <class Word>
-AET_INLINE void philox(Word (&word)[4], uint64_t key) {
+// Turns counters into random bits, in place. Each is one long chain, so a CPU gains by taking two in step.
+template <class Word, int kCounters>
+AET_INLINE void philox(Word (&words)[kCounters][4], uint64_t key) {
   uint32_t key0 = uint32_t(key), key1 = uint32_t(key >> 32);
   AET_UNROLL
   for (int round = 0; round < 10; ++round) {
-    const WideProduct<Word> first(word[0], 0xD2511F53u), second(word[2], 0xCD9E8D57u);
-    word[0] = second.high ^ word[1] ^ key0, word[1] = second.low;
-    word[2] = first.high ^ word[3] ^ key1, word[3] = first.low;
+    AET_UNROLL
+    for (int i = 0; i < kCounters; ++i) {
+      Word* const word = words[i];
+      const WideProduct<Word> first(word[0], 0xD2511F53u), second(word[2], 0xCD9E8D57u);
+      word[0] = second.high ^ (word[1] ^ key0), word[1] = second.low;
+      word[2] = first.high ^ (word[3] ^ key1), word[3] = first.low;
+    }
     key0 += 0x9E3779B9u, key1 += 0xBB67AE85u;
   }
 }
@@ -45,8 +49,9 @@ AET_INLINE void sine_and_cosine(Real half_turns, Real& sine, Real& cosine) {
 
 template <class Real>
 AET_INLINE void normals(uint64_t key, int64_t counter, Real (&normal)[kNormalsPerCounter]) {
-  uint32_t word[4] = {uint32_t(counter), uint32_t(counter >> 32), 0, 0};
-  philox(word, key);
+  uint32_t words[1][4] = {{uint32_t(counter), uint32_t(counter >> 32), 0, 0}};
+  philox(words, key);
+  const uint32_t* word = words[0];
   AET_UNROLL
   for (int i = 0; i < 4; i += 2) {
     // In (0, 1], and rounded to float32 in every precision, so that one key gives one noise.

@@ -18,10 +18,9 @@ AET_INLINE bool any(Ints mask) { return _mm256_movemask_ps(Floats(mask)); }
 
 AET_INLINE void multiply_wide(Words a, uint32_t b, Words& high, Words& low) {
   const __m256i factor = _mm256_set1_epi32(int(b));
-  const __m256i even = _mm256_mul_epu32(__m256i(a), factor);
-  const __m256i odd = _mm256_mul_epu32(_mm256_shuffle_epi32(__m256i(a), 0xB1), factor);
-  high = Words(_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xB1), odd, 0xAA));
-  low = Words(_mm256_blend_epi32(even, _mm256_shuffle_epi32(odd, 0xB1), 0xAA));
+  const __m256 first = __m256(_mm256_mul_epu32(_mm256_shuffle_epi32(__m256i(a), 0x50), factor));
+  const __m256 second = __m256(_mm256_mul_epu32(_mm256_shuffle_epi32(__m256i(a), 0xFA), factor));
+  high = Words(_mm256_shuffle_ps(first, second, 0xDD)), low = Words(_mm256_shuffle_ps(first, second, 0x88));
 }
 
 AET_INLINE __m256i first_lanes(int count) { return __m256i(lane_numbers() < count); }

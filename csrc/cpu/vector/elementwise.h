@@ -15,25 +15,37 @@ constexpr int kLead = 2 * kChunk;  // How many elements ahead to prefetch.
 template <class Meanwhile>
 AET_INLINE void fill_with_normals(uint64_t key, int64_t first, int count, float* out,
                                   const Meanwhile& meanwhile) {
-  // The bits of a whole chunk come first: two short dependency chains overlap better than one long one.
-  Words bits[kChunk / kLanes / 4][4];
+  // Stage by stage over the whole chunk: short dependency chains overlap better than one long one.
+  constexpr int kGroups = kChunk / kLanes / 4;
+  Words bits[kGroups / 2][2][4];
+  Floats radii[kGroups][2];
   const int groups = int(divide_up(count, 4 * kLanes));
-  for (int group = 0; group < groups; ++group) {
-    meanwhile(group * 2 * kLanes);
-    const int64_t counter = first / kNormalsPerCounter + group * kLanes;
-    Words word[4] = {Words(lane_numbers()) + uint32_t(counter), Words{} + uint32_t(counter >> 32), {}, {}};
-    philox(word, key);
+  for (int group = 0; group < groups; group += 2) {
+    meanwhile(group * 2 * kLanes), meanwhile((group + 1) * 2 * kLanes);
+    Words words[2][4] = {};
     AET_UNROLL
-    for (int i = 0; i < 4; ++i) bits[group][i] = word[i];
+    for (int i = 0; i < 2; ++i) {
+      const int64_t counter = first / kNormalsPerCounter + (group + i) * kLanes;
+      words[i][0] = Words(lane_numbers()) + uint32_t(counter), words[i][1] += uint32_t(counter >> 32);
+    }
+    philox(words, key);
+    AET_UNROLL
+    for (int i = 0; i < 8; ++i) bits[group / 2][i / 4][i % 4] = words[i / 4][i % 4];
   }
   for (int group = 0; group < groups; ++group) {
     meanwhile((groups + group) * 2 * kLanes);
+    const Words* word = bits[group / 2][group % 2];
+    AET_UNROLL
+    for (int i = 0; i < 2; ++i) radii[group][i] = -2 * log(to_floats(Ints(word[2 * i] >> 1 | 1)) * 0x1p-31f);
+  }
+  for (int group = 0; group < groups; ++group) {
+    const Words* word = bits[group / 2][group % 2];
     Floats normal[4];
     AET_UNROLL
     for (int i = 0; i < 4; i += 2) {
-      const Floats radius = sqrt(-2 * log(to_floats(Ints(bits[group][i] >> 1 | 1)) * 0x1p-31f));
+      const Floats radius = sqrt(radii[group][i / 2]);
       Floats sine, cosine;
-      sine_and_cosine(bits[group][i + 1] >> 8, sine, cosine);
+      sine_and_cosine(word[i + 1] >> 8, sine, cosine);
       normal[i] = radius * cosine, normal[i + 1] = radius * sine;
     }
     interleave<4>(normal);

@@ -37,14 +37,17 @@ void sample_band(const Locator& given, const float* copy, Quad fill, Band& band,
   for (int index = 0; index < vectors; ++index) {
     upcoming.step(index), results.step(index);
     const Lookup& lookup = lookups[index];
-    Pixels pixels;
-    if (any(lookup.inside & (lookup.tx * lookup.ty == 0))) {
-      sample_vector<kDepth, true>(copy, pitch, lookup, pixels);
-    } else {
+    Pixels pixels = {};
+    // A pixel outside the image has no weights either, so one test finds both.
+    if (!any(lookup.tx * lookup.ty == 0)) {
       sample_vector<kDepth, false>(copy, pitch, lookup, pixels);
+    } else {
+      if (any(lookup.inside)) sample_vector<kDepth, true>(copy, pitch, lookup, pixels);
+      AET_UNROLL
+      for (int c = 0; c < kDepth; ++c) pixels[c] = lookup.inside < 0 ? pixels[c] : splat(fill[c]);
     }
     AET_UNROLL
-    for (int c = 0; c < kDepth; ++c) band.pixels[index][c] = lookup.inside < 0 ? pixels[c] : splat(fill[c]);
+    for (int c = 0; c < kDepth; ++c) band.pixels[index][c] = pixels[c];
   }
 }
 

@@ -149,8 +149,10 @@ struct Locator {
     const Floats left = floor(at.x.value), top = floor(at.y.value);
     lookup.tx = at.x.value - left, lookup.ty = at.y.value - top, lookup.inside = at.inside;
     const Floats index = (top - float(window.y.first)) * float(window.pitch) + (left - float(window.x.first));
-    const float last = float(window.index(window.y.last - 1, window.x.last - 1));
-    store_whole(lookup.offsets, to_ints(at_most(at_least(index, Floats{}), splat(last))) * depth);
+    // Unsigned, so that one comparison bounds both sides.
+    const Words whole = Words(to_ints(at.inside ? index : Floats{}));
+    const Words last = Words{} + uint32_t(window.index(window.y.last - 1, window.x.last - 1));
+    store_whole(lookup.offsets, (whole < last ? whole : last) * uint32_t(depth));
   }
 };
 
