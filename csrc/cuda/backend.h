@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bindings/tensors.h"
+#include "cuda/colour.h"
 #include "cuda/elementwise.h"
 #include "cuda/warp.h"
 #include "cuda/warp_backward.h"
@@ -89,15 +90,33 @@ class Backend {
 
   template <class Real, class Index, class T>
   void warp(const Warp& job) {
-    const int64_t count = job.source.count;
-    launch(count, tiles_of(job.destination),
-           WarpForward<Real, Index, T>{job, inverted<Real>(job.matrices, count)});
+    const int64_t count = job.source.count, tiles = tiles_of(job.destination);
+    const Map<Real>* maps = inverted<Real>(job.matrices, count);
+    if constexpr (!std::is_same_v<T, AnyType>) {
+      if (job.source.channels == kColours) return launch(count, tiles, ColourWarp<T>{job, maps});
+    }
+    launch(count, tiles, WarpForward<Real, Index, T>{job, maps});
   }
 
   template <class Real, class Index, class T>
   void views(const Views& job) {
-    const Map<Real>* maps = job.matrices.data ? inverted<Real>(job.matrices, job.source.count) : nullptr;
-    launch(job.source.count, tiles_of(job.original), BothViews<Real, Index, T>{job, maps});
+    const int64_t count = job.source.count, tiles = tiles_of(job.original);
+    const Map<Real>* maps = job.matrices.data ? inverted<Real>(job.matrices, count) : nullptr;
+    if constexpr (std::is_same_v<T, uint8_t>) {
+      if (maps && job.source.channels == kColours && job.original.array.dtype == Dtype::kFloat32) {
+        return launch(count, tiles, ColourViews{job, maps});
+      }
+    }
+    launch(count, tiles, BothViews<Real, Index, T>{job, maps});
+  }
+
+  template <class Real, class Index, class T>
+  void map_gradient(const Warp& job, const Map<Real>* maps, Sums<9>* parts) {
+    const int64_t count = job.source.count, tiles = tiles_of(job.destination);
+    if constexpr (std::is_same_v<T, float>) {
+      if (job.source.channels == kColours) return launch(count, tiles, ColourMapGradient{job, maps, parts});
+    }
+    launch(count, tiles, MapGradient<Real, Index, T>{job, maps, parts});
   }
 
   template <class Real, class Index, class T>
@@ -107,7 +126,7 @@ class Backend {
     const Map<Real>* maps = inverted<Real>(job.warp.matrices, count);
     if (job.grad_matrices.data) {
       Sums<9>* parts = temporary<Sums<9>>(count * tiles);
-      launch(count, tiles, MapGradient<Real, Index, T>{job.warp, maps, parts});
+      map_gradient<Real, Index, T>(job.warp, maps, parts);
       launch(count, 1, Total<9, StoreMatrixGradient>{parts, tiles, {job.warp.matrices, job.grad_matrices}});
     }
     if (!grad.array.data) return;

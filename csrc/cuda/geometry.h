@@ -39,16 +39,24 @@ struct ThreadPixels {
 
   AET_INLINE ThreadPixels(const Place& place, const Images& images) {
     const uint32_t across = uint32_t((Index(images.width) + kTileSide - 1) / kTileSide);
-    const int warp = place.thread / 32, lane = place.thread % 32;
+    const uint32_t warp = uint32_t(place.thread) / 32, lane = uint32_t(place.thread) % 32;
     const Index top = Index(place.block / across) * kTileSide;
-    u = Index(place.block % across) * kTileSide + warp % 4 * 8 + lane % 8;
-    v = top + warp / 4 * 4 + lane / 8;
+    u = Index(place.block % across) * kTileSide + Index(warp % 4 * 8 + lane % 8);
+    v = top + Index(warp / 4 * 4 + lane / 8);
     end = u < Index(images.width) ? smaller<Index>(top + kTileSide, Index(images.height)) : 0;
   }
 
   AET_INLINE bool more() const { return v < end; }
   AET_INLINE void next() { v += kThreads / kTileSide; }
 };
+
+template <class Real, int kCount>
+AET_INLINE Sums<kCount> as_sums(const Real (&values)[kCount]) {
+  Sums<kCount> sums;
+  AET_UNROLL
+  for (int i = 0; i < kCount; ++i) sums.value[i] = values[i];
+  return sums;
+}
 
 // One thread for each item of a job.
 template <class Job>

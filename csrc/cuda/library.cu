@@ -13,6 +13,8 @@ namespace aet::cuda {
 // algebra for each image need registers more than they need company.
 template <class Kernel>
 constexpr int kResidentBlocks = 3;
+template <>
+constexpr int kResidentBlocks<ColourViews> = 4;
 template <class Job>
 constexpr int kResidentBlocks<EachItem<Job>> = 1;
 template <int kCount, class Finish>

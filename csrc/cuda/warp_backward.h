@@ -27,10 +27,7 @@ struct MapGradient {
     for (ThreadPixels<Index> at(place, job.destination); at.more(); at.next()) {
       pixels.backward_to_map(at.v, at.u, grad_map);
     }
-    Sums<9> sums;
-    AET_UNROLL
-    for (int i = 0; i < 9; ++i) sums.value[i] = grad_map[i];
-    return sums;
+    return as_sums(grad_map);
   }
   AET_INLINE void finish(const Place& place, const Sums<9>& sums) const {
     parts[place.block_in_grid()] = sums;
