@@ -1,5 +1,6 @@
 """A whole training step as one CUDA graph, so that a small network does not wait for Python."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -26,6 +27,10 @@ class CapturedStep:
 
     def __call__(self, batch: list[Tensor]) -> Terms:
         self.calls += 1
+        if self.calls in (1, _EAGER_STEPS + 1):
+            # A discarded trainer is in a cycle with its graph. Until that is collected it holds a step's
+            # memory, and freeing a graph in the middle of a capture spoils the capture.
+            gc.collect()
         if self.calls <= _EAGER_STEPS:
             return self._on_the_side(batch)
         if not self.inputs:
