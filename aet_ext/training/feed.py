@@ -27,6 +27,8 @@ class Feed:
 
     def __init__(self, streams: list[Stream], seed: int, device: torch.device) -> None:
         self.streams, self.seed, self.device = streams, seed, device
+        # Kept, because a job reads its feed three times: to rehearse, to time a step and to train.
+        self._resident: dict[int, Tensor] = {}
 
     def batches(self, steps: range) -> Iterator[list[Tensor]]:
         for parts in zip(*(self._read(number, steps) for number in range(len(self.streams))), strict=True):
@@ -36,11 +38,10 @@ class Feed:
         stream = self.streams[number]
         images = stream.images
         labels = images.labels
-        if self._fits_on_device(images):
-            resident = torch.empty(len(images), *images.format.shape, dtype=torch.uint8, device=self.device)
-            for rows in torch.arange(len(images)).split(_UPLOAD_IMAGES):
-                resident[int(rows[0]) : int(rows[-1]) + 1] = images.read(rows)
-            pixels = (resident[self._send(rows)] for rows in self._rows(number, steps))
+        if number not in self._resident and self._fits_on_device(images):
+            self._resident[number] = self._upload(images)
+        if number in self._resident:
+            pixels = (self._resident[number][self._send(rows)] for rows in self._rows(number, steps))
         else:
             windows = (derive(self.seed, Use.WINDOW, number, step, _processes.rank()) for step in steps)
             pixels = (
@@ -74,6 +75,12 @@ class Feed:
             return False
         size = len(images) * images.format.channels * images.format.height * images.format.width
         return size < torch.cuda.mem_get_info(self.device)[0] / 4
+
+    def _upload(self, images: ImageSet) -> Tensor:
+        resident = torch.empty(len(images), *images.format.shape, dtype=torch.uint8, device=self.device)
+        for rows in torch.arange(len(images)).split(_UPLOAD_IMAGES):
+            resident[int(rows[0]) : int(rows[-1]) + 1] = images.read(rows)
+        return resident
 
     def _send(self, tensor: Tensor) -> Tensor:
         # Only a copy from pinned memory lets the host run ahead of the GPU.

@@ -35,3 +35,14 @@ def test_each_pass_shows_every_image_once_in_a_new_order(images, batch_size, dev
 @pytest.mark.parametrize("batch_size", [4, 20])
 def test_starting_late_gives_the_same_batches(images, batch_size):
     assert rows(images, batch_size, range(5, 9)) == rows(images, batch_size, range(9))[5 * batch_size :]
+
+
+def test_a_resident_set_is_read_once_and_gives_the_same_batches(images, monkeypatch):
+    expected = rows(images, 4, range(9))
+    monkeypatch.setattr(Feed, "_fits_on_device", lambda self, images: True)
+    assert rows(images, 4, range(9)) == expected
+
+    feed = Feed([Stream(images, 4)], 0, torch.device("cpu"))
+    (first,) = next(feed.batches(range(1)))
+    monkeypatch.setattr(type(images), "read", lambda self, rows: pytest.fail("the images were read again"))
+    assert torch.equal(next(feed.batches(range(1)))[0], first)
