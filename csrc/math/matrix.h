@@ -59,9 +59,11 @@ AET_INLINE Inverse invert(const Array& matrices, int64_t index) {
   }
   if (!(std::fabs(determinant) > rounding_error(matrices.dtype) * terms)) return {};
 
-  // This makes the divisor of an affine map exactly 1 or -1.
-  const double divisor =
-      larger(larger(std::fabs(adjugate[6]), std::fabs(adjugate[7])), std::fabs(adjugate[8]));
+  // An affine map's divisor becomes exactly 1 or -1. Any other map is scaled by a power of two, so that
+  // a divisor of 0 stays exactly 0.
+  const double steepest = larger(std::fabs(adjugate[6]), std::fabs(adjugate[7])),
+               last = std::fabs(adjugate[8]);
+  const double divisor = steepest == 0 ? last : std::ldexp(1.0, std::ilogb(larger(steepest, last)));
   Inverse inverse{{}, unit * divisor / determinant, true};
   AET_UNROLL
   for (int i = 0; i < 9; ++i) inverse.map.m[i] = adjugate[i] / divisor;

@@ -225,6 +225,16 @@ def test_the_horizon_crosses_the_picture(backend, padding):
     assert_close(warped, twins.warp_perspective(images.double(), matrix, padding=padding, fill=7), atol=2e-4)
 
 
+@pytest.mark.parametrize("column", [3, 7, 10, 13])
+@pytest.mark.parametrize("padding", PADDINGS)
+def test_a_horizon_whose_column_has_no_exact_reciprocal(backend, padding, column):
+    images = pixels((1, 1, 16, 16)).requires_grad_()
+    matrix = torch.tensor([[column, 0.0, 0], [0, column, 0], [1, 0, -1]], requires_grad=True)
+    on_horizon = warp_on(backend, images, matrix, padding=padding, fill=7)[..., column]
+    assert (on_horizon == 7).all()
+    assert not any(grad.any() for grad in torch.autograd.grad(on_horizon.sum(), (images, matrix)))
+
+
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
 @pytest.mark.parametrize("padding", PADDINGS)
 def test_coordinates_of_1e30(backend, padding, mode):

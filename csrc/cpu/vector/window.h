@@ -138,8 +138,6 @@ struct Locator {
         sampling(job.sampling),
         window(job, map, tile) {}
 
-  static AET_INLINE Floats columns(int64_t first) { return to_floats(lane_numbers() + int(first)); }
-
   AET_INLINE Position<Floats> position(Floats u, Floats v) const {
     return locate(map, u, v, width, height, sampling);
   }
