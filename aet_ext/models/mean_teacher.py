@@ -63,8 +63,7 @@ class MeanTeacher(Classifier):
         self.consistency.move_to(progress)
         decay = self.decay[progress >= self.consistency.length]
         teacher = [*self._backbone.parameters(), *self.classifier.parameters()]
-        for averaged, current in zip(teacher, self.student.parameters(), strict=True):
-            averaged.lerp_(current, 1 - decay)
+        torch._foreach_lerp_(teacher, list(self.student.parameters()), 1 - decay)
 
     def _perturb(self, images: Tensor) -> Tensor:
         views = self.preprocessing.augment(images, dtype=self._dtype)
