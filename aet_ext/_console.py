@@ -13,7 +13,8 @@ def note(message: str) -> None:
         tqdm.write(message, file=sys.stderr)
 
 
-def progress(description: str, total: int, unit: str, **options: Any) -> tqdm:
+def progress(description: str, total: int, unit: str, *, any_process: bool = False, **options: Any) -> tqdm:
+    """`any_process` is for work that whichever process comes first does for all."""
     # A log file keeps every redraw, so it gets few.
     interval = 0.2 if sys.stderr.isatty() else 15.0
     return tqdm(
@@ -21,7 +22,7 @@ def progress(description: str, total: int, unit: str, **options: Any) -> tqdm:
         total=total,
         unit=unit,
         file=sys.stderr,
-        disable=not _processes.is_first(),
+        disable=not (any_process or _processes.is_first()),
         mininterval=interval,
         maxinterval=max(interval, 10.0),
         dynamic_ncols=True,

@@ -9,8 +9,11 @@ class Stopped(RuntimeError):
     """The input was in order, but the work could not go on. The command exits with 1."""
 
 
-class Interrupted(Exception):
-    """A signal stopped training, after a checkpoint. The command exits with 128 plus the signal's number."""
+class Interrupted(BaseException):
+    """A signal stopped the work. The command exits with 128 plus the signal's number.
+
+    Like `KeyboardInterrupt` it is no `Exception`, or a decoder's guard would take it for a damaged file.
+    """
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)

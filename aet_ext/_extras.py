@@ -1,17 +1,31 @@
-"""Libraries that only some commands need."""
+"""Libraries that only some commands and files need."""
 
 import importlib.util
 
 from ._errors import InputError
 
-# As in pyproject.toml. Each is installed under the name that it is imported by.
+# As in pyproject.toml.
 _PACKAGES = {
+    "heic": ("pillow-heif",),
     "onnx": ("onnx", "onnxscript", "onnxruntime"),
+    "svhn": ("scipy",),
     "tensorboard": ("tensorboard",),
+    "tiff": ("imagecodecs",),
     "timm": ("timm",),
+    "tsne": ("scikit-learn",),
 }
+_IMPORTED_AS = {"pillow-heif": "pillow_heif", "scikit-learn": "sklearn"}
+
+
+def installed(extra: str) -> bool:
+    return all(importlib.util.find_spec(_IMPORTED_AS.get(name, name)) for name in _PACKAGES[extra])
+
+
+def advice(extra: str) -> str:
+    """Ends a sentence such as "... needs"."""
+    return f"the {extra} extra: pip install {' '.join(_PACKAGES[extra])}"
 
 
 def require(extra: str, purpose: str) -> None:
-    if not all(importlib.util.find_spec(package) for package in _PACKAGES[extra]):
-        raise InputError(f"{purpose} needs the {extra} extra: pip install {' '.join(_PACKAGES[extra])}")
+    if not installed(extra):
+        raise InputError(f"{purpose} needs {advice(extra)}")

@@ -1,20 +1,34 @@
 """Writing a file so that it is whole or absent, whenever the process dies."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 PARTIAL = ".partial"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(path.name + PARTIAL)
+@contextmanager
+def atomic_file(path: Path, tag: str = "") -> Iterator[BinaryIO]:
+    """A file that replaces `path` if the block ends well. Writers that hold no lock need their own `tag`."""
+    partial = path.with_name(path.name + tag + PARTIAL)
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        # A failed write, as on a full disk, does not say which file it was.
+        if error.errno and error.filename in (None, str(partial)):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomic_file(path) as file:
+        file.write(content)

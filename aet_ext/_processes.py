@@ -10,7 +10,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ._errors import InputError, Stopped
-from .ops._library import has_kernel
 
 T = TypeVar("T")
 
@@ -101,6 +100,8 @@ def _choose_device(name: str | None) -> torch.device:
     index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(f"--device cuda:{index}: torch sees {torch.cuda.device_count()} GPUs")
+    from .ops._library import has_kernel  # Here, so that printing a note does not load the kernels.
+
     torch.cuda.set_device(index)
     try:
         has_kernel(torch.empty(0, device="cuda"))

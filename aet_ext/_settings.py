@@ -56,7 +56,7 @@ def merge(base: Mapping[str, Any], *layers: Mapping[str, Any]) -> Table:
             merged = {}
         if _LENGTH_KEYS & layer.keys():
             merged = {key: value for key, value in merged.items() if key not in _LENGTH_KEYS}
-        if "phases" in layer:
+        if "phases" in layer and "phases" in merged:
             # A schedule's phases mean nothing against another's length.
             merged.pop("length", None)
         for key, value in layer.items():
@@ -65,6 +65,11 @@ def merge(base: Mapping[str, Any], *layers: Mapping[str, Any]) -> Table:
                 value = merge(below if isinstance(below, Mapping) else {}, value)
             merged[key] = value
     return merged
+
+
+def with_options(preset: Mapping[str, Any], *options: Mapping[str, Any]) -> Table:
+    """A command line's `options` as one layer, so that a choice drops the preset's options but not theirs."""
+    return merge(preset, merge({}, *options))
 
 
 def parse_override(text: str) -> Table:

@@ -1,7 +1,7 @@
 import pytest
 
 from aet_ext._errors import InputError
-from aet_ext._settings import merge, parse_override, read_preset
+from aet_ext._settings import merge, parse_override, read_preset, with_options
 
 
 @pytest.mark.parametrize(
@@ -46,3 +46,10 @@ def test_a_file_extends_a_neighbour_but_not_itself(tmp_path):
 
 def test_new_phases_do_not_inherit_a_length():
     assert merge({"length": 1500, "phases": [1]}, {"phases": [2]}) == {"phases": [2]}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("given", [[{"pretrained": True}, {"name": "b"}], [{"length": 5}, {"phases": [2]}]])
+def test_no_option_of_a_command_line_drops_another(given, order):
+    preset = {"name": "a", "width": 8} if "name" in given[1] else {"length": 1500, "phases": [1]}
+    assert with_options(preset, *given[::order]) == given[0] | given[1]

@@ -2,8 +2,17 @@
 
 import argparse
 import math
+import os
 from pathlib import Path
 from typing import Any
+
+
+def path(text: str) -> Path:
+    # An unset shell variable would otherwise stand for the working directory.
+    if not text:
+        raise argparse.ArgumentTypeError("expected a path, got an empty string")
+    # Shells leave the ~ in `--out=~/run`. Path.expanduser would raise on a file called `~photo.jpg`.
+    return Path(os.path.expanduser(text))
 
 
 def positive_int(text: str) -> int:
@@ -38,7 +47,7 @@ def add_skip_bad(parser: argparse.ArgumentParser) -> None:
 
 
 def add_labels(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--labels", type=Path, metavar="FILE", help="a table of file names and labels")
+    parser.add_argument("--labels", type=path, metavar="FILE", help="a table of file names and labels")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

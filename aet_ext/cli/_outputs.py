@@ -10,14 +10,16 @@ def add_out(parser: argparse.ArgumentParser, suffix: str = "") -> None:
     def path(text: str) -> Path:
         if not text.lower().endswith(suffix):
             raise argparse.ArgumentTypeError(f"expected a name that ends in {suffix}, got {text!r}")
-        return Path(text).expanduser()
+        return _options.path(text)
 
     parser.add_argument("--out", type=path, required=True, metavar=f"FILE{suffix}")
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
 
 def add_images(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("images", type=Path, metavar="IMAGES", help="a folder, one image, or an array file")
+    parser.add_argument(
+        "images", type=_options.path, metavar="IMAGES", help="a folder, one image, or an array file"
+    )
 
 
 def add_pool(parser: argparse.ArgumentParser) -> None:

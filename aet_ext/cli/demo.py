@@ -9,7 +9,7 @@ from . import _options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--out", type=Path, metavar="RUN", help="default: runs/demo, or the next free runs/demo-N"
+        "--out", type=_options.path, metavar="RUN", help="default: runs/demo, or the next free runs/demo-N"
     )
     _options.add_length(parser, "3,000 steps, or 4 minutes if that is less")
     _options.add_device(parser)
@@ -19,7 +19,8 @@ def run(options: argparse.Namespace) -> None:
     from .. import _processes
     from .._settings import merge, read_preset
     from ..data import demo_path
-    from ..evaluation.evaluate import evaluate, scored_split
+    from ..evaluation.evaluate import scored_split
+    from ..evaluation.features import untrained_model
     from ..evaluation.knn import KNN
     from ..models import AVT
     from ..report.warps import warp_picture
@@ -32,13 +33,15 @@ def run(options: argparse.Namespace) -> None:
     settings = merge(read_preset("demo", PRESETS), _options.length(options))
     with _processes.joined(options.device) as device:
         finished = job.start(Source(str(demo_path())), settings, out, device)
-        scores = evaluate(finished, KNN(), demo_path(), device)
+        bank, test, _ = scored_split(finished, KNN(), demo_path())
+        model = finished.model().to(device)
+        untrained = untrained_model(finished.config, finished.record.classes, bank, device)
+        before, after = (KNN().score(each, bank, test)["accuracy"] for each in (untrained, model))
         if not _processes.is_first():
             return
-    model = finished.model()
     assert isinstance(model, AVT)
-    warp_picture(model, scored_split(finished, KNN(), demo_path())[1]).save(out / "warps.png")
-    print(f"kNN accuracy on {scores['test_images']:,} images that training never saw")
-    print(f"  before training: {scores['untrained_accuracy']:.1%}")
-    print(f"  after training:  {scores['accuracy']:.1%}  (no labels were used)")
+    warp_picture(model.cpu(), test).save(out / "warps.png")
+    print(f"kNN accuracy on {len(test):,} images that training never saw")
+    print(f"  before training: {before:.1%}")
+    print(f"  after training:  {after:.1%}  (no labels were used)")
     print(f"originals, their warps, and the warps as decoded: {out / 'warps.png'}")

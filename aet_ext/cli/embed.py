@@ -1,13 +1,12 @@
 """Write each image's features to an .npz file, as the arrays paths and features."""
 
 import argparse
-from pathlib import Path
 
 from . import _options, _outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN")
+    parser.add_argument("folder", type=_options.path, metavar="RUN")
     _outputs.add_images(parser)
     _outputs.add_out(parser, ".npz")
     _outputs.add_pool(parser)

@@ -2,15 +2,14 @@
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
 from . import _options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN")
-    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("folder", type=_options.path, metavar="RUN")
+    parser.add_argument("data", type=_options.path, metavar="DATA")
     parser.add_argument(
         "--protocol",
         metavar="NAME",
@@ -31,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from .. import _processes
     from .._errors import InputError
-    from .._settings import merge, parse_override, read_preset
+    from .._settings import parse_override, read_preset, with_options
     from ..evaluation.evaluate import PRESETS, evaluate, make_protocol
     from ..training.build import method_of
     from ..training.run import Run
@@ -42,16 +41,17 @@ def run(options: argparse.Namespace) -> None:
     if _options.length(options) and "training" not in preset:
         raise InputError(f"--protocol {name} trains nothing, so it takes no --steps, --epochs or --minutes")
     few = {"labels_per_class": options.labels_per_class} if options.labels_per_class else {}
-    protocol = make_protocol(merge(preset, few, _options.length(options), *map(parse_override, options.set)))
+    settings = with_options(preset, few, _options.length(options), *map(parse_override, options.set))
+    protocol = make_protocol(settings)
     with _processes.joined(options.device) as device:
         scores = evaluate(
             stored, protocol, options.data, device, labels=options.labels, skip_bad=options.skip_bad
         )
         if _processes.is_first():
-            print(json.dumps({"protocol": name} | scores) if options.json else describe(name, scores))
+            print(json.dumps({"protocol": name} | scores) if options.json else _describe(name, scores))
 
 
-def describe(name: str, scores: dict[str, Any]) -> str:
+def _describe(name: str, scores: dict[str, Any]) -> str:
     lines = [f"{name} on {scores['test_images']:,} images ({scores['split']})"]
     if "accuracy" in scores:
         lines.append(f"accuracy {scores['accuracy']:.2%}, untrained {scores['untrained_accuracy']:.2%}")

@@ -1,12 +1,11 @@
 """Write a run's model as ONNX, or its backbone as a state dict. Neither needs this package to run."""
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import _extras
 from .._errors import InputError
-from . import _outputs
+from . import _options, _outputs
 
 if TYPE_CHECKING:
     from ..models import Model
@@ -16,7 +15,7 @@ _FORMAT_OF = {".onnx": "onnx", ".pt": "state-dict", ".pth": "state-dict", ".safe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN")
+    parser.add_argument("folder", type=_options.path, metavar="RUN")
     parser.add_argument(
         "--format",
         choices=("onnx", "state-dict"),

@@ -1,7 +1,6 @@
 """Write a label for each image to a CSV file, with the columns path, label and confidence."""
 
 import argparse
-from pathlib import Path
 
 from . import _options, _outputs
 
@@ -9,12 +8,12 @@ _LABELS_SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN")
+    parser.add_argument("folder", type=_options.path, metavar="RUN")
     _outputs.add_images(parser)
     _outputs.add_out(parser, ".csv")
     parser.add_argument(
         "--examples",
-        type=Path,
+        type=_options.path,
         metavar="DATA",
         help="labelled images to fit a head on, for a run with no classifier (with --labels alone: IMAGES)",
     )

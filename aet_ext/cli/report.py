@@ -1,15 +1,14 @@
 """Write RUN/report.html: one self-contained page of curves, accuracy, warps, neighbours and mistakes."""
 
 import argparse
-from pathlib import Path
 
 from . import _options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN")
+    parser.add_argument("folder", type=_options.path, metavar="RUN")
     parser.add_argument(
-        "data", type=Path, nargs="?", metavar="DATA", help="default: what the run was trained on"
+        "data", type=_options.path, nargs="?", metavar="DATA", help="default: what the run was trained on"
     )
     _options.add_labels(parser)
     _options.add_skip_bad(parser)

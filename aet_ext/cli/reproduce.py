@@ -12,13 +12,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", metavar="TABLE", help="I to XI, or 1 to 11")
     parser.add_argument(
         "--data",
-        type=Path,
+        type=_options.path,
         required=True,
         metavar="ROOT",
         help="the data set, or a folder that holds cifar10, svhn, imagenet or places205",
     )
     parser.add_argument(
-        "--out", type=Path, required=True, metavar="FOLDER", help="give all tables the same one"
+        "--out", type=_options.path, required=True, metavar="FOLDER", help="give all tables the same one"
     )
     parser.add_argument("--dry-run", action="store_true", help="list the runs, and estimate their time here")
     parser.add_argument("--download", action="store_true", help="fetch CIFAR-10 or SVHN into ROOT first")
@@ -36,7 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from .. import _processes
-    from .._errors import InputError
     from .._files import write_atomically
     from .._settings import merge, parse_override
     from ..data import download
@@ -55,14 +54,10 @@ def run(options: argparse.Namespace) -> None:
     network = {"backbone": {"name": options.backbone}} if options.backbone else {}
     changes = merge(length, network, *map(parse_override, options.set))
     budget = read_budget(options.budget).further(given + options.set, options.seeds, changes, length)
-    if options.download and table.train_data not in ("cifar10", "svhn"):
-        raise InputError(
-            f"--download: {table.train_data} cannot be fetched without an account; put it under --data"
-        )
 
     with _processes.joined(options.device) as device:
         if options.download and _processes.is_first():
-            download(table.train_data, options.data / table.train_data)  # type: ignore[arg-type]
+            download(table.train_data, options.data / table.train_data)
         _processes.from_first("the data is there")
         study = Study(table, budget, options.data, options.out, device)
         if options.dry_run:

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError, Interrupted
@@ -20,10 +19,10 @@ _FIXED_AT_START = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "data", type=Path, nargs="?", metavar="DATA", help="a folder of images, or an array file"
+        "data", type=_options.path, nargs="?", metavar="DATA", help="a folder of images, or an array file"
     )
-    parser.add_argument("--out", type=Path, metavar="RUN", help="the new run's folder")
-    parser.add_argument("--resume", type=Path, metavar="RUN", help="go on with an interrupted run")
+    parser.add_argument("--out", type=_options.path, metavar="RUN", help="the new run's folder")
+    parser.add_argument("--resume", type=_options.path, metavar="RUN", help="go on with an interrupted run")
     parser.add_argument(
         "--method",
         help="aet, avt, sat, supervised, dat, rotnet or mean-teacher "
@@ -44,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--labels-per-class", type=_options.positive_int, metavar="N", help="use only N labels a class"
     )
     parser.add_argument(
-        "--from", type=Path, dest="start_from", metavar="RUN", help="start from this run's encoder"
+        "--from", type=_options.path, dest="start_from", metavar="RUN", help="start from this run's encoder"
     )
     parser.add_argument("--size", type=_size, metavar="PIXELS", help="64, or HEIGHTxWIDTH such as 48x64")
     parser.add_argument("--seed", type=_options.natural, metavar="N")
@@ -82,10 +81,10 @@ def run(options: argparse.Namespace) -> None:
             advice = f"{error}; go on with: aet train --resume {options.resume or options.out}"
             raise Interrupted(advice, error.signal_number) from None
         if _processes.is_first():
-            print_outcome(finished)
+            _print_outcome(finished)
 
 
-def print_outcome(finished: "Run") -> None:
+def _print_outcome(finished: "Run") -> None:
     from ..training.monitor import describe, warnings
 
     print(f"{finished.folder}: {finished.config.model['method']}, {finished.config.training.steps:,} steps")
@@ -94,7 +93,7 @@ def print_outcome(finished: "Run") -> None:
 
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
-    from .._settings import choose, merge, parse_override, read_preset
+    from .._settings import choose, parse_override, read_preset, with_options
     from ..training.build import METHODS
     from ..training.config import PRESETS
 
@@ -108,7 +107,7 @@ def _settings(options: argparse.Namespace) -> dict[str, Any]:
         "seed": options.seed,
         "tensorboard": options.tensorboard or None,
     }
-    return merge(
+    return with_options(
         read_preset(options.preset or f"quick-{method or default}", PRESETS),
         {key: value for key, value in flags.items() if value is not None},
         {"backbone": {"pretrained": True}} if options.pretrained else {},

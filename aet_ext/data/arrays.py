@@ -1,15 +1,16 @@
 """Images in `.npy` and `.npz` files, paired with their labels by name."""
 
+import re
 import unicodedata
 from pathlib import Path
 
 import numpy as np
 
-from aet_ext._errors import InputError
-from aet_ext.data.listing import UNLABELLED, Found, Split
-from aet_ext.data.reading_errors import reading
-from aet_ext.data.sources import ArraySource
-from aet_ext.data.split_names import IMAGE_WORDS, SPLIT_WORDS, words
+from .._errors import InputError
+from .listing import UNLABELLED, Found, Split
+from .reading_errors import reading
+from .sources import ArraySource
+from .split_names import IMAGE_WORDS, SPLIT_WORDS, words
 
 SUFFIXES = (".npy", ".npz")
 _LABEL_WORDS = frozenset(["y", "label", "labels", "target", "targets"])
@@ -21,7 +22,7 @@ def read_arrays(root: Path, names: list[str]) -> Found:
     images: dict[str, str] = {}
     labels: dict[str, str] = {}
     for title, array in arrays.items():
-        file, _, key = title.rpartition(".npz:")
+        *file, key = re.split(r"(?i)\.npz:", title)
         own_words = set(words(key if file else Path(title).stem))
         # `np.savez(file, images, labels)` names them by position.
         is_label = own_words & _LABEL_WORDS or (key == "arr_1" and array.ndim < 3)

@@ -9,15 +9,15 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
-from aet_ext.data import cache_folder
-from aet_ext.data.cache_folder import RECORD, Entry, EntryWriter
-from aet_ext.data.decode import decode
-from aet_ext.data.image_format import BadImage, ImageFormat
-from aet_ext.data.opening import prepare_pillow
-from aet_ext.data.sources import FileSource
-from aet_ext.data.workers import map_ahead, worker_count
+from .. import _console
+from . import cache_folder
+from .cache_folder import RECORD, Entry, EntryWriter
+from .decode import decode
+from .image_format import BadImage, ImageFormat
+from .opening import prepare_pillow
+from .sources import FileSource
+from .workers import map_ahead, worker_count
 
 _DECODER_VERSION = 1  # Raise it whenever the same file would give other pixels.
 _PARTS_KEPT = 3  # Earlier subsets of one split.
@@ -87,8 +87,8 @@ def _decode_into(
     prepare_pillow()  # Once here, instead of in every worker.
     results = map_ahead(partial(_decode_chunk, format=format, row_bytes=row_bytes), tasks)
     problems = {}
-    verb = "Reading" if row_bytes else "Checking"
-    with tqdm(total=len(positions), desc=f"{verb} images", unit=" files", delay=1) as progress:
+    verb = "reading" if row_bytes else "checking"
+    with _console.progress(f"{verb} images", len(positions), "file", any_process=True, delay=1) as progress:
         for chunk, (records, pixels, reasons) in zip(chunks, results, strict=True):
             problems.update({int(chunk[index]): reason for index, reason in reasons.items()})
             records["stamp"] = np.delete(stamps[chunk], list(reasons))

@@ -6,7 +6,6 @@ split of it the entry was made for, and whether for the whole of it.
 
 import os
 import shutil
-import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -18,7 +17,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from aet_ext._errors import InputError
+from .. import _console
+from .._errors import InputError
 
 SIZE_LIMIT = 32 << 30  # Bytes, for the whole cache.
 _SYNC_BYTES = 1 << 23
@@ -44,7 +44,7 @@ def locked(slot: str) -> Iterator[None]:
         try:
             lock.acquire(timeout=2)
         except Timeout:
-            print("Waiting for another process that is reading images", file=sys.stderr)
+            _console.note("waiting for another process that is reading images")
             lock.acquire()
         try:
             yield

@@ -12,11 +12,11 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import Image
 
-from aet_ext.data.colour import as_viewed, is_grey
-from aet_ext.data.depth import over_white, stretch
-from aet_ext.data.image_format import CENTRE, BadImage, ImageFormat, fit
-from aet_ext.data.opening import open_image, orientation
-from aet_ext.data.tiff import open_sampled_tiff
+from .colour import as_viewed, is_grey
+from .depth import over_white, stretch
+from .image_format import CENTRE, BadImage, ImageFormat, fit
+from .opening import open_image, orientation
+from .tiff import open_sampled_tiff
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

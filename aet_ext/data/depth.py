@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aet_ext.data.image_format import BadImage
+from .image_format import BadImage
 
 
 def stretch(samples: np.ndarray) -> np.ndarray:

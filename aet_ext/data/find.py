@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from aet_ext._errors import InputError
-from aet_ext.data import arrays
-from aet_ext.data.datasets import imagenet, places
-from aet_ext.data.datasets.packed import read_packed
-from aet_ext.data.folders import read_folders
-from aet_ext.data.labelling import apply_table
-from aet_ext.data.listing import Catalog, Found, Split, assemble
-from aet_ext.data.sources import FileSource
-from aet_ext.data.walk import walk
+from .._errors import InputError
+from . import arrays
+from .datasets import imagenet, places
+from .datasets.packed import read_packed
+from .folders import read_folders
+from .labelling import apply_table
+from .listing import Catalog, Found, Split, assemble
+from .sources import FileSource
+from .walk import walk
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 
@@ -20,7 +20,7 @@ def find_images(path: Path, labels: Path | None = None) -> Catalog:
 
     `labels` is a table that takes the place of folder names or a data set's own labels.
     """
-    path = Path(path).expanduser()
+    path = Path(path)
     try:
         if not path.exists():
             raise InputError(f"{path} does not exist")
@@ -28,7 +28,7 @@ def find_images(path: Path, labels: Path | None = None) -> Catalog:
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
     if labels is not None:
-        found = apply_table(found, root, Path(labels).expanduser())
+        found = apply_table(found, root, Path(labels))
     return assemble(found)
 
 

@@ -4,11 +4,11 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from aet_ext._errors import InputError
-from aet_ext.data.listing import Found, Split
-from aet_ext.data.sources import FileSource
-from aet_ext.data.split_names import IMAGE_WORDS, SPLITS, split_named
-from aet_ext.data.walk import Tree
+from .._errors import InputError
+from .listing import Found, Split
+from .sources import FileSource
+from .split_names import IMAGE_WORDS, SPLITS, split_named
+from .walk import Tree
 
 Folder = tuple[str, ...]
 _UNLABELLED_FOLDERS = ("unlabeled", "unlabelled")

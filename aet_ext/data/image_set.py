@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from aet_ext.data.image_format import ImageFormat
-from aet_ext.data.listing import Indices, Listing, as_positions
-from aet_ext.data.stores import Store
+from .image_format import ImageFormat
+from .listing import Indices, Listing, as_positions
+from .stores import Store
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,6 @@ class ImageSet:
     _store: Store
     format: ImageFormat
     in_memory: bool  # Cached or in an array, as opposed to streamed.
-    skipped: tuple[str, ...]  # Names of the bad images that were dropped.
 
     @property
     def names(self) -> Sequence[str]:

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from pathlib import Path
 
-from aet_ext._errors import InputError
-from aet_ext.data.label_table import Row, read_table
-from aet_ext.data.listing import Found, Split
-from aet_ext.data.name_matching import Image, NameMatcher
+from .._errors import InputError
+from .label_table import Row, read_table
+from .listing import Found, Split
+from .name_matching import Image, NameMatcher
 
 _PLACEHOLDER = re.compile(r"NA|NULL|null|\\N|<NA>|(?i:#?n/a|nan)|#[A-Z/0]+[!?]")
 _LISTED = 20

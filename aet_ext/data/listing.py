@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from aet_ext._errors import InputError
-from aet_ext.data.sources import ArraySource, Names, Source
-from aet_ext.data.split_names import SPLITS
+from .._errors import InputError
+from .sources import ArraySource, Names, Source
+from .split_names import SPLITS
 
 UNLABELLED = -1
 Indices = torch.Tensor | np.ndarray | Sequence[int]

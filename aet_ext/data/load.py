@@ -1,16 +1,15 @@
 """A listing to an image set: every bad image is found here, before any training."""
 
-import sys
-
 import numpy as np
 
-from aet_ext._errors import InputError
-from aet_ext.data.cache import fits_in_cache, read_files
-from aet_ext.data.image_format import BadImage, ImageFormat, check_fit
-from aet_ext.data.image_set import ImageSet
-from aet_ext.data.listing import Listing
-from aet_ext.data.sources import ArraySource, FileSource
-from aet_ext.data.stores import ArrayRows, CachedFiles, Store, StreamedFiles
+from .. import _console
+from .._errors import InputError
+from .cache import fits_in_cache, read_files
+from .image_format import BadImage, ImageFormat, check_fit
+from .image_set import ImageSet
+from .listing import Listing
+from .sources import ArraySource, FileSource
+from .stores import ArrayRows, CachedFiles, Store, StreamedFiles
 
 _LISTED = 50
 # Interpolation leaves a few values this far past black or white.
@@ -40,12 +39,11 @@ def load_images(
             raise InputError(f"{_report(listing, problems)}\nMend or remove them, or go on with --skip-bad")
         if len(problems) == len(listing):
             raise InputError(f"{_report(listing, problems)}\nThat leaves none")
-        print(f"{_report(listing, problems, len(problems))}\nGoing on without them", file=sys.stderr)
+        _console.note(f"{_report(listing, problems, len(problems))}\nGoing on without them")
     if greyed and format.channels == 1:
-        print(f"Colour images turned grey, since one channel is expected: {greyed:,}", file=sys.stderr)
-    bad = sorted(problems)
-    good = listing.subset(np.delete(np.arange(len(listing)), bad)) if bad else listing
-    return ImageSet(good, store, format, not stream, tuple(listing.names[position] for position in bad))
+        _console.note(f"colour images turned grey, since one channel is expected: {greyed:,}")
+    good = listing.subset(np.delete(np.arange(len(listing)), list(problems))) if problems else listing
+    return ImageSet(good, store, format, not stream)
 
 
 def _load_files(
@@ -77,16 +75,16 @@ def _load_array(
         lows, highs = images.min(axis=(1, 2, 3)), images.max(axis=(1, 2, 3))
         finite = np.isfinite(lows) & np.isfinite(highs)
         problems = dict.fromkeys(np.flatnonzero(~finite[rows]).tolist(), "holds NaN or infinite values")
-        if finite.any() and images.dtype.str[1:] != "u2":
+        if finite.any():
             low, high = float(lows[finite].min()), float(highs[finite].max())
-            gain = _gain(low, high)
+            gain = None if images.dtype.str[1:] == "u2" else _gain(low, high)
             # Each array is judged alone, and a test set could get another rule than its training set.
             rule = (
                 f"taking 0 as black and {255 / gain:g} as white"
                 if gain
                 else "stretching each image to full range"
             )
-            print(f"{source.title} holds {low:.4g} to {high:.4g}: {rule}", file=sys.stderr)
+            _console.note(f"{source.title} holds {low:.4g} to {high:.4g}: {rule}")
     return ArrayRows(images, gain, format), problems, len(rows) if channels == 3 else 0
 
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from aet_ext.data.sources import ArraySource, Source
+from .sources import ArraySource, Source
 
 Image = tuple[str, int]  # A split, and a row of it.
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")

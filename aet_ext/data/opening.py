@@ -1,13 +1,13 @@
 """An image file's header: what it is by content, how large, which way up."""
 
 import functools
-import importlib.util
 import struct
 from typing import IO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from aet_ext.data.image_format import BadImage
+from .. import _extras
+from .image_format import BadImage
 
 PIXEL_LIMIT = 250_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
@@ -26,7 +26,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
         if not start:
             raise BadImage("is empty") from error
         if is_heif(start) and "HEIF" not in prepare_pillow():
-            raise BadImage("is HEIC, which needs an extra: pip install 'aet-ext[heic]'") from error
+            raise BadImage(f"is HEIC, which needs {_extras.advice('heic')}") from error
         raise BadImage("is not an image in a known format, or its header is damaged") from error
     check_pixel_limit(image.height, image.width)
     return image
@@ -55,7 +55,7 @@ def orientation(image: Image.Image) -> int:
 @functools.cache
 def prepare_pillow() -> tuple[str, ...]:
     """Returns the formats that can be read here."""
-    if importlib.util.find_spec("pillow_heif"):
+    if _extras.installed("heic"):
         import pillow_heif
 
         pillow_heif.register_heif_opener()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from aet_ext._errors import InputError
+from .._errors import InputError
 
 
 @contextmanager

@@ -9,13 +9,13 @@ from typing import Protocol
 
 import numpy as np
 
-from aet_ext._errors import InputError
-from aet_ext.data.cache_folder import Entry
-from aet_ext.data.decode import decode
-from aet_ext.data.depth import stretch
-from aet_ext.data.image_format import CENTRE, BadImage, ImageFormat, fit
-from aet_ext.data.sources import FileSource
-from aet_ext.data.workers import map_ahead, worker_count
+from .._errors import InputError
+from .cache_folder import Entry
+from .decode import decode
+from .depth import stretch
+from .image_format import CENTRE, BadImage, ImageFormat, fit
+from .sources import FileSource
+from .workers import map_ahead, worker_count
 
 Request = tuple[np.ndarray, int | None]  # Rows of the source, and the seed of their windows.
 Place = tuple[float, float]

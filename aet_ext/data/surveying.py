@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from tqdm import tqdm
 
-from aet_ext._errors import InputError
-from aet_ext.data.decode import Header, read_header
-from aet_ext.data.image_format import BadImage
-from aet_ext.data.listing import Listing
-from aet_ext.data.sources import ArraySource, FileSource
-from aet_ext.data.workers import map_ahead
+from .. import _console
+from .._errors import InputError
+from .decode import Header, read_header
+from .image_format import BadImage
+from .listing import Listing
+from .sources import ArraySource, FileSource
+from .workers import map_ahead
 
 _SAMPLE = 256
 
@@ -57,7 +57,7 @@ def survey(listing: Listing) -> Survey:
 def _scan(source: FileSource, rows: np.ndarray) -> Iterator[Header]:
     starts = range(0, len(rows), _SAMPLE)
     tasks = ([source.path(row) for row in rows[start : start + _SAMPLE]] for start in starts)
-    with tqdm(total=len(rows), desc="Looking at images", unit=" files", delay=1, leave=False) as progress:
+    with _console.progress("looking at images", len(rows), "file", delay=1, leave=False) as progress:
         for headers in map_ahead(_headers, tasks):
             progress.update(len(headers))
             yield from headers

@@ -4,9 +4,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from aet_ext.data.depth import over_white, stretch
-from aet_ext.data.image_format import BadImage
-from aet_ext.data.opening import check_pixel_limit
+from .. import _extras
+from .depth import over_white, stretch
+from .image_format import BadImage
+from .opening import check_pixel_limit
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
@@ -34,7 +35,7 @@ class SampledTiff:
             samples = self._series.asarray(maxworkers=1)
         except (ValueError, ImportError) as error:
             if "imagecodecs" in str(error):
-                raise BadImage("is compressed in a way that needs: pip install 'aet-ext[tiff]'") from error
+                raise BadImage(f"is compressed in a way that needs {_extras.advice('tiff')}") from error
             raise
         samples = np.moveaxis(samples, [self._series.axes.index(axis) for axis in "YX"], [0, 1])
         samples = samples.reshape(self.height, self.width, -1)

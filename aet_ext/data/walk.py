@@ -1,14 +1,16 @@
 """The image files under a folder, without the clutter that systems and tools leave there."""
 
+import errno
 import os
 import re
+import stat
 import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from aet_ext._errors import InputError
-from aet_ext.data.opening import is_heif
-from aet_ext.data.tiff import TIFF_STARTS
+from .._errors import InputError
+from .opening import is_heif
+from .tiff import TIFF_STARTS
 
 _IMAGE_SUFFIX = re.compile("jpe?g|jpe|jfif|png|bmp|webp|tiff?|gif|hei[cf]|hif|avif|jp2|p[pgbn]m")
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
@@ -22,7 +24,7 @@ _CLUTTER = re.compile(
 
 class Tree(NamedTuple):
     images: dict[tuple[str, ...], list[str]]  # Folder, as parts below the root, to sorted file names.
-    others: list[str]  # Paths of files that are neither images, text nor clutter.
+    others: list[str]  # Paths of broken links, and of files that are neither images, text nor clutter.
 
 
 def walk(root: Path) -> Tree:
@@ -43,17 +45,18 @@ def _visit(folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree:
     if parts and ("metrics.jsonl", False) in entries:
         return  # A run kept beside the data: its figures are not training images.
     entries.sort(key=lambda entry: (unicodedata.normalize("NFC", entry[0]), entry[0]))
+    prefix = os.path.join(folder, "")
     for name, is_folder in entries:
         suffix = name.rpartition(".")[2].lower() if "." in name else ""
+        path = prefix + name
         if is_folder:
-            path = os.path.join(folder, name)
             if (real := os.path.realpath(path)) not in ancestors:  # Else a link back up: a loop.
                 _visit(path, (*parts, name), ancestors | {real}, tree)
         elif _TEXT_SUFFIX.fullmatch(suffix):
             continue
-        elif _IMAGE_SUFFIX.fullmatch(suffix) or _starts_as_image(os.path.join(folder, name), suffix):
+        elif _IMAGE_SUFFIX.fullmatch(suffix) or _starts_as_image(path, suffix):
             tree.images.setdefault(parts, []).append(name)
-        elif not name.lower().startswith(("readme", "licen")) and os.path.isfile(os.path.join(folder, name)):
+        elif not name.lower().startswith(("readme", "licen")) and _is_file_or_gone(path):
             tree.others.append("/".join((*parts, name)))
 
 
@@ -62,6 +65,14 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir()
     except OSError:  # A link to itself.
         return False
+
+
+def _is_file_or_gone(path: str) -> bool:
+    """A link to nowhere may be a whole class, on a disk that is not mounted."""
+    try:
+        return stat.S_ISREG(os.stat(path).st_mode)
+    except OSError as error:
+        return error.errno != errno.ELOOP
 
 
 def _starts_as_image(path: str, suffix: str) -> bool:

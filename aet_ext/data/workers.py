@@ -8,10 +8,10 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import TypeVar
 
-from aet_ext._errors import InputError
+from .._errors import InputError, Stopped
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -42,6 +42,10 @@ def map_ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iter
             result = pending.popleft().result()
             pending.extend(pool.submit(function, task) for task in itertools.islice(tasks, 1))
             yield result
+    except BrokenExecutor:
+        raise Stopped(
+            "a worker died while reading images, most likely for lack of memory. Try fewer, with AET_WORKERS"
+        ) from None
     finally:
         pool.shutdown(cancel_futures=True)
 

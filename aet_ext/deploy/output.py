@@ -4,13 +4,13 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from .. import _processes
 from .._errors import InputError, Interrupted
-from .._files import PARTIAL
+from .._files import atomic_file
 
 
 @contextmanager
@@ -19,36 +19,23 @@ def new_file(path: Path, overwrite: bool) -> Iterator[BinaryIO | None]:
 
     Enter it before the work, so that a path that cannot be used costs no time.
     """
-    partial = path.parent / f"{path.name}.{os.getpid()}{PARTIAL}"
-    file, problem = None, None
-    if _processes.is_first():
-        try:
+    with ExitStack() as stack:
+        file, problem = None, None
+        if _processes.is_first():
+            try:
+                _require_free(path, overwrite)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(_unwinding_on_sigterm(path))
+                file = stack.enter_context(atomic_file(path, f".{os.getpid()}"))
+            except InputError as error:
+                problem = str(error)
+            except OSError as error:
+                problem = f"--out {path} cannot be written: {error.strerror}"
+        if problem := _processes.from_first(problem):
+            raise InputError(problem)
+        yield file
+        if file is not None:
             _require_free(path, overwrite)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = partial.open("wb")
-        except InputError as error:
-            problem = str(error)
-        except OSError as error:
-            problem = f"--out {path} cannot be written: {error.strerror}"
-    if problem := _processes.from_first(problem):
-        raise InputError(problem)
-    if file is None:
-        yield None
-        return
-    try:
-        with _unwinding_on_sigterm(path), file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        _require_free(path, overwrite)
-        partial.replace(path)
-    except OSError as error:
-        # A failed write, as on a full disk, does not say which file it was.
-        if error.errno and error.filename is None:
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _require_free(path: Path, overwrite: bool) -> None:

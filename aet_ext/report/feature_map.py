@@ -1,6 +1,5 @@
 """Features in two dimensions, drawn as dots by class and as a mosaic of the images."""
 
-import importlib.util
 from collections import Counter
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from .. import _extras
 from .pictures import data_uri
 from .sample import Sample
 
@@ -54,14 +54,15 @@ def feature_map(sample: Sample, features: Tensor) -> FeatureMap:
 
 
 def _project(features: Tensor) -> tuple[Tensor, str]:
-    centred = F.normalize(features) - F.normalize(features).mean(0)
+    unit = F.normalize(features)
+    centred = unit - unit.mean(0)
     # From the images' Gram matrix, whose size does not grow with the features'.
     values, vectors = torch.linalg.eigh(centred @ centred.T)
     components = (vectors * values.clamp(min=0).sqrt()).flip(1)[:, :_COMPONENTS]
     if len(features) < _FEWEST_FOR_TSNE or not components[:, 0].any():
         return components[:, :2], "the first two principal components"
-    if importlib.util.find_spec("sklearn") is None:
-        hint = "t-SNE shows more, and needs the tsne extra: pip install scikit-learn"
+    if not _extras.installed("tsne"):
+        hint = f"t-SNE shows more, and needs {_extras.advice('tsne')}"
         return components[:, :2], f"the first two principal components ({hint})"
     from sklearn.manifold import TSNE
 

@@ -43,9 +43,8 @@ class Accuracy:
         """Wilson's 95% interval for `trained`, which holds for few images too."""
         spare = _Z_95**2 / self.images
         reach = _Z_95 * math.sqrt((self.trained * (1 - self.trained) + spare / 4) / self.images)
-        return (self.trained + spare / 2 - reach) / (1 + spare), (self.trained + spare / 2 + reach) / (
-            1 + spare
-        )
+        centre = self.trained + spare / 2
+        return (centre - reach) / (1 + spare), (centre + reach) / (1 + spare)
 
 
 @dataclass
@@ -77,6 +76,7 @@ def examine(
         except InputError as error:
             found.notes.append(f"No accuracy is shown: {error}")
     else:
+        _console.note(f"{data}: {catalog.layout}")  # Otherwise `scored_split` prints it.
         found.notes.append(
             "These images have no labels, so no accuracy is shown. To see whether training helped, label a "
             "few and add --labels FILE."

@@ -4,10 +4,9 @@ import base64
 import io
 from dataclasses import dataclass
 
+import torch
 from PIL import Image
 from torch import Tensor
-
-from .warps import to_pillow
 
 _SIDE = 96
 # Up to this side, an image is no larger without loss.
@@ -19,6 +18,14 @@ class Picture:
     uri: str
     name: str
     label: str | None = None
+
+
+def to_pillow(image: Tensor) -> Image.Image:
+    """A `C x H x W` image, uint8 or in [0, 1]. Of other than one or three channels, it shows up to three."""
+    if image.is_floating_point():
+        image = (image * 255).round().clamp(0, 255).to(torch.uint8)
+    channels = [min(channel, len(image) - 1) for channel in range(3)]
+    return Image.fromarray(image[channels].permute(1, 2, 0).contiguous().numpy())
 
 
 def thumbnail(pixels: Tensor) -> Image.Image:

@@ -9,15 +9,17 @@ from ..evaluation.splits import spread
 from ..models.autoencoding import Autoencoder
 from ..ops import warp_perspective
 from ..transforms.pair import GREY
+from .pictures import to_pillow
 
 _ROWS = ("original", "warped", "decoded")
+_COLUMNS = 10
 _TILE, _GAP, _MARGIN = 84, 6, 84
 
 
-def decoded_warps(model: Autoencoder, pixels: Tensor, seed: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+def decoded_warps(model: Autoencoder, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Crops of `pixels`, random warps of them, and the crops under the decoded warps, all in [0, 1]."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+        torch.default_generator.manual_seed(0)
         output = model._autoencode(pixels)
     pair, posterior = output.pair, output.posterior
     assert pair is not None and posterior is not None
@@ -28,8 +30,8 @@ def decoded_warps(model: Autoencoder, pixels: Tensor, seed: int = 0) -> tuple[Te
     return original, warped, warp_perspective(original, matrices, fill=GREY, validate=False)
 
 
-def warp_picture(model: Autoencoder, images: ImageSet, count: int = 10) -> Image.Image:
-    rows = decoded_warps(model, images.read(spread(len(images), count)))
+def warp_picture(model: Autoencoder, images: ImageSet) -> Image.Image:
+    rows = decoded_warps(model, images.read(spread(len(images), _COLUMNS)))
     height, width = rows[0].shape[2:]
     tile = (max(1, round(width * _TILE / height)), _TILE)
     picture = Image.new(
@@ -45,11 +47,3 @@ def warp_picture(model: Autoencoder, images: ImageSet, count: int = 10) -> Image
                 (_MARGIN + column * (tile[0] + _GAP), top),
             )
     return picture
-
-
-def to_pillow(image: Tensor) -> Image.Image:
-    """A `C x H x W` image, uint8 or in [0, 1]. Of other than one or three channels, it shows up to three."""
-    if image.is_floating_point():
-        image = (image * 255).round().clamp(0, 255).to(torch.uint8)
-    channels = [min(channel, len(image) - 1) for channel in range(3)]
-    return Image.fromarray(image[channels].permute(1, 2, 0).contiguous().numpy())

@@ -118,3 +118,14 @@ def test_one_value_past_white_does_not_change_the_rule(tmp_path, capsys):
     floats[0, 0, 0, 0], images[0, 0, 0, 0] = 1.01, 255
     assert (pixels_of(load(tmp_path, floats)) == images).all()
     assert "taking 0 as black and 1 as white" in capsys.readouterr().err
+
+
+def test_the_rule_for_sixteen_bits_is_printed_too(tmp_path, capsys):
+    load(tmp_path, noise(3, 6, 7).astype("u2"))
+    assert "stretching each image" in capsys.readouterr().err
+
+
+def test_keys_give_the_roles_whatever_the_suffix_s_case(tmp_path):
+    with (tmp_path / "A.NPZ").open("wb") as file:
+        np.savez(file, images=noise(2, 8, 8), labels=[1, 0])
+    assert find_images(tmp_path / "A.NPZ").train.labels.tolist() == [1, 0]

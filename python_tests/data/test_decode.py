@@ -84,7 +84,7 @@ def test_heic_is_read_upright_with_the_extra_and_names_it_without(tmp_path):
         "from aet_ext.data import find_images, survey; survey(find_images(sys.argv[1]).train)"
     )
     result = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
-    assert "a.HEIC is HEIC, which needs an extra: pip install 'aet-ext[heic]'" in result.stderr
+    assert "a.HEIC is HEIC, which needs the heic extra: pip install pillow-heif" in result.stderr
 
 
 def test_mixed_modes_show_a_viewers_colours_with_alpha_over_white(tmp_path):

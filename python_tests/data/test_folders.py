@@ -130,6 +130,12 @@ def test_links_to_folders_elsewhere_are_followed(tmp_path):
     assert labels_of(find_images(tmp_path / "data").train) == {"cat/a.png": "cat", "dog/a.png": "dog"}
 
 
+def test_a_class_behind_a_broken_link_is_not_left_out_silently(tmp_path):
+    write_images(tmp_path, "ant/a.png", "dog/a.png")
+    (tmp_path / "cat").symlink_to(tmp_path / "unmounted")
+    assert "such as 'cat'" in find_images(tmp_path).layout
+
+
 def test_images_are_found_whatever_their_suffix(tmp_path):
     names = ["a.JPG", "b.Jpeg", "c.jfif", "d", "e.jpg_large"]
     pixels = write_images(tmp_path, *names)

@@ -64,7 +64,6 @@ def test_bad_files_stop_with_their_paths_or_are_skipped(tmp_path, stream, capsys
     images = load_images(listing, TINY, stream=stream, skip_bad=True)
     for report in (str(refusal.value), capsys.readouterr().err):
         assert all(str(tmp_path / name) in report for name in bad)
-    assert images.skipped == bad
     assert labels_of(images) == {"a/good.png": "a", "b/good.png": "b"}
     assert (pixels_of(images) == pixels).all()
     with pytest.raises(InputError, match="leaves none"):

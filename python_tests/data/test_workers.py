@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from aet_ext._errors import InputError
-from aet_ext.data.workers import worker_count
+from aet_ext._errors import InputError, Stopped
+from aet_ext.data.workers import map_ahead, worker_count
 
 UNGUARDED = """
 import itertools, multiprocessing, os, signal
@@ -31,3 +31,9 @@ def test_a_mistyped_worker_count_is_refused(monkeypatch):
     monkeypatch.setenv("AET_WORKERS", "many")
     with pytest.raises(InputError, match=r"AET_WORKERS.*'many'"):
         worker_count()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are threads elsewhere")
+def test_a_worker_s_death_is_explained():
+    with pytest.raises(Stopped, match="AET_WORKERS"):
+        list(map_ahead(os._exit, [9, 9]))

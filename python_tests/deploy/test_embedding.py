@@ -45,6 +45,15 @@ def test_a_bad_image_stops_it_or_is_left_out_without_shifting_rows(unlabelled_ru
     np.testing.assert_array_equal(after["features"], before["features"])
 
 
+def test_a_tilde_is_the_home_folder_or_part_of_a_name(unlabelled_run, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(unlabelled_run.parent))
+    shutil.copy(data / "test" / "down" / "down000.png", "~photo.png")
+    aet("embed", f"~/{unlabelled_run.name}", "~photo.png", "--out", "~photo.npz")
+    assert np.load("~photo.npz")["paths"].tolist() == ["~photo.png"]
+    assert "empty string" in aet("embed", unlabelled_run, "", "--out", "f.npz", expect=2).err
+
+
 def test_features_are_not_held_in_memory(unlabelled_run, tmp_path, monkeypatch):
     def features(model, images, pool):
         # NumPy's memory is traced, and torch's is not.

@@ -66,6 +66,14 @@ def test_an_accident_halfway_leaves_the_old_file_alone(
     assert list(tmp_path.iterdir()) == [out] and out.read_bytes() == b"old"
 
 
+def test_a_sigterm_inside_a_decoder_is_no_bad_image_to_skip(classifier_run, data, tmp_path, monkeypatch):
+    monkeypatch.setenv("AET_WORKERS", "0")
+    monkeypatch.setenv("AET_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("aet_ext.data.decode.open_image", lambda _: signal.raise_signal(signal.SIGTERM))
+    aet("embed", classifier_run, data, "--out", tmp_path / "f.npz", "--skip-bad", expect=143)
+    assert not list(tmp_path.glob("f.npz*"))
+
+
 def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
     with pytest.raises(InputError, match="exists already"), new_file(tmp_path / "out", overwrite=False):
         (tmp_path / "out").write_text("theirs")

@@ -88,7 +88,8 @@ def test_without_labels_it_says_so_and_shows_the_rest(tmp_path, shape, monkeypat
     np.save(tmp_path / "images.npy", np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
     train(tmp_path / "images.npy", tmp_path / "run", steps=1)
     page = Page(tmp_path / "run")
-    assert "no labels" in page.text and "nan" not in re.sub(r'src=".*?"', "", page.html).split()
+    assert "no labels" in page.text and "images.npy: arrays" in page.result.err
+    assert not re.search(r"\bnan\b", re.sub(r'src=".*?"', "", page.html))
     assert page.sections == (
         ["curves", "map", "neighbours", "warps"] if shape[0] > 2 else ["curves", "warps"]
     )

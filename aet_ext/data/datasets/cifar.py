@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aet_ext._errors import InputError
-from aet_ext.data.datasets.numbered import numbered_split
-from aet_ext.data.datasets.plain_pickle import load_dictionary
-from aet_ext.data.listing import Found
-from aet_ext.data.reading_errors import reading
+from ..._errors import InputError
+from ..listing import Found
+from ..reading_errors import reading
+from .numbered import numbered_split
+from .plain_pickle import load_dictionary
 
 
 class _Version(NamedTuple):

@@ -3,15 +3,14 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Literal
 
-from aet_ext._errors import InputError
+from ..._errors import InputError
 
 
-def download(name: Literal["cifar10", "svhn"], root: Path) -> None:
+def download(name: str, root: Path) -> None:
     """Fetches a data set into `root`, unless it is there with the right checksums."""
     if name not in ("cifar10", "svhn"):
-        raise InputError(f"only cifar10 and svhn can be downloaded, not {name!r}")
+        raise InputError(f"--download: {name} cannot be fetched without an account; put it in {root}")
     from torchvision.datasets import CIFAR10, SVHN, utils
 
     if name == "cifar10":

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from aet_ext._errors import InputError
-from aet_ext.data.datasets.numbered import numbered_split
-from aet_ext.data.listing import Found, Split
-from aet_ext.data.reading_errors import reading
-from aet_ext.data.sources import ArraySource
+from ..._errors import InputError
+from ..listing import Found, Split
+from ..reading_errors import reading
+from ..sources import ArraySource
+from .numbered import numbered_split
 
 FILE = re.compile(r"(?P<set>.*?)(?P<split>train|t10k|test)-images[-.]idx3-ubyte(\.gz|\.xz)?")
 

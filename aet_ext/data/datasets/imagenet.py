@@ -6,10 +6,10 @@ import re
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from aet_ext._errors import InputError
-from aet_ext.data.datasets.matlab import load_matlab
-from aet_ext.data.listing import Found, Split
-from aet_ext.data.reading_errors import reading
+from ..._errors import InputError
+from ..listing import Found, Split
+from ..reading_errors import reading
+from .matlab import load_matlab
 
 _VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_\d{8}")
 _DEVKIT = "ILSVRC2012_devkit_t12"
@@ -24,7 +24,8 @@ def label_validation(root: Path, found: Found) -> Found:
     if split is None or split.classes or not _VALIDATION_IMAGE.fullmatch(_stem(split, 0)):
         return found
     # Kaggle's copy keeps its table four levels above the images.
-    first = root.resolve() / split.source.name(0)
+    root = root.resolve()
+    first = root / split.source.name(0)
     places = [
         folder for depth, folder in enumerate(first.parents) if depth <= 4 or folder.is_relative_to(root)
     ]

@@ -2,12 +2,11 @@
 
 from typing import IO, Any
 
-from aet_ext._errors import InputError
+from ... import _extras
 
 
 def load_matlab(file: IO[bytes]) -> dict[str, Any]:
-    try:
-        from scipy.io import loadmat
-    except ImportError as error:
-        raise InputError("SVHN and ImageNet's devkit need SciPy: pip install 'aet-ext[svhn]'") from error
+    _extras.require("svhn", "reading SVHN or ImageNet's devkit")
+    from scipy.io import loadmat
+
     return loadmat(file)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aet_ext.data.listing import Split
-from aet_ext.data.sources import ArraySource
+from ..listing import Split
+from ..sources import ArraySource
 
 
 def numbered_split(title: str, images: np.ndarray, labels: np.ndarray, names: Sequence[str] | None) -> Split:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from aet_ext._errors import InputError
-from aet_ext.data.datasets import cifar, idx, svhn
-from aet_ext.data.listing import Found
+from ..._errors import InputError
+from ..listing import Found
+from . import cifar, idx, svhn
 
 _FORMATS = {
     "CIFAR": (cifar.FILE, cifar.read),

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from aet_ext._errors import InputError
-from aet_ext.data.listing import Found, Split
-from aet_ext.data.reading_errors import reading
-from aet_ext.data.sources import FileSource
+from ..._errors import InputError
+from ..listing import Found, Split
+from ..reading_errors import reading
+from ..sources import FileSource
 
 LISTS = "trainvalsplit_places205"
 _IMAGES = "data/vision/torralba/deeplearning/images256"

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from aet_ext.data.datasets.matlab import load_matlab
-from aet_ext.data.datasets.numbered import numbered_split
-from aet_ext.data.listing import Found
-from aet_ext.data.reading_errors import reading
+from ..listing import Found
+from ..reading_errors import reading
+from .matlab import load_matlab
+from .numbered import numbered_split
 
 FILE = re.compile(r"(train|test)_32x32\.mat")
 

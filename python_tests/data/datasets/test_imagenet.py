@@ -63,3 +63,11 @@ def test_kaggles_copy(tmp_path):
     (tmp_path / "LOC_val_solution.csv").write_text("\n".join(["ImageId,PredictionString", *rows]))
     assert check(tmp_path).test is None
     check(images)
+
+
+def test_the_labels_are_found_from_a_relative_path_however_deep_the_images(tmp_path, monkeypatch):
+    write_images(tmp_path / "a/b/c/d/e/train", *TRAIN)
+    write_images(tmp_path / "a/b/c/d/e/val", *VALIDATION)
+    write_devkit(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    check(".")

@@ -21,6 +21,6 @@ def test_label_10_is_the_digit_0(tmp_path):
 
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "train_32x32.mat").touch()
-    monkeypatch.setitem(sys.modules, "scipy.io", None)
-    with pytest.raises(InputError, match=r"aet-ext\[svhn\]"):
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    with pytest.raises(InputError, match="the svhn extra: pip install scipy"):
         find_images(tmp_path)
