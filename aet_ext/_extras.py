@@ -7,8 +7,8 @@ from ._errors import InputError
 # As in pyproject.toml.
 _PACKAGES = {
     "heic": ("pillow-heif",),
+    "matlab": ("scipy",),
     "onnx": ("onnx", "onnxscript", "onnxruntime"),
-    "svhn": ("scipy",),
     "tensorboard": ("tensorboard",),
     "tiff": ("imagecodecs",),
     "timm": ("timm",),

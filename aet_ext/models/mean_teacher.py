@@ -62,7 +62,7 @@ class MeanTeacher(Classifier):
     def after_step(self, progress: float) -> None:
         self.consistency.move_to(progress)
         decay = self.decay[progress >= self.consistency.length]
-        teacher = [*self._backbone.parameters(), *self.classifier.parameters()]
+        teacher: list[Tensor] = [*self._backbone.parameters(), *self.classifier.parameters()]
         torch._foreach_lerp_(teacher, list(self.student.parameters()), 1 - decay)
 
     def _perturb(self, images: Tensor) -> Tensor:

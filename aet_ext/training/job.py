@@ -95,7 +95,7 @@ def prepare(source: Source, given: Table, device: torch.device, resumed: Run | N
     stored = resumed.split().labeled if resumed else {}
     inherited = {name: digest for name, digest in stored.items() if name.startswith(_INHERITED)}
     paths = {
-        name: str(Path(p).expanduser().absolute())
+        name: str(Path(p).absolute())
         for name in ("data", "labels", "start_from")
         if (p := getattr(source, name))
     }

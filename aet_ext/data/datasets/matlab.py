@@ -6,7 +6,7 @@ from ... import _extras
 
 
 def load_matlab(file: IO[bytes]) -> dict[str, Any]:
-    _extras.require("svhn", "reading SVHN or ImageNet's devkit")
+    _extras.require("matlab", "reading SVHN or ImageNet's devkit")
     from scipy.io import loadmat
 
     return loadmat(file)

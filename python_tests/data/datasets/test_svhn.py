@@ -22,5 +22,5 @@ def test_label_10_is_the_digit_0(tmp_path):
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "train_32x32.mat").touch()
     monkeypatch.setitem(sys.modules, "scipy", None)
-    with pytest.raises(InputError, match="the svhn extra: pip install scipy"):
+    with pytest.raises(InputError, match="the matlab extra: pip install scipy"):
         find_images(tmp_path)
