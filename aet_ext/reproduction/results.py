@@ -42,7 +42,7 @@ def _measure(study: Study, cell: Cell) -> dict[str, Any]:
     tasks = study.tasks(cell)
     accuracies = [
         scores["scores"][cell.score] if cell.score else scores["accuracy"]
-        for scores in map(study.scores, tasks)
+        for scores in (task.scores(study.device) for task in tasks)
     ]
     values = [100 * (1 - accuracy if study.table.measure == "error" else accuracy) for accuracy in accuracies]
     return {

@@ -1,44 +1,22 @@
-"""Doing the runs and evaluations behind a table, each of them once.
-
-A result's folder is named by a hash of its settings and its data. So tables share what they have in common,
-an interrupted command finds its work again, and a change to either starts afresh.
-"""
+"""The runs and evaluations behind a table, and how long those that are left will take."""
 
 import functools
-import hashlib
-import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from .. import _console, _processes
 from .._errors import InputError
-from .._files import write_atomically
 from .._settings import Table, convert, merge
 from ..data import Catalog, ImageFormat, ImageSet, find_images, load_images
-from ..evaluation.evaluate import evaluate, make_protocol
-from ..evaluation.protocol import Protocol, Scores
+from ..evaluation.evaluate import make_protocol
+from ..evaluation.protocol import Protocol
 from ..training import job
 from ..training.build import METHODS
 from ..training.config import Images
-from ..training.run import RECORD, Run, Source, lock
+from ..training.run import RECORD, Run, Source
 from .budget import Budget
 from .table import Cell, PaperTable
-
-
-@dataclass(frozen=True)
-class Task:
-    """One evaluation of one run."""
-
-    settings: Table
-    protocol: Protocol
-    run_folder: Path
-    score_folder: Path
-
-    @property
-    def result(self) -> Path:
-        return self.score_folder / "result.json"
+from .task import Task, digest
 
 
 class Study:
@@ -59,26 +37,6 @@ class Study:
         cells = [cell for row in self.table.rows for cell in self.table.cells(row)]
         return list({task.score_folder: task for cell in cells for task in self.tasks(cell)}.values())
 
-    def scores(self, task: Task) -> Scores:
-        """Trains and evaluates as much as has not been done yet."""
-        if not _processes.from_first(task.result.exists()):
-            _console.note(f"== {task.score_folder.relative_to(self.out)}")
-            run = self._finished_run(task)
-            with lock(task.score_folder):
-                data = self.data[self.table.test_data]
-                scores = evaluate(
-                    run, task.protocol, data, self.device, with_untrained=False, workspace=task.score_folder
-                )
-                if _processes.is_first():
-                    write_atomically(task.result, json.dumps(scores, indent=2).encode())
-            return scores
-        try:
-            return json.loads(task.result.read_bytes())
-        except ValueError as error:
-            raise InputError(
-                f"{task.result} is damaged ({error}); delete it to score that run again"
-            ) from None
-
     def estimates(self) -> dict[Path, float]:
         """Seconds left for each run and each evaluation, from a few real steps of each kind."""
         seconds: dict[Path, float] = {}
@@ -87,9 +45,9 @@ class Study:
             if task.result.exists():
                 seconds |= {task.run_folder: 0, task.score_folder: 0}
                 continue
-            kind = _hash([task.settings | {"seed": 0}, task.score_folder.name.partition("-seed")[0]])
+            kind = digest(task.settings | {"seed": 0}, task.score_folder.name.partition("-seed")[0])
             if kind not in timed:
-                prepared = job.prepare(self._source(), task.settings, self.device)
+                prepared = job.prepare(Source(str(task.train_data)), task.settings, self.device)
                 train, test = self._splits(self.table.test_data, _format(task.settings, task.protocol))
                 timed[kind] = (
                     prepared.estimate_seconds(),
@@ -114,17 +72,10 @@ class Study:
         protocol = make_protocol(options)
         trained_on = self._fingerprint(self.table.train_data, _format(settings))[0]
         scored_on = self._fingerprint(self.table.test_data, _format(settings, protocol))
-        run = f"{names[0]}-seed{seed}-{_hash([_essence(settings), trained_on])}"
-        score = f"{names[1]}-seed{seed}-{_hash([_essence(options), scored_on])}"
-        return Task(settings, protocol, self.out / "runs" / run, self.out / "scores" / run / score)
-
-    def _finished_run(self, task: Task) -> Run:
-        if _processes.from_first((task.run_folder / RECORD).exists()):
-            return job.resume(task.run_folder, self.device, self.data[self.table.train_data])
-        return job.start(self._source(), task.settings, task.run_folder, self.device)
-
-    def _source(self) -> Source:
-        return Source(str(self.data[self.table.train_data]))
+        run = f"{names[0]}-seed{seed}-{digest(settings, trained_on)}"
+        score = f"{names[1]}-seed{seed}-{digest(options, scored_on)}"
+        data = self.data[self.table.train_data], self.data[self.table.test_data]
+        return Task(settings, protocol, *data, self.out / "runs" / run, self.out / "scores" / run / score)
 
     def _load(self, name: str, form: ImageFormat) -> tuple[ImageSet, ImageSet]:
         catalog = self.catalogs[name]
@@ -150,11 +101,3 @@ def locate(root: Path, name: str, *, alone: bool) -> Path:
 def _format(settings: Table, protocol: Protocol | None = None) -> ImageFormat:
     form = convert(settings["images"], Images, "images").format()
     return form if protocol is None else protocol.format(form)
-
-
-def _essence(settings: Table) -> Table:
-    return {key: value for key, value in settings.items() if key not in ("description", "unconfirmed")}
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,76 @@
+"""Training a run and scoring it, each once.
+
+A result's folder is named by a hash of its settings and its data. So comparisons share what they have in
+common, an interrupted command finds its work again, and a change to either starts afresh.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from .. import _console, _processes
+from .._errors import InputError
+from .._files import write_atomically
+from .._settings import Table
+from ..evaluation.evaluate import evaluate
+from ..evaluation.protocol import Protocol, Scores
+from ..training import job
+from ..training.run import RECORD, Run, Source, lock
+
+
+@dataclass(frozen=True)
+class Task:
+    """One evaluation of one run."""
+
+    settings: Table
+    protocol: Protocol
+    train_data: Path
+    test_data: Path
+    run_folder: Path
+    score_folder: Path
+    with_untrained: bool = False
+
+    @property
+    def result(self) -> Path:
+        return self.score_folder / "result.json"
+
+    def scores(self, device: torch.device) -> Scores:
+        """Trains and evaluates as much as has not been done yet."""
+        if _processes.from_first(self.result.exists()):
+            return self._stored()
+        _console.note(f"== {self.run_folder.name}, {self.score_folder.name}")
+        run = self.finished_run(device)
+        with lock(self.score_folder):
+            scores = evaluate(
+                run,
+                self.protocol,
+                self.test_data,
+                device,
+                with_untrained=self.with_untrained,
+                workspace=self.score_folder,
+            )
+            if _processes.is_first():
+                write_atomically(self.result, json.dumps(scores, indent=2).encode())
+        return scores
+
+    def finished_run(self, device: torch.device) -> Run:
+        if _processes.from_first((self.run_folder / RECORD).exists()):
+            return job.resume(self.run_folder, device, self.train_data)
+        return job.start(Source(str(self.train_data)), self.settings, self.run_folder, device)
+
+    def _stored(self) -> Scores:
+        try:
+            return json.loads(self.result.read_bytes())
+        except ValueError as error:
+            raise InputError(
+                f"{self.result} is damaged ({error}); delete it to score that run again"
+            ) from None
+
+
+def digest(settings: Table, data: object) -> str:
+    """A short hash of what decides a result."""
+    essence = {key: value for key, value in settings.items() if key not in ("description", "unconfirmed")}
+    return hashlib.sha256(json.dumps([essence, data], sort_keys=True).encode()).hexdigest()[:8]

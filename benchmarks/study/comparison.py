@@ -1,0 +1,55 @@
+"""From a plan to its runs and evaluations."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from aet_ext._settings import merge, read_preset
+from aet_ext.evaluation.evaluate import PRESETS, make_protocol
+from aet_ext.reproduction.task import Task, digest
+from aet_ext.training.build import METHODS
+
+from .fixmatch import FixMatch
+from .pace import Pace
+from .plan import Plan
+from .simclr import SimCLR
+from .variants import write_variant
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method with one seed: a run, and a task for each of the plan's protocols."""
+
+    method: str
+    tasks: tuple[Task, ...]
+
+
+class Comparison:
+    def __init__(self, plan: Plan, data: Path, out: Path) -> None:
+        add_peers()
+        self.plan, self.out = plan, out
+        self.data = write_variant(data, out / "data", validation=plan.validation, turned=plan.turned)
+        pace = Pace(self.data, out / "seconds-a-step.json")
+        self.steps = {method: pace.steps(plan.settings(method), plan.minutes) for method in plan.methods}
+        self.entries = [self._entry(method, seed) for seed in plan.seeds for method in plan.methods]
+
+    def _entry(self, method: str, seed: int) -> Entry:
+        settings = merge(
+            self.plan.settings(method), {"seed": seed, "training": {"steps": self.steps[method]}}
+        )
+        run = f"{settings['model']['method']}-seed{seed}-{digest(settings, self.data.stem)}"
+        # A seed gives every method the same first weights, so one of them scores the untrained network.
+        untrained = method == next(iter(self.plan.methods))
+        tasks = []
+        for name in self.plan.protocols:
+            options = merge(read_preset(name, PRESETS), {"seed": seed})
+            scores = self.out / "scores" / run / f"{Path(name).stem}-{digest(options, untrained)}"
+            protocol = make_protocol(options)
+            tasks.append(
+                Task(settings, protocol, self.data, self.data, self.out / "runs" / run, scores, untrained)
+            )
+        return Entry(method, tuple(tasks))
+
+
+def add_peers() -> None:
+    """Lets the package's own loop train the peers that it does not ship."""
+    METHODS.update(simclr=SimCLR, fixmatch=FixMatch)
