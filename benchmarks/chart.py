@@ -1,4 +1,4 @@
-"""Draws the chart in docs/benchmarks.md from the results of a run. Needs matplotlib.
+"""Draws the chart in docs/benchmarks.md from the results of a run.
 
 Usage: pytest benchmarks/ --benchmark-only --benchmark-json=results.json
        python benchmarks/chart.py results.json docs/images/operators.png
@@ -24,16 +24,17 @@ def main(results, picture):
     runs = json.loads(Path(results).read_text())["benchmarks"]
     figure = Figure(figsize=(11, 6), layout="constrained")
     for axes, case in zip(figure.subplots(3, 2).flat, CASES, strict=True):
-        times = {
-            run["extra_info"]["contender"]: 1000 * run["stats"]["min"]
+        ratios = {
+            run["extra_info"]["contender"]: run["extra_info"]["ratio"] or 1
             for run in runs
             if run["group"] == f"{case}, cpu" and "," not in run["extra_info"]["contender"]
         }
-        colours = [{"aet-ext": "tab:blue", "copy": "lightgrey"}.get(name, "grey") for name in times]
-        axes.bar_label(axes.barh(list(times), list(times.values()), color=colours), fmt="%.3g ms", padding=3)
+        colours = [{"aet-ext": "tab:blue", "copy": "lightgrey"}.get(name, "grey") for name in ratios]
+        axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color=colours), fmt="%.3gx", padding=3)
         axes.set(title=case, xticks=[], xmargin=0.2)
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle("Time as a multiple of aet-ext's, on one thread")
     figure.savefig(picture, dpi=80)
 
 

@@ -1,5 +1,7 @@
 """Times each case beside its peers, and ends the run with the ratios."""
 
+import statistics
+import timeit
 from collections import defaultdict
 
 import pytest
@@ -8,7 +10,12 @@ import torch
 from aet_ext.ops import _library
 from benchmarks.contenders import OURS
 
-_seconds = defaultdict(dict)
+_SECONDS_A_CASE, _LEAST_ROUNDS, _MOST_ROUNDS = 0.6, 7, 200
+# A call quicker than this is made twice in a round, so that the timed one finds its own data in the cache.
+_QUICK = 0.05
+
+_results = defaultdict(dict)
+_ours = {}
 _remarks = []
 
 
@@ -27,28 +34,66 @@ def _one_thread():
     _library.use_instruction_set(instruction_set)
 
 
+def _timer(function, calls, device):
+    """Runs `function` with the threads and the instruction set that are chosen now."""
+    threads, instruction_set = torch.get_num_threads(), _library.instruction_set
+
+    def choose():
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        _library.use_instruction_set(instruction_set)
+
+    def run():
+        for _ in range(calls):
+            function()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+
+    run()
+    seconds = timeit.timeit(run, number=1)
+
+    def prepare():
+        choose()
+        if seconds < _QUICK:
+            run()
+
+    return prepare, run, seconds
+
+
 @pytest.fixture
 def measure(benchmark, device):
-    """`measure(case, contender, function)`. Ratios are taken to the contender named "aet-ext"."""
+    """`measure(case, contender, function)`. The contender named "aet-ext" comes first in its case.
 
-    def run(case, contender, function):
+    A shared machine's speed drifts, so ours is timed again before each round of every other contender.
+    """
+
+    def measure_one(case, contender, function, least_rounds=_LEAST_ROUNDS):
         # A GPU gets a queue of calls, as in training, so that the wait for the last is a small part.
         calls = 10 if device.type == "cuda" else 1
-
-        def timed():
-            for _ in range(calls):
-                function()
-            if device.type == "cuda":
-                torch.cuda.synchronize()
-
         benchmark.group = f"{case}, {device.type}"
         benchmark.extra_info.update(contender=contender, calls=calls)
-        timed()
-        benchmark(timed)
-        if benchmark.stats:
-            _seconds[benchmark.group][contender] = benchmark.stats.stats.min / calls
+        prepare, run, seconds = _timer(function, calls, device)
+        beside = None if contender == OURS else _ours.get(benchmark.group)
+        our_times = []
 
-    return run
+        def setup():
+            if beside:
+                beside[0]()
+                our_times.append(timeit.timeit(beside[1], number=1))
+            prepare()
+
+        affordable = int(_SECONDS_A_CASE / 2 / (seconds + (beside[2] if beside else 0)))
+        benchmark.pedantic(run, setup=setup, rounds=min(max(affordable, least_rounds), _MOST_ROUNDS))
+        if contender == OURS:
+            _ours.clear()
+            _ours[benchmark.group] = prepare, run, seconds
+        if benchmark.stats:
+            stats = benchmark.stats.stats
+            ratios = [theirs / ours for theirs, ours in zip(stats.data, our_times, strict=bool(beside))]
+            benchmark.extra_info["ratio"] = statistics.median(ratios) if ratios else None
+            _results[benchmark.group][contender] = stats.median / calls, benchmark.extra_info["ratio"]
+
+    return measure_one
 
 
 @pytest.fixture
@@ -57,22 +102,16 @@ def remark():
     return _remarks.append
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if "measure" in item.fixturenames and not item.get_closest_marker("benchmark"):
-            item.add_marker(pytest.mark.benchmark(max_time=0.6, min_rounds=5))
-
-
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
-    if not _seconds:
+    if not _results:
         return
-    terminalreporter.section(f"best times, and each as a multiple of ours ({_library.instruction_set})")
-    for case, times in _seconds.items():
+    terminalreporter.section(f"median times, and each as a multiple of ours ({_library.instruction_set})")
+    for case, results in _results.items():
         terminalreporter.line(case)
-        for contender, seconds in times.items():
-            ratio = f"{seconds / times[OURS]:8.2f}x" if OURS in times else ""
-            terminalreporter.line(f"    {contender:24}{1000 * seconds:10.3f} ms{ratio}")
+        for contender, (seconds, ratio) in results.items():
+            multiple = f"{ratio:8.2f}x" if ratio else ""
+            terminalreporter.line(f"    {contender:34}{1000 * seconds:10.3f} ms{multiple}")
     for line in _remarks:
         terminalreporter.line(line)
     for reason in sorted({report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])}):

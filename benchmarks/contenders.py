@@ -7,6 +7,8 @@ from aet_ext.ops import _library
 
 OURS = "aet-ext"
 OURS_AVX2 = "aet-ext, AVX2"
+# The copies show how much of a second core the memory lets anything use.
+THREAD_COUNTS = {OURS: 1, "aet-ext, two threads": 2, "copy": 1, "copy, two threads": 2}
 
 
 def peer(module, name):

@@ -89,8 +89,8 @@ class PlainModel(nn.Module):
         return loss
 
     def sample(self, mean, spread, draws=1):
-        return (
-            mean
-            if spread is None or not self.training
-            else mean + spread * (torch.randn_like(mean) * draws**-0.5)
-        )
+        if spread is None or not self.training:
+            return mean
+        # On a CPU, randn_like is several times slower for a channels-last tensor than for a flat one.
+        noise = torch.randn(mean.numel(), dtype=mean.dtype, device=mean.device)
+        return torch.addcmul(mean, spread, noise.as_strided(mean.shape, mean.stride()), value=draws**-0.5)

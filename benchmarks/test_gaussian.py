@@ -1,22 +1,25 @@
 """The Gaussian operators, forward and backward, with a gradient for each parameter but not the target."""
 
+from functools import partial
+
 import pytest
 import torch
 
 from aet_ext import ops
-from benchmarks.contenders import OURS, OURS_AVX2, choose_instruction_set, copy_of, cpu_only
+from benchmarks.contenders import OURS, OURS_AVX2, THREAD_COUNTS, choose_instruction_set, copy_of, cpu_only
 
 
-def eager_sample(mean, log_var):
-    return mean + torch.exp(log_var / 2) * torch.randn_like(mean)
+# The peers are written for the fewest passes over memory, though exp(-log_var) overflows sooner than ours.
+def eager_sample(mean, log_var, noise):
+    return torch.addcmul(mean, (0.5 * log_var).exp(), noise)
 
 
 def eager_nll(mean, log_var, target):
-    return ((log_var + ((target - mean) * torch.exp(-log_var / 2)) ** 2) / 2).mean()
+    return 0.5 * torch.addcmul(log_var, (target - mean).square(), (-log_var).exp()).mean()
 
 
-def eager_sampled_nll(mean, log_var, target, target_log_var):
-    return eager_nll(eager_sample(mean, log_var), target_log_var, target)
+def eager_sampled_nll(mean, log_var, target, target_log_var, noise):
+    return eager_nll(eager_sample(mean, log_var, noise), target_log_var, target)
 
 
 def builtin_nll(mean, log_var, target):
@@ -38,29 +41,34 @@ def step(function, operands):
     return lambda: torch.autograd.grad(function(*operands), leaves, grad)
 
 
-def assert_same_statistics(function, reference, operands):
-    """Each draws its own noise, so their results and gradients agree in their mean squares."""
+def assert_same(function, reference, operands):
     results = [[f(*operands), *step(f, operands)()] for f in (function, reference)]
     for result, expected in zip(*results, strict=True):
-        tolerance = 30 / operands[0].numel() ** 0.5
-        torch.testing.assert_close(result.square().mean(), expected.square().mean(), rtol=tolerance, atol=0)
+        assert (result - expected).abs().max() < 1e-4 * expected.abs().max()
 
 
 def compare(measure, device, name, shape, contender, prefix=""):
-    cpu_only(contender, device, OURS_AVX2, "two threads")
+    cpu_only(contender, device, OURS_AVX2)
     choose_instruction_set(contender)
     ours, eager, count, arrays = OPERATORS[name]
     operands = [torch.rand(shape, device=device).requires_grad_(index != 2) for index in range(count)]
     case = f"{prefix}{name} {'x'.join(map(str, shape))} and backward"
-    if contender == "copy":
+    if contender.startswith("copy"):
         return measure(case, contender, copy_of(arrays * operands[0].nbytes, device))
     function = {"eager": eager, "gaussian_nll_loss": builtin_nll}.get(contender, ours)
     if contender == "torch.compile":
         function = torch.compile(eager, dynamic=False)
-    if contender == "two threads":
-        torch.set_num_threads(2)
-    assert_same_statistics(function, eager, operands)
-    measure(case, contender, step(function, operands))
+    noise = {} if name == "gaussian_nll" else {"noise": torch.randn_like(operands[0])}
+    assert_same(partial(function, **noise), partial(eager, **noise), operands)
+
+    def with_fresh_noise(*given):
+        return function(*given, noise=torch.randn_like(given[0]))
+
+    # On a GPU the compiler fuses its own generator in. On a CPU that is several times slower than torch's.
+    if noise and contender == "torch.compile" and device.type == "cuda":
+        function = eager
+        with_fresh_noise = torch.compile(with_fresh_noise, dynamic=False)
+    measure(case, contender, step(with_fresh_noise if noise and function is not ours else function, operands))
 
 
 @pytest.mark.parametrize("contender", CONTENDERS)
@@ -87,9 +95,10 @@ def test_reparameterized_gaussian_nll(measure, device, shape, contender):
     compare(measure, device, "reparameterized_gaussian_nll", shape, contender)
 
 
-@pytest.mark.parametrize("contender", [OURS, "two threads"])
+@pytest.mark.parametrize("contender", THREAD_COUNTS)
 @pytest.mark.parametrize("name", OPERATORS)
 def test_gaussian_threads(measure, device, name, contender):
-    cpu_only(contender, device, OURS)
+    cpu_only(contender, device, *THREAD_COUNTS)
+    torch.set_num_threads(THREAD_COUNTS[contender])
     shape = (512, 192, 8, 8) if name == "reparameterize" else (4096, 1024)
     compare(measure, device, name, shape, contender, prefix="threads: ")

@@ -1,6 +1,8 @@
 """From a folder of JPEG files to uint8 batches, against torchvision's ImageFolder with as many workers."""
 
+import os
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -51,19 +53,20 @@ def with_image_folder(root, side):
     return [batch for batch, _ in DataLoader(images, BATCH, num_workers=WORKERS)]
 
 
-@pytest.mark.benchmark(max_time=0.5, min_rounds=3)
 @pytest.mark.parametrize("contender", [OURS, "aet-ext, cached", "ImageFolder"])
 def test_reading(measure, folder, contender, tmp_path, monkeypatch):
     root, side, case = folder
-    monkeypatch.setenv("AET_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("AET_WORKERS", str(WORKERS))
 
-    def read():
-        if contender == OURS:
-            shutil.rmtree(tmp_path / "cache", ignore_errors=True)
-        return (with_image_folder if contender == "ImageFolder" else with_ours)(root, side)
+    def read(reader):
+        # Set on each call, since contenders take turns and each has its own cache.
+        with mock.patch.dict(os.environ, AET_CACHE=str(tmp_path / "cache")):
+            if contender == OURS:
+                shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+            return reader(root, side)
 
+    reader = with_image_folder if contender == "ImageFolder" else with_ours
     if contender == "ImageFolder":  # The two round an odd margin differently, by a pixel at most.
-        ours, theirs = torch.cat(with_ours(root, side)), torch.cat(read())
+        ours, theirs = torch.cat(read(with_ours)), torch.cat(read(reader))
         assert (ours.float() - theirs.float()).abs().mean() < 4
-    measure(case, contender, read)
+    measure(case, contender, lambda: read(reader), least_rounds=3)

@@ -1,11 +1,13 @@
 """A whole training step, input included, against plain PyTorch on the same cores."""
 
 import os
+import statistics
 import timeit
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from aet_ext import AET, AVT, SAT
 from aet_ext._settings import convert
@@ -27,12 +29,14 @@ MODELS = {
 LABELED = 16
 # Steps are timed in runs of this many, so that a loader's queue cannot hide its cost.
 STEPS = 8
-# Loader workers, and whether the user knew to ask for channels-last and the fused optimiser.
+WORKERS = max(1, CORES // 2)
+# Loader workers, whether the user knew to ask for channels-last and the fused optimiser, and torch's threads.
 PLAIN = {
-    "plain, no workers": (0, False),
-    "plain, no workers, tuned": (0, True),
-    "plain, workers": (max(1, CORES // 2), False),
-    "plain, workers, tuned": (max(1, CORES // 2), True),
+    "plain, no workers": (0, False, CORES),
+    "plain, no workers, tuned": (0, True, CORES),
+    "plain, workers": (WORKERS, False, CORES),
+    "plain, workers, tuned": (WORKERS, True, CORES),
+    "plain, workers on their own, tuned": (WORKERS, True, max(1, CORES - WORKERS)),
 }
 OPTIONS = {OURS: {}, "aet-ext, CUDA graph": {"cuda_graph": True}}
 
@@ -95,20 +99,21 @@ def check_same_loss(model, images):
     model.train()
 
 
-@pytest.mark.benchmark(min_rounds=3, max_time=1)
 @pytest.mark.parametrize("contender", [*OPTIONS, *PLAIN])
 @pytest.mark.parametrize("name", MODELS)
 def test_step(name, contender, images, measure, remark, benchmark, device):
     if device.type == "cpu" and (name.endswith("NIN") or "CUDA" in contender):
         pytest.skip("NIN's step and CUDA graphs are timed on a GPU")
-    if device.type == "cuda" and contender in PLAIN and not all(PLAIN[contender]):
+    if device.type == "cuda" and contender in PLAIN and contender != "plain, workers, tuned":
         pytest.skip("on a GPU, only the tuned plain step with workers is timed")
     torch.set_num_threads(CORES)
     torch.backends.cudnn.benchmark = True
     model, batch_size = MODELS[name](), 512 if device.type == "cuda" else 64
     check_same_loss(model, images)
     if contender in PLAIN:
-        steps = plain_steps(model, images, batch_size, device, *PLAIN[contender])
+        workers, tuned, threads = PLAIN[contender]
+        torch.set_num_threads(threads)
+        steps = plain_steps(model, images, batch_size, device, workers, tuned)
     else:
         steps = our_steps(model, images, batch_size, device, **OPTIONS[contender])
     count = STEPS if device.type == "cpu" else 1
@@ -116,11 +121,13 @@ def test_step(name, contender, images, measure, remark, benchmark, device):
         f"{count} x step of {batch_size} pairs, {name}, {CORES} cores",
         contender,
         lambda: [next(steps) for _ in range(count)],
+        least_rounds=3,
     )
     if benchmark.stats:
-        pairs = count * batch_size * benchmark.extra_info["calls"] / benchmark.stats.stats.min
+        pairs = count * batch_size * benchmark.extra_info["calls"] / benchmark.stats.stats.median
         remark(f"{name}, {device.type}, {contender}: {pairs:,.0f} pairs a second")
-    steps.close()
+    if contender != OURS:
+        steps.close()
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name.endswith("small")])
@@ -137,16 +144,25 @@ def test_share_outside_the_network(name, images, benchmark, remark):
     ]
     representation, posterior = type(representation)(*leaves[:2]), type(posterior)(*leaves[2:])
 
+    logits = torch.randn(64, 10, requires_grad=True)
+
     def outside():
         target = model.sampler(images.read(torch.arange(64))).target
         for _ in range(2 + model.uses_labels if model.variational else 0):
             torch.autograd.grad(representation.sample(), leaves[:2], leaves[0])
-        (posterior.nll(target) if model.variational else posterior.error(target)).backward()
+        loss = posterior.nll(target) if model.variational else posterior.error(target)
+        if model.uses_labels:
+            known, unknown = logits[:LABELED], logits[LABELED:]
+            loss = loss + F.cross_entropy(known, images.labels[:LABELED])
+            loss = loss + 0.1 * F.cross_entropy(unknown, unknown.softmax(1))
+        loss.backward()
 
     benchmark.group = "pairs, sampling and loss of one step, cpu"
-    benchmark.pedantic(outside, rounds=50, warmup_rounds=2)
+    # A whole step goes before each round, so that both are timed under the same load, with a step's caches.
+    whole = []
+    benchmark.pedantic(
+        outside, setup=lambda: whole.append(timeit.timeit(steps.__next__, number=1)), rounds=60
+    )
     if benchmark.stats:
-        whole = min(timeit.repeat(lambda: next(steps), number=1, repeat=20))
-        remark(
-            f"{name}, cpu: pairs, sampling and loss are {benchmark.stats.stats.min / whole:.1%} of the step"
-        )
+        share = benchmark.stats.stats.median / statistics.median(whole)
+        remark(f"{name}, cpu: pairs, sampling and loss are {share:.1%} of the step")

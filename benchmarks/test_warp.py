@@ -7,10 +7,22 @@ from torch.profiler import ProfilerActivity, profile
 
 from aet_ext.ops import homography_from_points, twins, warp_perspective
 from aet_ext.transforms import Projective
-from benchmarks.contenders import OURS, OURS_AVX2, choose_instruction_set, copy_of, cpu_only, peer
+from benchmarks.contenders import (
+    OURS,
+    OURS_AVX2,
+    THREAD_COUNTS,
+    choose_instruction_set,
+    copy_of,
+    cpu_only,
+    peer,
+)
 
 SMALL, LARGE = (512, 3, 32, 32), (64, 3, 224, 224)
-OTHERS = [(256, 3, 96, 96), (128, 3, 67, 101), (512, 1, 28, 28), (1, 3, 224, 224)]
+ODD, GREY = (128, 3, 67, 101), (512, 1, 28, 28)
+OTHERS = [(256, 3, 96, 96), ODD, GREY, (1, 3, 224, 224)]
+BACKWARD = [(shape, "images and matrices") for shape in (SMALL, LARGE, ODD, GREY)] + [
+    (shape, leaf) for shape in (SMALL, LARGE) for leaf in ("images", "matrices")
+]
 
 
 def describe(shape):
@@ -96,7 +108,7 @@ def test_warp_float32(measure, device, shape, contender):
 
 
 @pytest.mark.parametrize("contender", [OURS, OURS_AVX2, "OpenCV", "copy"])
-@pytest.mark.parametrize("shape", [SMALL, LARGE], ids=describe)
+@pytest.mark.parametrize("shape", [SMALL, LARGE, ODD, GREY], ids=describe)
 def test_warp_uint8(measure, device, shape, contender):
     forward(measure, device, shape, torch.uint8, contender)
 
@@ -124,8 +136,10 @@ def peak_megabytes(run, device):
 
 
 @pytest.mark.parametrize("contender", [OURS, OURS_AVX2, "kornia", "grid_sample", "copy"])
-@pytest.mark.parametrize("leaves", ["images and matrices", "images", "matrices"])
-@pytest.mark.parametrize("shape", [SMALL, LARGE], ids=describe)
+@pytest.mark.parametrize(
+    ("shape", "leaves"),
+    [pytest.param(shape, leaves, id=f"{describe(shape)}-{leaves}") for shape, leaves in BACKWARD],
+)
 def test_warp_forward_and_backward(measure, remark, device, shape, leaves, contender):
     cpu_only(contender, device, OURS_AVX2)
     choose_instruction_set(contender)
@@ -150,13 +164,18 @@ def test_warp_forward_and_backward(measure, remark, device, shape, leaves, conte
     measure(case, contender, run)
 
 
-@pytest.mark.parametrize("contender", [OURS, "two threads"])
+@pytest.mark.parametrize("contender", THREAD_COUNTS)
+@pytest.mark.parametrize("backward", [False, True], ids=["forward", "and backward"])
 @pytest.mark.parametrize("shape", [SMALL, LARGE], ids=describe)
-def test_warp_threads(measure, device, shape, contender):
-    cpu_only(contender, device, OURS, "two threads")
-    run = with_ours(*inputs(shape, device))
-    torch.set_num_threads(1 if contender == OURS else 2)
-    measure(f"threads: warp {describe(shape)}", contender, run)
+def test_warp_threads(measure, device, shape, backward, contender):
+    cpu_only(contender, device, *THREAD_COUNTS)
+    torch.set_num_threads(THREAD_COUNTS[contender])
+    leaves = [tensor.requires_grad_(backward) for tensor in inputs(shape, device)]
+    warp, grad = with_ours(*leaves), torch.rand(shape)
+    run = (lambda: torch.autograd.grad(warp(), leaves, grad)) if backward else warp
+    if contender.startswith("copy"):
+        run = copy_of((5 if backward else 2) * grad.nbytes, device)
+    measure(f"threads: warp {describe(shape)}{' and backward' * backward}", contender, run)
 
 
 @pytest.mark.parametrize("contender", [OURS, "kornia", "OpenCV"])
