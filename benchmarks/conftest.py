@@ -1,7 +1,7 @@
 """Times each case beside its peers, and ends the run with the ratios."""
 
+import operator
 import statistics
-import timeit
 from collections import defaultdict
 
 import pytest
@@ -9,10 +9,9 @@ import torch
 
 from aet_ext.ops import _library
 from benchmarks.contenders import OURS
+from benchmarks.timing import Timer
 
 _SECONDS_A_CASE, _LEAST_ROUNDS, _MOST_ROUNDS = 0.6, 7, 200
-# A call quicker than this is made twice in a round, so that the timed one finds its own data in the cache.
-_QUICK = 0.05
 
 _results = defaultdict(dict)
 _ours = {}
@@ -34,32 +33,6 @@ def _one_thread():
     _library.use_instruction_set(instruction_set)
 
 
-def _timer(function, calls, device):
-    """Runs `function` with the threads and the instruction set that are chosen now."""
-    threads, instruction_set = torch.get_num_threads(), _library.instruction_set
-
-    def choose():
-        if torch.get_num_threads() != threads:
-            torch.set_num_threads(threads)
-        _library.use_instruction_set(instruction_set)
-
-    def run():
-        for _ in range(calls):
-            function()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-
-    run()
-    seconds = timeit.timeit(run, number=1)
-
-    def prepare():
-        choose()
-        if seconds < _QUICK:
-            run()
-
-    return prepare, run, seconds
-
-
 @pytest.fixture
 def measure(benchmark, device):
     """`measure(case, contender, function)`. The contender named "aet-ext" comes first in its case.
@@ -68,30 +41,29 @@ def measure(benchmark, device):
     """
 
     def measure_one(case, contender, function, least_rounds=_LEAST_ROUNDS):
-        # A GPU gets a queue of calls, as in training, so that the wait for the last is a small part.
-        calls = 10 if device.type == "cuda" else 1
+        if "two threads" in contender:  # On a shared machine, the second core comes and goes.
+            least_rounds *= 4
         benchmark.group = f"{case}, {device.type}"
-        benchmark.extra_info.update(contender=contender, calls=calls)
-        prepare, run, seconds = _timer(function, calls, device)
-        beside = None if contender == OURS else _ours.get(benchmark.group)
-        our_times = []
+        timer = Timer(function, device)
+        benchmark.extra_info.update(contender=contender, calls=timer.calls)
+        ours, our_times = None if contender == OURS else _ours.get(benchmark.group), []
 
         def setup():
-            if beside:
-                beside[0]()
-                our_times.append(timeit.timeit(beside[1], number=1))
-            prepare()
+            if ours:
+                ours.prepare()
+                our_times.append(ours.time() / ours.calls)
+            timer.prepare()
 
-        affordable = int(_SECONDS_A_CASE / 2 / (seconds + (beside[2] if beside else 0)))
-        benchmark.pedantic(run, setup=setup, rounds=min(max(affordable, least_rounds), _MOST_ROUNDS))
+        affordable = int(_SECONDS_A_CASE / 2 / (timer.seconds + (ours.seconds if ours else 0)))
+        benchmark.pedantic(timer.run, setup=setup, rounds=min(max(affordable, least_rounds), _MOST_ROUNDS))
         if contender == OURS:
             _ours.clear()
-            _ours[benchmark.group] = prepare, run, seconds
+            _ours[benchmark.group] = timer
         if benchmark.stats:
-            stats = benchmark.stats.stats
-            ratios = [theirs / ours for theirs, ours in zip(stats.data, our_times, strict=bool(beside))]
-            benchmark.extra_info["ratio"] = statistics.median(ratios) if ratios else None
-            _results[benchmark.group][contender] = stats.median / calls, benchmark.extra_info["ratio"]
+            times = [seconds / timer.calls for seconds in benchmark.stats.stats.data]
+            ratio = statistics.median(map(operator.truediv, times, our_times)) if ours else None
+            benchmark.extra_info["ratio"] = ratio
+            _results[benchmark.group][contender] = statistics.median(times), ratio
 
     return measure_one
 

@@ -9,17 +9,23 @@ from aet_ext import ops
 from benchmarks.contenders import OURS, OURS_AVX2, THREAD_COUNTS, choose_instruction_set, copy_of, cpu_only
 
 
-# The peers are written for the fewest passes over memory, though exp(-log_var) overflows sooner than ours.
+# The quickest forms of the formulas that we found, though exp(-log_var) overflows sooner than ours.
 def eager_sample(mean, log_var, noise):
-    return torch.addcmul(mean, (0.5 * log_var).exp(), noise)
+    return ((0.5 * log_var).exp_() * noise).add_(mean)
 
 
 def eager_nll(mean, log_var, target):
-    return 0.5 * torch.addcmul(log_var, (target - mean).square(), (-log_var).exp()).mean()
+    return 0.5 * (log_var + (target - mean).square() * (-log_var).exp()).mean()
 
 
 def eager_sampled_nll(mean, log_var, target, target_log_var, noise):
     return eager_nll(eager_sample(mean, log_var, noise), target_log_var, target)
+
+
+def hand_fused_nll(mean, log_var, target):
+    """Not the formula as anyone writes it, but as far as torch's own fused kernels go."""
+    squares = torch.nn.functional.mse_loss(mean, target, reduction="none")
+    return (torch.dot(squares.view(-1), (-log_var).exp_().view(-1)) + log_var.sum()) * (0.5 / mean.numel())
 
 
 def builtin_nll(mean, log_var, target):
@@ -33,6 +39,7 @@ OPERATORS = {
     "reparameterized_gaussian_nll": (ops.reparameterized_gaussian_nll, eager_sampled_nll, 4, 11),
 }
 CONTENDERS = [OURS, OURS_AVX2, "eager", "torch.compile", "copy"]
+NLL_PEERS = {"gaussian_nll_loss": builtin_nll, "fused by hand": hand_fused_nll}
 
 
 def step(function, operands):
@@ -55,7 +62,7 @@ def compare(measure, device, name, shape, contender, prefix=""):
     case = f"{prefix}{name} {'x'.join(map(str, shape))} and backward"
     if contender.startswith("copy"):
         return measure(case, contender, copy_of(arrays * operands[0].nbytes, device))
-    function = {"eager": eager, "gaussian_nll_loss": builtin_nll}.get(contender, ours)
+    function = ({"eager": eager} | NLL_PEERS).get(contender, ours)
     if contender == "torch.compile":
         function = torch.compile(eager, dynamic=False)
     noise = {} if name == "gaussian_nll" else {"noise": torch.randn_like(operands[0])}
@@ -83,7 +90,7 @@ def test_reparameterize_past_the_gpu_cache(measure, device, contender):
     compare(measure, device, "reparameterize", (8192, 192, 8, 8), contender)
 
 
-@pytest.mark.parametrize("contender", [*CONTENDERS, "gaussian_nll_loss"])
+@pytest.mark.parametrize("contender", [*CONTENDERS, *NLL_PEERS])
 @pytest.mark.parametrize("shape", [(512, 8), (4096, 1024)], ids=["small", "large"])
 def test_gaussian_nll(measure, device, shape, contender):
     compare(measure, device, "gaussian_nll", shape, contender)
