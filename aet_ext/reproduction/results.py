@@ -95,14 +95,26 @@ def markdown(results: Results) -> str:
             cells = [row["name"], *(f"**{_figure(ours)}** ({figure})" for ours, figure in pairs)]
         lines.append(f"| {' | '.join(cells)} |")
     lines += ["", *(f"Data: {description}." for description in results["data"].values())]
-    if pairs_compared := results["orderings"]:
-        failed = [
-            f"{p['ahead']} ahead of {p['behind']} ({p['column']})" for p in pairs_compared if not p["held"]
-        ]
-        count = len(pairs_compared)
-        held = f"{count - len(failed)} of the paper's {count} orderings of two rows held."
-        lines += ["", held + (f" These did not: {'; '.join(failed)}." if failed else "")]
+    if results["orderings"]:
+        lines += ["", *describe_orderings(results["orderings"])]
     return "\n".join(lines) + "\n"
+
+
+def describe_orderings(compared: list[dict[str, Any]]) -> list[str]:
+    """A count, then a line for each pair of rows that came out the other way in some column."""
+    failed: dict[tuple[str, str], list[str]] = {}
+    for pair in compared:
+        if not pair["held"]:
+            failed.setdefault((pair["ahead"], pair["behind"]), []).append(pair["column"])
+    held = (
+        f"{sum(pair['held'] for pair in compared)} of the paper's {len(compared)} orderings of two rows held."
+    )
+    if not failed:
+        return [held]
+    listed = [
+        f"- {ahead} ahead of {behind}: {', '.join(columns)}" for (ahead, behind), columns in failed.items()
+    ]
+    return [f"{held} These did not:", "", *listed]
 
 
 def _figure(ours: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from aet_ext.reproduction.budget import read_budget
-from aet_ext.reproduction.results import orderings
+from aet_ext.reproduction.results import describe_orderings, orderings
 from aet_ext.reproduction.table import NUMERALS, read_table
 from aet_ext.training import trainer
 from aet_ext.training.run import Run
@@ -147,3 +147,16 @@ def test_bad_requests_are_named(root):
         "no test or val"
         in aet("reproduce", "I", "--data", root / "data/svhn/train", "--out", "x", expect=2).err
     )
+
+
+def test_orderings_that_failed_are_listed_once_for_each_pair_of_rows():
+    compared = [
+        {"column": column, "ahead": "A", "behind": behind, "held": held}
+        for column, behind, held in [("x", "B", False), ("x", "C", True), ("y", "B", False)]
+    ]
+    assert describe_orderings(compared) == [
+        "1 of the paper's 3 orderings of two rows held. These did not:",
+        "",
+        "- A ahead of B: x, y",
+    ]
+    assert describe_orderings(compared[1:2]) == ["1 of the paper's 1 orderings of two rows held."]
