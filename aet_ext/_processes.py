@@ -1,5 +1,7 @@
 """This process's device, and its place among those that `torchrun` started."""
 
+import gc
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +35,8 @@ def joined(device_name: str | None) -> Iterator[torch.device]:
     device = _choose_device(device_name)
     joining = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not _joined()
     if joining:
+        # Optimisers import this, and its default arguments would then keep the group alive for good.
+        importlib.import_module("torch._dynamo")
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield device
@@ -43,6 +47,8 @@ def joined(device_name: str | None) -> Iterator[torch.device]:
         ) from None
     finally:
         if joining:
+            # Its threads end with its last reference. One that lives into Python's shutdown can abort it.
+            gc.collect()
             dist.destroy_process_group()
 
 

@@ -18,7 +18,7 @@ from aet_ext.training.feed import Feed, Stream
 from aet_ext.training.run import Run
 from aet_ext.training.trainer import Trainer
 from aet_ext.transforms import Preprocessing
-from python_tests.support import aet, finish, python, split_folder, train
+from python_tests.support import TINY, aet, class_folder, finish, python, split_folder, train
 
 OPTIONS = ("--set", "training.optimizer=sgd", "--device", "cpu")
 PROTOCOLS = ("knn", "linear", "classifier")
@@ -98,3 +98,19 @@ def test_only_the_first_process_speaks(root):
 
 if __name__ == "__main__":
     in_each_process(Path(sys.argv[1]))
+
+
+LEFT_OVER = """
+import pathlib, sys
+from aet_ext.cli import main
+assert main(sys.argv[1:]) == 0
+names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert not [name for name in names if "gloo" in name], names
+"""
+
+
+def test_no_thread_of_the_group_outlives_the_command(tmp_path):
+    """One that frees a tensor while Python is shutting down aborts the process."""
+    (tmp_path / "run.py").write_text(LEFT_OVER)
+    arguments = ("train", class_folder(tmp_path / "data"), "--out", tmp_path / "run", "--steps", 2, *TINY)
+    finish(python(tmp_path / "run.py", *arguments, processes=2))
