@@ -27,7 +27,7 @@ class Training(Settings, frozen=True, kw_only=True):
     batch_size: Count = 64
     labeled_batch_size: Count = 16
     accumulate: Count = 1
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     momentum: Fraction = 0.9
     weight_decay: NotNegative = 5e-4
     precision: Literal["float32", "bfloat16"] = "float32"

@@ -18,6 +18,7 @@ from ..models import Model, Output
 from .capture import CapturedStep, Terms
 from .config import Training
 from .feed import Feed
+from .muon import Muon
 
 _TIMING_SECONDS = 4.0
 
@@ -162,6 +163,5 @@ def _optimizer(model: Model, settings: Training, device: torch.device) -> torch.
         return torch.optim.SGD(
             parameters, momentum=momentum, nesterov=momentum > 0, weight_decay=decay, fused=True
         )
-    return torch.optim.AdamW(
-        parameters, betas=(momentum, 0.999), weight_decay=decay, fused=True, capturable=graph
-    )
+    adaptive = Muon if settings.optimizer == "muon" else torch.optim.AdamW
+    return adaptive(parameters, betas=(momentum, 0.999), weight_decay=decay, fused=True, capturable=graph)

@@ -1,0 +1,53 @@
+"""Muon (Jordan and others, 2024) for convolutions' filters, with AdamW for every other parameter.
+
+`torch.optim.Muon` takes only matrices, and works in bfloat16, which most CPUs have to emulate.
+"""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Its authors' odd polynomial, which drives singular values in (0, 1] to near 1 in a few rounds.
+_POLYNOMIAL = (3.4445, -4.775, 2.0315)
+_ROUNDS = 4
+# AdamW's usual root mean square step (Liu and others, 2025). Matching it lets one rate serve both.
+_STEP_SIZE = 0.2
+
+
+class Muon(torch.optim.AdamW):
+    """Takes AdamW's arguments; its first beta is the filters' momentum. A step uses up their gradients."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if parameter.ndim == 4 and parameter.grad is not None:
+                    self._move(parameter, parameter.grad, group)
+                    parameter.grad = None  # AdamW passes over what has no gradient.
+        super().step(closure)
+
+    def _move(self, filters: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        state, momentum = self.state[filters], group["betas"][0]
+        if not state:
+            state["average"] = torch.zeros_like(filters)
+        ahead = gradient.lerp(state["average"].lerp_(gradient, 1 - momentum), momentum)
+        direction = orthogonalise(ahead.flatten(1))
+        size = _STEP_SIZE * math.sqrt(max(direction.shape))
+        filters.mul_(1 - group["lr"] * group["weight_decay"])
+        filters.sub_(direction.reshape(filters.shape) * (group["lr"] * size))
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """`matrix` with its singular vectors kept and all but its tiniest singular values between 0.6 and 1.2."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    linear, cubic, quintic = _POLYNOMIAL
+    # A dead channel's average decays to subnormal numbers, which a CPU multiplies many times more slowly.
+    matrix = F.hardshrink(matrix / matrix.norm().clamp(min=1e-12), 1e-8)
+    for _ in range(_ROUNDS):
+        gram = matrix @ matrix.T
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+    return matrix
