@@ -12,9 +12,9 @@ PUBLIC = {
     "aet_ext.ops": "gaussian_nll homography_from_points reparameterize reparameterized_gaussian_nll "
     "warp_perspective",
     "aet_ext.transforms": "Affine Compose Flip Pair PairSampler Preprocessing Projective QuarterTurn "
-    "Transformation",
-    "aet_ext.models": "AET AVT AlexNet Backbone Conv13 DAT Decoder MeanTeacher Model NIN Output Posterior "
-    "RotNet SAT Small Supervised Trunk",
+    "Transformation ViewSampler",
+    "aet_ext.models": "AET AVT AlexNet Backbone ContrastiveAET Conv13 DAT Decoder MeanTeacher Model NIN "
+    "Output Posterior PseudoLabelSAT RotNet SAT Small Supervised Trunk",
 }
 
 

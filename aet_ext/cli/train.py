@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resume", type=_options.path, metavar="RUN", help="go on with an interrupted run")
     parser.add_argument(
         "--method",
-        help="aet, avt, sat, supervised, dat, rotnet or mean-teacher "
+        help="aet, avt, sat, contrastive-aet, pseudo-label-sat, supervised, dat, rotnet or mean-teacher "
         "(default: sat with --labels or --labels-per-class, otherwise avt)",
     )
     parser.add_argument("--preset", metavar="NAME", help="a preset such as cifar10-avt, or a .toml file")

@@ -3,9 +3,11 @@
 from .autoencoding import AET, AVT
 from .backbones import NIN, AlexNet, Backbone, Conv13, Small, Trunk
 from .base import Model, Output
+from .contrastive import ContrastiveAET
 from .decoder import Decoder
 from .mean_teacher import MeanTeacher
 from .posterior import Posterior
+from .pseudo_labels import PseudoLabelSAT
 from .rotnet import RotNet
 from .sat import SAT
 from .supervised import DAT, Supervised
@@ -18,12 +20,14 @@ __all__ = [
     "SAT",
     "AlexNet",
     "Backbone",
+    "ContrastiveAET",
     "Conv13",
     "Decoder",
     "MeanTeacher",
     "Model",
     "Output",
     "Posterior",
+    "PseudoLabelSAT",
     "RotNet",
     "Small",
     "Supervised",

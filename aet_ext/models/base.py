@@ -43,7 +43,7 @@ class Model(nn.Module):
 
     def encode(self, images: Tensor) -> Tensor:
         """The representation's mean, `N x C x h x w`, of uint8 images or float ones in [0, 1]."""
-        return self.encoder.backbone(self.preprocessing.prepare(images, self._dtype))
+        return self._backbone(self._orient(self.preprocessing.prepare(images, self._dtype)))
 
     @property
     def layer_names(self) -> list[str]:
@@ -58,6 +58,7 @@ class Model(nn.Module):
         available = self._layers()
         if unknown := [name for name in layers if name not in available]:
             raise ValueError(f"there is no layer {unknown[0]!r}; the layers are {', '.join(available)}")
+        views = self._orient(views)
         found: dict[str, Tensor] = {}
         for name, layer in available.items():
             views = layer(views)
@@ -83,6 +84,10 @@ class Model(nn.Module):
     @property
     def _dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
+
+    def _orient(self, views: Tensor) -> Tensor:
+        """`views` the way up that the model wants them in use."""
+        return views
 
     def _trunk(self) -> Trunk | None:
         return None

@@ -34,20 +34,24 @@ def classifier_head(trunk: Trunk, num_classes: int) -> nn.Sequential:
 
 def join(unlabeled: Tensor | None, labeled: Tensor, labels: Tensor) -> Tensor:
     """One batch, the labelled images first."""
+    check_batches(unlabeled, labeled, labels)
+    return labeled if unlabeled is None else torch.cat([labeled, unlabeled])
+
+
+def check_batches(unlabeled: Tensor | None, labeled: Tensor, labels: Tensor) -> None:
     if labels.shape != labeled.shape[:1] or not len(labels):
         raise ValueError(
             "expected one or more labelled images with one label each, "
             f"got images {tuple(labeled.shape)} and labels {tuple(labels.shape)}"
         )
     if unlabeled is None:
-        return labeled
+        return
     # Joining uint8 to float would promote it without scaling it.
     if unlabeled.dtype != labeled.dtype or unlabeled.shape[1:] != labeled.shape[1:]:
         raise ValueError(
             f"unlabelled and labelled images must be alike, got {unlabeled.dtype} {tuple(unlabeled.shape)} "
             f"and {labeled.dtype} {tuple(labeled.shape)}"
         )
-    return torch.cat([labeled, unlabeled])
 
 
 class Ramp(nn.Module):

@@ -41,14 +41,14 @@ class Decoder(nn.Module):
 
     def forward(self, before: Tensor, after: Tensor) -> Posterior:
         both = torch.cat([self.trunk(before), self.trunk(after)], dim=1)
-        mean, *logits = _full_precision(self.head(both)).split(self.columns, dim=1)
+        mean, *logits = full_precision(self.head(both)).split(self.columns, dim=1)
         if self.log_var is None:
             return Posterior(mean, torch.zeros_like(mean) if self.variance else None, tuple(logits))
-        log_var = _full_precision(self.log_var(both)) * self.log_var_scale
+        log_var = full_precision(self.log_var(both)) * self.log_var_scale
         if self.variance_floor:
             log_var = torch.logaddexp(log_var, torch.full_like(log_var, math.log(self.variance_floor)))
         return Posterior(mean, log_var, tuple(logits))
 
 
-def _full_precision(values: Tensor) -> Tensor:
+def full_precision(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))

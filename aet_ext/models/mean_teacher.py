@@ -1,19 +1,17 @@
 """Mean Teacher (Tarvainen and Valpola, 2017), the paper's semi-supervised rival."""
 
-import copy
-
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..transforms import Preprocessing
+from .averaged import Averaged
 from .backbones import Backbone, Conv13
 from .base import Output
-from .classifier import Classifier, Ramp, classifier_head, join
-from .encoder import Encoder
+from .classifier import Ramp, join
 
 
-class MeanTeacher(Classifier):
+class MeanTeacher(Averaged):
     """A student learns the labels, and to agree with a running average of itself, which is what predicts.
 
     The average moves in `after_step`, so a training loop must call that.
@@ -39,31 +37,23 @@ class MeanTeacher(Classifier):
         if not all(0 <= value < 1 for value in decay):
             raise ValueError(f"both values of decay must be in [0, 1), got {decay}")
         backbone = Conv13() if backbone is None else backbone
-        super().__init__(Encoder(copy.deepcopy(backbone)), preprocessing or Preprocessing(padding=2))
-        head = classifier_head(backbone.classifier_trunk(), num_classes)
-        self.classifier = copy.deepcopy(head)
-        self.requires_grad_(False)
-        self.student = nn.Sequential(backbone, head)
+        super().__init__(num_classes, backbone, preprocessing or Preprocessing(padding=2))
         self.consistency = Ramp(consistency_weight, consistency_ramp)
         self.decay, self.input_noise = decay, input_noise
 
     def forward(self, unlabeled: Tensor | None, labeled: Tensor, labels: Tensor) -> Output:
         images = join(unlabeled, labeled, labels)
         logits = self.student(self._perturb(images))
-        with torch.no_grad():
-            taught = self.classifier(self._backbone(self._perturb(images))).softmax(1)
+        taught = self._teach(self._perturb(images))
         terms = {
             "labels": F.cross_entropy(logits[: len(labels)], labels),
             "consistency": F.mse_loss(logits.softmax(1), taught),
         }
         return Output(terms["labels"] + self.consistency.weight * terms["consistency"], terms)
 
-    @torch.no_grad()
     def after_step(self, progress: float) -> None:
         self.consistency.move_to(progress)
-        decay = self.decay[progress >= self.consistency.length]
-        teacher: list[Tensor] = [*self._backbone.parameters(), *self.classifier.parameters()]
-        torch._foreach_lerp_(teacher, list(self.student.parameters()), 1 - decay)
+        self._follow_student(self.decay[progress >= self.consistency.length])
 
     def _perturb(self, images: Tensor) -> Tensor:
         views = self.preprocessing.augment(images, dtype=self._dtype)

@@ -23,6 +23,8 @@ METHODS: dict[str, type[models.Model]] = {
     "aet": models.AET,
     "avt": models.AVT,
     "sat": models.SAT,
+    "contrastive-aet": models.ContrastiveAET,
+    "pseudo-label-sat": models.PseudoLabelSAT,
     "supervised": models.Supervised,
     "dat": models.DAT,
     "rotnet": models.RotNet,

@@ -7,8 +7,10 @@ import torch
 
 from .. import _console
 from .._settings import Table
+from ..models.averaged import Averaged
 from ..models.backbones import external_names
 from ..models.backbones.external import Traits
+from .build import method_of
 from .config import Config
 from .schedule import Phase, Schedule
 
@@ -19,7 +21,13 @@ _STRIDE = 32
 _PRETRAINED_SIDE_ON_CPU = 128
 _BATCHES = {"cpu": (16, 16), "cuda": (64, 32)}
 # The usual peaks, by optimiser and whether the weights are pretrained. SGD from scratch needs no limit.
-_HIGHEST_RATE = {("adamw", True): 1e-4, ("sgd", True): 1e-3, ("adamw", False): 1e-3}
+_HIGHEST_RATE = {
+    ("adamw", True): 1e-4,
+    ("adamw", False): 1e-3,
+    ("muon", True): 1e-4,
+    ("muon", False): 1e-3,
+    ("sgd", True): 1e-3,
+}
 
 
 def for_external_backbone(draft: Config, given: Table, device: torch.device) -> Table:
@@ -45,8 +53,8 @@ def for_external_backbone(draft: Config, given: Table, device: torch.device) -> 
 def with_backbone_rate(config: Config) -> Config:
     """`config` with the backbone on a scaled-down copy of the schedule, unless it has one of its own."""
     name, training = config.backbone["name"], config.training
-    # Mean Teacher's encoder is an average; what is trained is the first part of its student.
-    prefix = "student.0" if config.model["method"] == "mean-teacher" else "encoder.backbone"
+    # A teacher's encoder is an average; what is trained is the first part of its student.
+    prefix = "student.0" if issubclass(method_of(config), Averaged) else "encoder.backbone"
     if not external_names.is_external(name) or any(
         f"{prefix}.".startswith(f"{p}.") for p in training.schedule_for
     ):

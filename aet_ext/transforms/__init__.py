@@ -7,6 +7,7 @@ from .discrete import Flip, QuarterTurn
 from .pair import Pair, PairSampler
 from .preprocessing import Preprocessing
 from .projective import Projective
+from .view import ViewSampler
 
 __all__ = [
     "Affine",
@@ -18,4 +19,5 @@ __all__ = [
     "Projective",
     "QuarterTurn",
     "Transformation",
+    "ViewSampler",
 ]

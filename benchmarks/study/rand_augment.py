@@ -12,6 +12,7 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional
 
 from aet_ext.ops import warp_perspective
+from aet_ext.transforms.view import draw_patches
 
 GREY = 128
 _REACH, _DEGREES = 0.3, 30
@@ -77,9 +78,4 @@ def movements(chosen: Tensor, levels: Tensor, size: tuple[int, int]) -> Tensor:
 
 def cut_out(images: Tensor, largest: float) -> Tensor:
     """Greys a patch of each image, with sides of up to `largest` of the image's."""
-    count, _, height, width = images.shape
-    half = largest / 2 * torch.rand(count, 1)
-    rows, columns = (
-        ((torch.arange(side) + 0.5) / side - torch.rand(count, 1)).abs() < half for side in (height, width)
-    )
-    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], GREY)
+    return images.masked_fill(draw_patches(images, largest, None), GREY)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import torch
 from lightly.loss import NTXentLoss
 from lightly.models.modules import SimCLRProjectionHead
 from torch import Tensor, nn
@@ -9,9 +10,7 @@ from torch import Tensor, nn
 from aet_ext.evaluation.features import POOL
 from aet_ext.models import Backbone, Model, Output, Trunk
 from aet_ext.models.encoder import Encoder
-from aet_ext.transforms import Compose, Flip, Preprocessing, QuarterTurn
-
-from .views import draw_windows, jitter, resized_crops
+from aet_ext.transforms import Preprocessing, ViewSampler
 
 
 class SimCLR(Model):
@@ -36,11 +35,11 @@ class SimCLR(Model):
         head_on: Literal["trunk", "map"] = "trunk",
         head_width: int = 512,
     ) -> None:
-        if not (0 < smallest_area <= 1 and 0 <= colour_strength <= 1.25 and 0 <= grey_share <= 1):
-            raise ValueError("expected smallest_area and grey_share up to 1, and colour_strength up to 1.25")
         super().__init__(Encoder(backbone), preprocessing)
-        self.smallest_area, self.colour_strength, self.grey_share = smallest_area, colour_strength, grey_share
-        self.poses = Compose([Flip(), QuarterTurn()]) if quarter_turns else Flip()
+        self.sampler = ViewSampler(
+            preprocessing, smallest_area=smallest_area, colour_strength=colour_strength, grey_share=grey_share
+        )
+        self.quarter_turns = quarter_turns
         pooling = nn.Sequential(nn.AdaptiveAvgPool2d(POOL), nn.Flatten())
         on_map = Trunk({"pooled": pooling}, backbone.out_channels * POOL**2)
         self.trunk = backbone.decoder_trunk() if head_on == "trunk" else on_map
@@ -52,9 +51,7 @@ class SimCLR(Model):
         return Output(self.contrast(first, second))
 
     def _view(self, images: Tensor) -> Tensor:
-        poses, _ = self.poses.draw(len(images), (images.shape[2], images.shape[3]))
-        crops = resized_crops(images, draw_windows(len(images), self.smallest_area), poses)
-        return self.preprocessing.prepare(jitter(crops, self.colour_strength, self.grey_share))
+        return self.sampler(images, turns=torch.randint(4, (len(images),)) if self.quarter_turns else None)
 
     def _trunk(self) -> Trunk:
         return self.trunk

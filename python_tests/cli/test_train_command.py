@@ -75,7 +75,7 @@ def test_a_bad_image_stops_before_there_is_a_run_unless_skipped(tmp_path):
     assert "cut.png" in train(data, tmp_path / "run", "--skip-bad").err
 
 
-@pytest.mark.parametrize("method", ["sat", "supervised", "mean-teacher"])
+@pytest.mark.parametrize("method", ["sat", "pseudo-label-sat", "supervised", "mean-teacher"])
 def test_from_starts_at_the_other_run_s_encoder(method, data, tmp_path):
     train(data, tmp_path / "first", "--size", 12)
     frozen = "training.schedule.phases=[{start=0, rate=0}]"

@@ -50,6 +50,16 @@ def test_it_answers_as_predict_and_embed_do(exported, classifier_run, data, tmp_
     assert [classes[number] for number in got["probabilities"].argmax(1)] == labels
 
 
+def test_a_model_that_turns_its_images_does_so_in_onnx_too(data, tmp_path, pixels):
+    run, path = tmp_path / "run", tmp_path / "model.onnx"
+    train(data, run, "--method", "contrastive-aet", "--set", "model.upright=false")
+    aet("export", run, "--format", "onnx", "--out", path)
+    aet("embed", run, data, "--out", tmp_path / "f.npz")
+    saved = np.load(tmp_path / "f.npz")
+    got = answers(path, pixels(data, saved["paths"]))
+    np.testing.assert_allclose(got["features"], saved["features"], atol=1e-4)
+
+
 def test_any_batch_and_size_agree_with_torch(exported, classifier_run):
     model, rng = aet_ext.load(classifier_run), np.random.default_rng(0)
     # 40x57 scales to 28.5 wide, a tie in rounding.

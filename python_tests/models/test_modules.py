@@ -8,7 +8,16 @@ import torch
 from torch import nn
 
 from aet_ext import AET, AVT, SAT
-from aet_ext.models import DAT, MeanTeacher, Posterior, RotNet, Small, Supervised
+from aet_ext.models import (
+    DAT,
+    ContrastiveAET,
+    MeanTeacher,
+    Posterior,
+    PseudoLabelSAT,
+    RotNet,
+    Small,
+    Supervised,
+)
 from aet_ext.transforms import Preprocessing
 
 METHODS = {
@@ -22,6 +31,10 @@ METHODS = {
     "dat": lambda: DAT(3, Small(width=4)),
     "rotnet": lambda: RotNet(Small(width=4)),
     "mean-teacher": lambda: MeanTeacher(3, Small(width=4)),
+    "contrastive-aet": lambda: ContrastiveAET(Small(width=4)),
+    "no up": lambda: ContrastiveAET(Small(width=4), upright=False),
+    "pseudo-label-sat": lambda: PseudoLabelSAT(3, Small(width=4)),
+    "pseudo-labels alone": lambda: PseudoLabelSAT(3, Small(width=4), turned_share=0),
 }
 IMAGES = torch.randint(256, (6, 3, 16, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
@@ -99,6 +112,16 @@ def test_a_step_compiles_as_one_graph(name):
     second.loss.backward()
     assert not torch.equal(first.pair.target, second.pair.target)
     assert model.decoder.head.weight.grad.any()
+
+
+@pytest.mark.parametrize("name", ["no up", "pseudo-label-sat"])
+def test_a_step_on_strong_views_compiles_as_one_graph(name):
+    model = METHODS[name]()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    first, second = (step(model, call=compiled) for _ in range(2))
+    second.loss.backward()
+    assert first.terms["turn"] != second.terms["turn"]
+    assert all(parameter.grad.any() for parameter in model.turn_decoder.parameters())
 
 
 def test_a_custom_decoder_takes_the_two_representations():

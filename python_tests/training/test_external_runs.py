@@ -138,7 +138,12 @@ def test_size_channels_and_normalisation_suit_the_backbone(
 
 
 @pytest.mark.parametrize(
-    ("preset", "prefix"), [("quick-sat", "encoder.backbone"), ("quick-mean-teacher", "student.0")]
+    ("preset", "prefix"),
+    [
+        ("quick-sat", "encoder.backbone"),
+        ("quick-mean-teacher", "student.0"),
+        ("quick-pseudo-label-sat", "student.0"),
+    ],
 )
 def test_the_backbone_gets_a_low_rate_unless_it_has_its_own(tmp_path, preset, prefix):
     config = planned(tmp_path, (28, 28), f"torchvision:{NAME}", preset=preset)

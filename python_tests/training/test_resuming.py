@@ -44,6 +44,7 @@ def at_step(monkeypatch, number, action):
             ["--method", "sat", "--set", "model.variational=true", "--set", "training.accumulate=2"],
         ),
         (signal.SIGINT, ["--method", "mean-teacher", "--set", "training.optimizer=sgd"]),
+        (signal.SIGINT, ["--method", "pseudo-label-sat"]),
         (signal.SIGTERM, ["--method", "rotnet", "--set", "images.random_window=true", "--size", "8x8"]),
     ],
 )

@@ -1,0 +1,103 @@
+"""AET with a contrastive term: features must tell which image a view is of, and how it was turned."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..transforms import Preprocessing, ViewSampler
+from .backbones import Backbone, Small
+from .base import Model, Output
+from .decoder import full_precision
+from .encoder import Encoder
+from .orientation import TURNS, face_one_way, relative_turn_loss
+
+_POOL, _HIDDEN, _PROJECTED = 4, 256, 64
+
+
+class ContrastiveAET(Model):
+    """Draws two views of each image, matches them within the batch, and decodes their quarter turns.
+
+    Both heads read one view's map, pooled to 4x4. Arguments not named here are as for `ViewSampler`.
+
+    Args:
+        backbone: `Small()` by default.
+        upright: Whether the images have a natural "up". If so, the two views share a turn, and it is decoded
+            from each. If not, only the turn between them can be known: the decoder then learns an "up" of
+            its own, and `encode` turns each image that way first, at the cost of four more passes.
+        turn_weight: On the decoder's cross-entropy. The contrastive term has the weight 1.
+        temperature: Divides the cosine similarities in the contrastive term.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone | None = None,
+        *,
+        preprocessing: Preprocessing | None = None,
+        upright: bool = True,
+        turn_weight: float = 2.0,
+        temperature: float = 0.2,
+        smallest_area: float = 0.3,
+        colour_strength: float = 0.5,
+        grey_share: float = 0.1,
+    ) -> None:
+        if not (turn_weight >= 0 and temperature > 0):
+            raise ValueError(
+                f"turn_weight must be at least 0 and temperature positive, got {turn_weight}, {temperature}"
+            )
+        super().__init__(Encoder(Small() if backbone is None else backbone), preprocessing)
+        self.sampler = ViewSampler(
+            self.preprocessing,
+            smallest_area=smallest_area,
+            colour_strength=colour_strength,
+            grey_share=grey_share,
+        )
+        self.upright, self.turn_weight, self.temperature = upright, turn_weight, temperature
+        self.projector = _head(self._backbone.out_channels, _PROJECTED)
+        self.turn_decoder = _head(self._backbone.out_channels, TURNS)
+
+    def forward(self, images: Tensor) -> Output:
+        count, device = len(images), images.device
+        if count < 2:
+            raise ValueError(f"a contrastive term needs at least two images in a batch, got {count}")
+        turns = torch.randint(TURNS, (1 if self.upright else 2, count), device=device).expand(2, count)
+        mirrored = self.sampler._draw_mirrored(2 * count, device).view(2, count)
+        # One view at a time, since twice the batch no longer fits a CPU's cache.
+        views = (
+            self.sampler(images, turns=turns[i], mirrored=mirrored[i], dtype=self._dtype) for i in (0, 1)
+        )
+        pooled = torch.cat([self._pooled(view) for view in views])
+        logits = full_precision(self.turn_decoder(pooled))
+        if self.upright:
+            turn = F.cross_entropy(logits, turns.flatten())
+        else:
+            turn = relative_turn_loss(logits.view(2, count, TURNS), turns, mirrored)
+        contrast = contrastive_loss(full_precision(self.projector(pooled)), self.temperature)
+        return Output(contrast + self.turn_weight * turn, {"contrast": contrast, "turn": turn})
+
+    def _pooled(self, views: Tensor) -> Tensor:
+        return F.adaptive_avg_pool2d(self._backbone(views), _POOL).flatten(1)
+
+    def _orient(self, views: Tensor) -> Tensor:
+        if self.upright:
+            return views
+        return face_one_way(views, lambda turned: self.turn_decoder(self._pooled(turned)))
+
+
+def contrastive_loss(projections: Tensor, temperature: float) -> Tensor:
+    """SimCLR's NT-Xent (Chen and others, 2020). The rows' two halves are the two views."""
+    rows = torch.arange(len(projections), device=projections.device)
+    unit = F.normalize(projections)
+    with torch.autocast(unit.device.type, enabled=False):
+        similarities = unit @ unit.T / temperature
+    return F.cross_entropy(
+        similarities.masked_fill(rows == rows[:, None], -torch.inf), rows.roll(len(rows) // 2)
+    )
+
+
+def _head(channels: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(channels * _POOL**2, _HIDDEN, bias=False),
+        nn.BatchNorm1d(_HIDDEN),
+        nn.ReLU(inplace=True),
+        nn.Linear(_HIDDEN, outputs),
+    )

@@ -1,0 +1,119 @@
+"""SAT with pseudo-labels: a teacher's confident guesses stand in for the missing labels."""
+
+import dataclasses
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..transforms import Preprocessing, ViewSampler
+from .averaged import Averaged
+from .backbones import Backbone, Small
+from .base import Output
+from .classifier import check_batches
+from .orientation import TURNS
+
+# Of the running mean of the teacher's probabilities, a step.
+_SHARES_DECAY = 0.95
+
+
+class PseudoLabelSAT(Averaged):
+    """Learns the labels, a teacher's guesses on most unlabelled images, and the quarter turns of the rest.
+
+    The teacher, which is what predicts, is a running average of the student. It moves in `after_step`, so a
+    training loop must call that. Arguments not named here are as for `ViewSampler`, whose views of the
+    unlabelled images the student sees.
+
+    Args:
+        backbone: `Small()` by default.
+        threshold: The probability from which a guess counts as a label.
+        guess_weight: On the guesses' cross-entropy. The labels' has the weight 1.
+        turned_share: The share of each unlabelled batch that is turned and decoded, and not guessed at.
+        turn_weight: On the decoder's cross-entropy.
+        decay: The average's decay a step.
+    """
+
+    label_counts: Tensor
+    guess_shares: Tensor
+
+    def __init__(
+        self,
+        num_classes: int,
+        backbone: Backbone | None = None,
+        *,
+        preprocessing: Preprocessing | None = None,
+        threshold: float = 0.7,
+        guess_weight: float = 2.0,
+        turned_share: float = 0.375,
+        turn_weight: float = 2.0,
+        decay: float = 0.98,
+        smallest_area: float = 0.5,
+        colour_strength: float = 0.5,
+        grey_share: float = 0.1,
+        cutout: float = 0.5,
+    ) -> None:
+        for name, value in (("threshold", threshold), ("turned_share", turned_share), ("decay", decay)):
+            if not 0 <= value < 1:
+                raise ValueError(f"{name} must be at least 0 and below 1, got {value}")
+        if not (guess_weight >= 0 and turn_weight >= 0):
+            raise ValueError(
+                f"guess_weight and turn_weight cannot be negative, got {guess_weight} and {turn_weight}"
+            )
+        super().__init__(num_classes, Small() if backbone is None else backbone, preprocessing)
+        self.sampler = ViewSampler(
+            self.preprocessing,
+            smallest_area=smallest_area,
+            colour_strength=colour_strength,
+            grey_share=grey_share,
+            cutout=cutout,
+        )
+        self._unshifted = dataclasses.replace(self.preprocessing, padding=0)
+        self.threshold, self.turned_share, self.decay = threshold, turned_share, decay
+        self.guess_weight, self.turn_weight = guess_weight, turn_weight
+        width = self.classifier.get_parameter("linear.weight").shape[1]
+        self.turn_decoder = nn.Linear(width, TURNS) if turned_share else None
+        self.register_buffer("label_counts", torch.ones(num_classes, dtype=torch.int64))
+        self.register_buffer("guess_shares", torch.full((num_classes,), 1 / num_classes))
+
+    def forward(self, unlabeled: Tensor, labeled: Tensor, labels: Tensor) -> Output:
+        check_batches(unlabeled, labeled, labels)
+        if (count := 0 if unlabeled is None else len(unlabeled)) < 2:
+            raise ValueError(f"expected at least two unlabelled images in a batch, got {count}")
+        # Rounded up, yet leaving one to guess at, so that every step has every term.
+        turned = min(math.ceil(self.turned_share * count), count - 1)
+        guessed = count - turned
+        turns = torch.randint(TURNS, (turned,), device=unlabeled.device)
+        views = [
+            self.preprocessing.augment(labeled, dtype=self._dtype),
+            self.sampler(unlabeled, turns=F.pad(turns, (guessed, 0)), dtype=self._dtype),
+        ]
+        backbone, trunk, linear = map(self.student.get_submodule, ("0", "1.trunk", "1.linear"))
+        upright, on_turned = trunk(backbone(torch.cat(views))).split([len(labels) + guessed, turned])
+        on_labeled, on_guessed = linear(upright).split([len(labels), guessed])
+
+        terms = {"labels": F.cross_entropy(on_labeled, labels)}
+        confidence, guesses = self._guess(unlabeled[:guessed], labels).max(1)
+        sure = (confidence >= self.threshold).to(confidence.dtype)
+        terms["guesses"] = (sure * F.cross_entropy(on_guessed, guesses, reduction="none")).mean()
+        terms["share_sure"] = sure.mean()
+        loss = terms["labels"] + self.guess_weight * terms["guesses"]
+        if self.turn_decoder is not None:
+            terms["turn"] = F.cross_entropy(self.turn_decoder(on_turned), turns)
+            loss = loss + self.turn_weight * terms["turn"]
+        return Output(loss, terms)
+
+    def after_step(self, progress: float) -> None:
+        self._follow_student(self.decay)
+
+    def _guess(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The teacher's probabilities, reweighted towards the labels' shares (Berthelot and others, 2020).
+
+        Left alone, the classes that are learned first would take over the guesses.
+        """
+        views = self._unshifted.augment(images, dtype=self._dtype)
+        probabilities = self._teach(views).to(self.guess_shares.dtype)
+        if self.training:
+            self.label_counts.index_add_(0, labels, torch.ones_like(labels))
+            self.guess_shares.lerp_(probabilities.mean(0), 1 - _SHARES_DECAY)
+        return F.normalize(probabilities * self.label_counts / self.guess_shares.clamp(min=1e-12), p=1)

@@ -1,0 +1,118 @@
+"""From a batch of images to a strongly changed view of each."""
+
+import torch
+from torch import Tensor, nn
+
+from ..ops import warp_perspective
+from ._geometry import constant, multiply
+from .colour import jitter
+from .discrete import Flip, QuarterTurn
+from .preprocessing import Preprocessing
+
+_WIDEST = 4 / 3
+
+
+class ViewSampler(nn.Module):
+    """Stretches a random window over the frame, mirrors, turns, recolours, normalises and blanks a patch.
+
+    Args:
+        preprocessing: Its size, crop, flip and statistics apply. The window takes the place of its padding.
+        smallest_area: Of the window, as a fraction of the image's.
+        colour_strength: As in SimCLR. Brightness, contrast and saturation change by up to 0.8 times it.
+        grey_share: The share of views that lose their colour.
+        cutout: The patch's largest side, as a fraction of the view's.
+    """
+
+    def __init__(
+        self,
+        preprocessing: Preprocessing | None = None,
+        *,
+        smallest_area: float = 0.3,
+        colour_strength: float = 0.5,
+        grey_share: float = 0.1,
+        cutout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if not 0 < smallest_area <= 1:
+            raise ValueError(f"smallest_area must be above 0 and at most 1, got {smallest_area}")
+        for name, value, most in (
+            ("colour_strength", colour_strength, 1.25),
+            ("grey_share", grey_share, 1),
+            ("cutout", cutout, 1),
+        ):
+            if not 0 <= value <= most:
+                raise ValueError(f"{name} must be from 0 to {most}, got {value}")
+        self.preprocessing = preprocessing or Preprocessing()
+        self.smallest_area, self.cutout = smallest_area, cutout
+        self.colour_strength, self.grey_share = colour_strength, grey_share
+
+    def forward(
+        self,
+        images: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        turns: Tensor | None = None,
+        mirrored: Tensor | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        """Normalised, channels-last views of uint8 images, or of float ones in [0, 1].
+
+        Args:
+            turns: Each view's `QuarterTurn` class. None is turned by default.
+            mirrored: Which views are mirrored before that. By default half are, if the preprocessing flips.
+        """
+        images = self.preprocessing._fit(images)
+        count, device = len(images), images.device
+        for name, values in (("turns", turns), ("mirrored", mirrored)):
+            if values is not None and values.shape != (count,):
+                raise ValueError(
+                    f"{name} must have one value for each of {count} images, got {tuple(values.shape)}"
+                )
+        source = images.shape[2], images.shape[3]
+        frame = self.preprocessing._window(source)
+        matrices = stretching(draw_windows(count, self.smallest_area, device, generator), source, frame)
+        if mirrored is None:
+            mirrored = self._draw_mirrored(count, device, generator)
+        matrices = multiply(Flip().to_matrices(mirrored[:, None], frame), matrices)
+        if turns is not None:
+            matrices = multiply(QuarterTurn().to_matrices(turns[:, None], frame), matrices)
+        views = warp_perspective(images, matrices, frame, padding="border", validate=False)
+        views = jitter(views, self.colour_strength, self.grey_share, generator)
+        views = self.preprocessing._normalise(views, dtype)
+        return views.masked_fill_(draw_patches(views, self.cutout, generator), 0) if self.cutout else views
+
+    def _draw_mirrored(
+        self, count: int, device: torch.device, generator: torch.Generator | None = None
+    ) -> Tensor:
+        return torch.randint(1 + self.preprocessing.flip, (count,), device=device, generator=generator)
+
+
+def draw_windows(
+    count: int, smallest_area: float, device: torch.device, generator: torch.Generator | None
+) -> Tensor:
+    """Rows of left, top, width and height, as fractions of the image."""
+    uniform = torch.rand(count, 4, device=device, generator=generator, dtype=torch.float32)
+    area = smallest_area + (1 - smallest_area) * uniform[:, 0]
+    # A window too wide or tall for the image keeps its area and gives up some of its shape.
+    aspect = (_WIDEST ** (2 * uniform[:, 1] - 1)).clamp(area, 1 / area)
+    sides = torch.stack([area * aspect, area / aspect], 1).sqrt()
+    return torch.cat([uniform[:, 2:] * (1 - sides), sides], 1)
+
+
+def stretching(windows: Tensor, source: tuple[int, int], frame: tuple[int, int]) -> Tensor:
+    """Matrices that take each window of an image of the size `source` onto the whole `frame`."""
+    corner, sides = (windows * constant(source[::-1] * 2, windows.device)).chunk(2, dim=1)
+    zoom = constant(frame[::-1], windows.device) / sides
+    matrices = torch.diag_embed(torch.nn.functional.pad(zoom, (0, 1), value=1.0))
+    matrices[:, :2, 2] = (0.5 - corner) * zoom - 0.5
+    return matrices
+
+
+def draw_patches(images: Tensor, largest: float, generator: torch.Generator | None) -> Tensor:
+    """An `N x 1 x H x W` mask of one patch an image, with sides of up to `largest` of the image's."""
+    reach, *centre = torch.rand(3, len(images), 1, device=images.device, generator=generator)
+    rows, columns = (
+        ((torch.arange(side, device=images.device) + 0.5) / side - middle).abs() < largest / 2 * reach
+        for side, middle in zip(images.shape[2:], centre, strict=True)
+    )
+    return rows[:, None, :, None] & columns[:, None, None, :]
