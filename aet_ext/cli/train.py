@@ -5,7 +5,6 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError, Interrupted
-from .._extras import require
 from . import _options
 
 if TYPE_CHECKING:
@@ -61,8 +60,6 @@ def run(options: argparse.Namespace) -> None:
                 raise InputError(f"--resume goes on with the stored settings, so it does not take {flag}")
     elif options.data is None or options.out is None:
         raise InputError("give DATA and --out RUN, or --resume RUN")
-    if options.tensorboard:
-        require("tensorboard", "--tensorboard")
 
     from .. import _processes
     from ..models.backbones.external_python import trusting

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from .image_format import ImageFormat
@@ -58,11 +59,24 @@ class ImageSet:
         wanted = set(digests)
         return torch.tensor([digest in wanted for digest in self.digests()], dtype=torch.bool)
 
+    def copies_of(self, other: "ImageSet") -> torch.Tensor:
+        """As `among` the other's digests, but it reads only the images whose checksums match."""
+        ours, theirs = self._checksums(), other._checksums()
+        suspects = torch.from_numpy(np.isin(ours, theirs))
+        copies = torch.zeros_like(suspects)
+        copies[suspects] = self.subset(suspects).among(
+            other.subset(torch.from_numpy(np.isin(theirs, ours))).digests()
+        )
+        return copies
+
     def fingerprint(self) -> str:
         """A hash of the names, contents and labels, which survives moving or copying the folder."""
         digest = hashlib.sha256(json.dumps(self.classes).encode())
         for name in self.names:
             digest.update(name.encode(errors="backslashreplace") + b"\0")
         digest.update(self.labels.numpy().astype("<i8").tobytes())
-        digest.update(self._store.checksums(self._listing.rows).astype("<u4").tobytes())
+        digest.update(self._checksums().tobytes())
         return digest.hexdigest()
+
+    def _checksums(self) -> np.ndarray:
+        return self._store.checksums(self._listing.rows).astype("<u4")

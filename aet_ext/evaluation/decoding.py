@@ -25,7 +25,9 @@ class Decoding(Protocol, frozen=True):
 
     def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
         if not isinstance(model, Autoencoder):
-            raise InputError("--protocol decoding needs a run that decodes transformations: aet, avt or sat")
+            raise InputError(
+                "--protocol decoding measures decoded corners, so it needs a run of aet, avt or sat"
+            )
         measured = torch.cat(list(apply(lambda pixels: _measure(model, pixels), test, device_of(model))))
         true, decoded = measured[:, :16].unflatten(1, (2, 4, 2)).unbind(1)
         errors = (decoded - true).norm(dim=2).mean(1)

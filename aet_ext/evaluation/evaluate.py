@@ -51,17 +51,16 @@ def evaluate(
     model = run.model_for_use(device)
     train, test, origin = scored_split(run, protocol, data, labels=labels, skip_bad=skip_bad)
 
-    def score(model: Model, workspace: Path | None) -> Scores:
+    def score(protocol: Protocol, model: Model, workspace: Path | None) -> Scores:
         reseed(device, protocol.seed, Use.EVALUATION)
         return protocol.score(model, train, test, workspace)
 
     _console.note(f"scoring {len(test):,} images ({origin})")
-    scores = score(model, workspace)
+    scores = score(protocol, model, workspace)
     if with_untrained and protocol.needs_labels:
         _console.note("scoring the untrained network")
-        untrained = score(
-            untrained_model(run.config, run.record.classes, train if len(train) else test, device), None
-        )
+        baseline = untrained_model(run.config, run.record.classes, train if len(train) else test, device)
+        untrained = score(protocol.at_the_budget_of(scores), baseline, None)
         scores |= {f"untrained_{key}": untrained[key] for key in ("accuracy", "scores") if key in untrained}
     sizes = {"train_images": len(train) if protocol.needs_bank else 0, "test_images": len(test)}
     return scores | sizes | {"split": origin, "settings": msgspec.to_builtins(protocol)}
@@ -103,6 +102,9 @@ def scored_split(
         if trained_on.any():
             _console.note(f"leaving out {int(trained_on.sum()):,} images whose labels the run was trained on")
             test = test.subset((~trained_on).nonzero().squeeze(1))
+    if protocol.needs_bank and (copies := train.copies_of(test)).any():
+        _console.note(f"not fitting on {int(copies.sum()):,} images that are copies of scored ones")
+        train = train.subset(~copies)
     if protocol.needs_bank and len(train.labels.unique()) < 2:
         raise InputError(
             f"{data} has labelled training images of fewer than two classes, so there is nothing to fit"

@@ -7,12 +7,14 @@ from typing import Annotated, Literal
 import torch
 import torch.nn.functional as F
 from msgspec import Meta
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from .._errors import InputError
 from .._seeds import Use, reseed
 from ..data import ImageSet
 from ..models import Model, Output
+from ..models.backbones.base import by_name
 from ..models.backbones.layers import dense, linear
 from ..training import loop
 from ..training.checkpoints import Checkpoints
@@ -56,6 +58,9 @@ class Heads(Protocol, frozen=True, kw_only=True):
             scores |= {f"{name}/ten-crops": value for name, value in accuracies(ten_crops=True).items()}
         return {"accuracy": scores[probes.names[0]], "scores": scores, "steps": trainer.steps}
 
+    def at_the_budget_of(self, scores: Scores) -> "Heads":
+        return replace(self, training=replace(self.training, steps=scores["steps"], minutes=None))
+
     def estimate_seconds(self, model: Model, train: ImageSet, test: ImageSet) -> float:
         scoring = super().estimate_seconds(model, train.subset([]), test) * (11 if self.ten_crops else 1)
         return estimate_seconds(*self._prepare(model, train), self.training) + scoring
@@ -79,7 +84,7 @@ class Probes(Model):
     def __init__(self, model: Model, settings: Heads, classes: int, example: Tensor) -> None:
         nn.Module.__init__(self)
         self.frozen = (model,)
-        self.preprocessing, self.draws = model.preprocessing, settings.draws
+        self._preprocessing, self.draws = model.preprocessing, settings.draws
         layers = [layer_name(model, name) for name in settings.layers or [None]]
         if unused := settings.pool.keys() - layers:
             raise InputError(f"pool names {min(unused)!r}, which is not one of the probed layers {layers}")
@@ -141,7 +146,7 @@ def _dense_head(example: Tensor, depth: int, classes: int, side: int | None, poo
 def _conv_head(model: Model, layer: str, classes: int) -> nn.Sequential:
     """The rest of the network from `layer` on, with new weights."""
     trunk = model.encoder.backbone.classifier_trunk()
-    starts = [model._representation_layer, *dict(trunk.layers.named_children())][:-1]
+    starts = [model._representation_layer, *by_name(trunk.layers)][:-1]
     if layer not in starts:
         raise InputError(f"a conv head goes on {' or '.join(starts)}, not on {layer}")
     return nn.Sequential(*trunk.layers[starts.index(layer) :], linear(trunk.width, classes))

@@ -36,6 +36,10 @@ class Protocol(Settings, frozen=True, kw_only=True):
         """`model` is in eval mode and stays unchanged. What trains keeps its checkpoints in `workspace`."""
         raise NotImplementedError
 
+    def at_the_budget_of(self, scores: Scores) -> "Protocol":
+        """This protocol doing exactly as much work as it did for `scores`, whatever the clock says."""
+        return self
+
     def format(self, trained_with: ImageFormat) -> ImageFormat:
         return trained_with if self.resize is None else dataclasses.replace(trained_with, resize=self.resize)
 

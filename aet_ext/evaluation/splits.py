@@ -58,6 +58,8 @@ def split_labels(
         labeled, monitor = _cut(
             images, rows, min(settings.monitor, _MOST_MONITORED / max(1, len(rows))), seed
         )
+    copies = images.subset(monitor).copies_of(images.subset(labeled))
+    labeled, monitor = labeled if settings.per_class else _join([labeled, monitor[copies]]), monitor[~copies]
     if learned:
         monitor = monitor[~images.subset(monitor).among(learned)]
     everything = torch.arange(len(images))

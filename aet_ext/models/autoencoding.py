@@ -30,6 +30,8 @@ class Autoencoder(Model):
             raise ValueError(
                 "the settings of noise, variance and likelihood apply only with variational=True"
             )
+        if not likelihood_scale > 0:
+            raise ValueError(f"likelihood_scale must be positive, got {likelihood_scale}")
         super().__init__(Encoder(backbone, noise_scale if variational else 0.0), preprocessing)
         self.sampler = PairSampler(Projective() if transform is None else transform, self.preprocessing)
         self.variational, self.likelihood_scale = variational, likelihood_scale

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ..transforms import Pair, Preprocessing
+from ..transforms.preprocessing import or_default
 from .backbones import Backbone, Trunk
+from .backbones.base import by_name
 from .encoder import Encoder
 from .posterior import Posterior
 
@@ -39,11 +41,16 @@ class Model(nn.Module):
     def __init__(self, encoder: Encoder, preprocessing: Preprocessing | None) -> None:
         super().__init__()
         self.encoder = encoder
-        self.preprocessing = preprocessing or Preprocessing()
+        self._preprocessing = or_default(preprocessing)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """Fixed, since the model's samplers were made with it."""
+        return self._preprocessing
 
     def encode(self, images: Tensor) -> Tensor:
         """The representation's mean, `N x C x h x w`, of uint8 images or float ones in [0, 1]."""
-        return self._backbone(self._orient(self.preprocessing.prepare(images, self._dtype)))
+        return self._backbone(self._orient(self.preprocessing.prepare(images, dtype=self._dtype)))
 
     @property
     def layer_names(self) -> list[str]:
@@ -55,6 +62,8 @@ class Model(nn.Module):
 
         With `draws`, a Gaussian representation is the average of that many samples instead of its mean.
         """
+        if isinstance(layers, str):
+            raise TypeError(f"layers must be a list of names, such as [{layers!r}]")
         available = self._layers()
         if unknown := [name for name in layers if name not in available]:
             raise ValueError(f"there is no layer {unknown[0]!r}; the layers are {', '.join(available)}")
@@ -79,7 +88,7 @@ class Model(nn.Module):
 
     @property
     def _representation_layer(self) -> str:
-        return list(dict(self._backbone.layers.named_children()))[-1]
+        return list(by_name(self._backbone.layers))[-1]
 
     @property
     def _dtype(self) -> torch.dtype:
@@ -94,5 +103,9 @@ class Model(nn.Module):
 
     def _layers(self) -> dict[str, nn.Module]:
         trunk = self._trunk()
-        above = dict(trunk.layers.named_children()) if trunk else {}
-        return dict(self._backbone.layers.named_children()) | above
+        below, above = by_name(self._backbone.layers), by_name(trunk.layers) if trunk else {}
+        if shared := below.keys() & above.keys():
+            raise ValueError(
+                f"the backbone and the trunk on it both have a layer {min(shared)!r}; rename one"
+            )
+        return below | above

@@ -24,7 +24,8 @@ class ContrastiveAET(Model):
         upright: Whether the images have a natural "up". If so, the two views share a turn, and it is decoded
             from each. If not, only the turn between them can be known: the decoder then learns an "up" of
             its own, and `encode` turns each image that way first, at the cost of four more passes.
-        turn_weight: On the decoder's cross-entropy. The contrastive term has the weight 1.
+        turn_weight: On the decoder's cross-entropy. The contrastive term has the weight 1. With 0 there
+            is no decoder to go by, and `encode` turns nothing.
         temperature: Divides the cosine similarities in the contrastive term.
     """
 
@@ -37,8 +38,8 @@ class ContrastiveAET(Model):
         turn_weight: float = 2.0,
         temperature: float = 0.2,
         smallest_area: float = 0.3,
-        colour_strength: float = 0.5,
-        grey_share: float = 0.1,
+        color_strength: float = 0.5,
+        gray_share: float = 0.1,
     ) -> None:
         if not (turn_weight >= 0 and temperature > 0):
             raise ValueError(
@@ -48,8 +49,8 @@ class ContrastiveAET(Model):
         self.sampler = ViewSampler(
             self.preprocessing,
             smallest_area=smallest_area,
-            colour_strength=colour_strength,
-            grey_share=grey_share,
+            color_strength=color_strength,
+            gray_share=gray_share,
         )
         self.upright, self.turn_weight, self.temperature = upright, turn_weight, temperature
         self.projector = _head(self._backbone.out_channels, _PROJECTED)
@@ -78,7 +79,7 @@ class ContrastiveAET(Model):
         return F.adaptive_avg_pool2d(self._backbone(views), _POOL).flatten(1)
 
     def _orient(self, views: Tensor) -> Tensor:
-        if self.upright:
+        if self.upright or not self.turn_weight:
             return views
         return face_one_way(views, lambda turned: self.turn_decoder(self._pooled(turned)))
 

@@ -19,7 +19,8 @@ class MeanTeacher(Averaged):
     Args:
         consistency_weight: On the mean squared difference between the two networks' probabilities.
         consistency_ramp: The fraction of training over which that weight rises.
-        decay: The average's decay a step, during the ramp and after it.
+        decay: The average's decay a step.
+        ramp_decay: Takes its place during the ramp.
         input_noise: The deviation of Gaussian noise on each network's normalised input.
     """
 
@@ -31,15 +32,18 @@ class MeanTeacher(Averaged):
         preprocessing: Preprocessing | None = None,
         consistency_weight: float = 100.0,
         consistency_ramp: float = 0.25,
-        decay: tuple[float, float] = (0.99, 0.999),
+        decay: float = 0.999,
+        ramp_decay: float = 0.99,
         input_noise: float = 0.15,
     ) -> None:
-        if not all(0 <= value < 1 for value in decay):
-            raise ValueError(f"both values of decay must be in [0, 1), got {decay}")
+        if not (0 <= decay < 1 and 0 <= ramp_decay < 1):
+            raise ValueError(f"decay and ramp_decay must be in [0, 1), got {decay} and {ramp_decay}")
+        if not input_noise >= 0:
+            raise ValueError(f"input_noise must be at least 0, got {input_noise}")
         backbone = Conv13() if backbone is None else backbone
         super().__init__(num_classes, backbone, preprocessing or Preprocessing(padding=2))
         self.consistency = Ramp(consistency_weight, consistency_ramp)
-        self.decay, self.input_noise = decay, input_noise
+        self.decay, self.ramp_decay, self.input_noise = decay, ramp_decay, input_noise
 
     def forward(self, unlabeled: Tensor | None, labeled: Tensor, labels: Tensor) -> Output:
         images = join(unlabeled, labeled, labels)
@@ -53,7 +57,7 @@ class MeanTeacher(Averaged):
 
     def after_step(self, progress: float) -> None:
         self.consistency.move_to(progress)
-        self._follow_student(self.decay[progress >= self.consistency.length])
+        self._follow_student(self.ramp_decay if progress < self.consistency.length else self.decay)
 
     def _perturb(self, images: Tensor) -> Tensor:
         views = self.preprocessing.augment(images, dtype=self._dtype)

@@ -49,8 +49,8 @@ class PseudoLabelSAT(Averaged):
         turn_weight: float = 2.0,
         decay: float = 0.98,
         smallest_area: float = 0.5,
-        colour_strength: float = 0.5,
-        grey_share: float = 0.1,
+        color_strength: float = 0.5,
+        gray_share: float = 0.1,
         cutout: float = 0.5,
     ) -> None:
         for name, value in (("threshold", threshold), ("turned_share", turned_share), ("decay", decay)):
@@ -64,8 +64,8 @@ class PseudoLabelSAT(Averaged):
         self.sampler = ViewSampler(
             self.preprocessing,
             smallest_area=smallest_area,
-            colour_strength=colour_strength,
-            grey_share=grey_share,
+            color_strength=color_strength,
+            gray_share=gray_share,
             cutout=cutout,
         )
         self._unshifted = dataclasses.replace(self.preprocessing, padding=0)

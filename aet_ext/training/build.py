@@ -57,11 +57,15 @@ def spell_out(config: Config) -> Config:
         raise InputError(f"[transform] is set, but the method {config.model['method']} does not use one")
     return msgspec.structs.replace(
         config,
-        model=_spell_choice(METHODS, config.model, "model", "method"),
+        model=spell_model(config.model),
         backbone=_spell_backbone(config.backbone),
         transform=_spell_transform(config.transform, "transform") if _takes(method, "transform") else {},
         preprocessing=_options(transforms.Preprocessing, config.preprocessing, "preprocessing"),
     )
+
+
+def spell_model(table: Table) -> Table:
+    return _spell_choice(METHODS, table, "model", "method")
 
 
 def build_model(

@@ -14,6 +14,7 @@ PRESETS = Path(__file__).parent / "presets"
 Count = Annotated[int, Meta(ge=1)]
 Seed = Annotated[int, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0)]
+Length = Annotated[float, Meta(gt=0, le=1e9)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
 
 
@@ -21,8 +22,8 @@ class Training(Settings, frozen=True, kw_only=True):
     schedule: Schedule
     schedule_for: dict[str, Schedule] = {}
     steps: Count | None = None
-    epochs: Positive | None = None
-    minutes: Positive | None = None
+    epochs: Length | None = None
+    minutes: Length | None = None
     epoch_size: Count | None = None
     batch_size: Count = 64
     labeled_batch_size: Count = 16

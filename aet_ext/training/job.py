@@ -10,6 +10,7 @@ import torch
 
 from .. import __version__, _console, _processes
 from .._errors import InputError
+from .._extras import require
 from .._settings import Table, convert, merge
 from ..data import ImageSet, find_images, load_images
 from ..evaluation.features import untrained_model
@@ -105,6 +106,8 @@ def prepare(source: Source, given: Table, device: torch.device, resumed: Run | N
         raise InputError(f"{source.data} has no training images; test and val are never trained on")
     parent = Run(Path(source.start_from)) if source.start_from and fresh else None
     config = plan(_inherit(given, parent) if parent else given, catalog.train, device)
+    if config.tensorboard:
+        require("tensorboard", "logging to TensorBoard")
     images = load_images(catalog.train, config.images.format(), skip_bad=source.skip_bad)
     config = with_pixel_statistics(config, images)
 
@@ -146,6 +149,8 @@ def _inherit(given: Table, parent: Run) -> Table:
     inherited = {key: theirs[key] for key in ("backbone", "images")} | {
         "preprocessing": theirs["preprocessing"]
     }
+    if given.get("model", {}).get("method") == theirs["model"]["method"]:
+        inherited["model"] = theirs["model"]
     merged = merge(inherited, given)
     for table, values in fixed.items():
         for key, value in values.items():
@@ -162,11 +167,16 @@ def _same(ours: object, stored: object) -> bool:
 
 
 def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
-    trained = parent.model()
+    trained = parent.model_for_use(torch.device("cpu"))
+    if not parent.config.model.get("upright", True) and config.model.get("upright", True):
+        _console.note(
+            f"{parent.folder} turns each image to face one way, and this run will not. For a classifier that "
+            "does, use aet predict --examples."
+        )
     model = build_model(config, classes, trained.encoder.backbone.state_dict())
     taken = ["encoder.backbone"]
     same_targets = _same(config.transform, parent.config.transform)
-    for part in ["encoder.log_var"] + ["decoder"] * same_targets:
+    for part in ["encoder.log_var", "projector", "turn_decoder"] + ["decoder"] * same_targets:
         with contextlib.suppress(AttributeError):
             ours, theirs = model.get_submodule(part), trained.get_submodule(part)
             if ours.state_dict().keys() == theirs.state_dict().keys():

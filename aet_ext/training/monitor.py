@@ -71,5 +71,8 @@ def warnings(row: Row) -> list[str]:
         # Twice the largest standard error that a fraction of `count` can have.
         advice = f"But on {count} validation images either can be {100 / math.sqrt(count):.0f} points off."
     else:
-        advice = "Train for longer; AET and AVT gain little on images with no natural orientation."
+        advice = (
+            "Train for longer. Images with no natural orientation need "
+            "--method contrastive-aet --set model.upright=false."
+        )
     return [*found, f"Training has not helped validation kNN: the untrained network does as well. {advice}"]

@@ -32,7 +32,8 @@ class Muon(torch.optim.AdamW):
     def _move(self, filters: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         state, momentum = self.state[filters], group["betas"][0]
         if not state:
-            state["average"] = torch.zeros_like(filters)
+            # AdamW's `load_state_dict` expects a count of steps in every state.
+            state.update(average=torch.zeros_like(filters), step=filters.new_zeros((), dtype=torch.float32))
         ahead = gradient.lerp(state["average"].lerp_(gradient, 1 - momentum), momentum)
         direction = orthogonalise(ahead.flatten(1))
         size = _STEP_SIZE * math.sqrt(max(direction.shape))

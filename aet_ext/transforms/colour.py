@@ -12,12 +12,12 @@ _TO_YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0.312
 _FROM_YIQ = tuple(map(tuple, torch.tensor(_TO_YIQ, dtype=torch.float64, device="cpu").inverse().tolist()))
 
 
-def jitter(images: Tensor, strength: float, grey_share: float, generator: torch.Generator | None) -> Tensor:
+def jitter(images: Tensor, strength: float, gray_share: float, generator: torch.Generator | None) -> Tensor:
     """Four images in five change by up to 0.8 x `strength`, and a quarter of that in hue."""
     uniform = torch.rand(6, len(images), device=images.device, generator=generator, dtype=torch.float32)
     change = 0.8 * strength * (2 * uniform[:4] - 1) * (uniform[4] < 0.8)
     brightness, contrast, saturation = 1 + change[:3]
-    return recolour(images, brightness, contrast, saturation * (uniform[5] >= grey_share), change[3] / 4)
+    return recolour(images, brightness, contrast, saturation * (uniform[5] >= gray_share), change[3] / 4)
 
 
 def recolour(images: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor, hue: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..ops.views import sample_views
 from .base import Transformation
-from .preprocessing import Preprocessing
+from .preprocessing import Preprocessing, or_default
 
 GREY = 128 / 255
 
@@ -37,7 +37,7 @@ class PairSampler(nn.Module):
         if not isinstance(transform, Transformation):
             raise TypeError(f"expected a Transformation such as Projective(), got {transform!r}")
         self.transform = transform
-        self.preprocessing = preprocessing or Preprocessing()
+        self.preprocessing = or_default(preprocessing)
 
     def forward(
         self, images: Tensor, generator: torch.Generator | None = None, *, dtype: torch.dtype = torch.float32

@@ -1,5 +1,6 @@
 """How images become a network's input, at random for training and the same each time for use."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -45,18 +46,20 @@ class Preprocessing:
                 raise ValueError(f"{name} must be a positive (height, width), got {sides}")
         if self.padding < 0:
             raise ValueError(f"padding cannot be negative, got {self.padding}")
+        if not all(map(math.isfinite, (*(self.mean or ()), *(self.std or ())))):
+            raise ValueError(f"mean and std must be finite, got {self.mean} and {self.std}")
         if self.std is not None and min(self.std) <= 0:
             raise ValueError(f"std must be positive, got {self.std}")
         if self.size is not None:
             self._window(self.size)
 
-    def prepare(self, images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    def prepare(self, images: Tensor, *, dtype: torch.dtype = torch.float32) -> Tensor:
         """The normalised central crop. Plain torch, so that it can be differentiated and exported."""
         images = self._fit(images)
         return self._normalise(_centre(images, self._window(_size(images))), dtype)
 
     def augment(
-        self, images: Tensor, generator: torch.Generator | None = None, dtype: torch.dtype = torch.float32
+        self, images: Tensor, generator: torch.Generator | None = None, *, dtype: torch.dtype = torch.float32
     ) -> Tensor:
         """A normalised random crop, flipped at random."""
         images = self._fit(images)
@@ -105,6 +108,12 @@ class Preprocessing:
         mean, std = self._statistics(images)
         normalised = (_as_float(images) - mean[:, None, None]) / std[:, None, None]
         return normalised.to(dtype).contiguous(memory_format=torch.channels_last)
+
+
+def or_default(preprocessing: Preprocessing | None) -> Preprocessing:
+    if not isinstance(preprocessing, Preprocessing | None):
+        raise TypeError(f"preprocessing must be a Preprocessing or None, got {preprocessing!r}")
+    return preprocessing or Preprocessing()
 
 
 def _size(images: Tensor) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from ..ops import warp_perspective
 from ._geometry import constant, multiply
 from .colour import jitter
 from .discrete import Flip, QuarterTurn
-from .preprocessing import Preprocessing
+from .preprocessing import Preprocessing, or_default
 
 _WIDEST = 4 / 3
 
@@ -17,9 +17,9 @@ class ViewSampler(nn.Module):
 
     Args:
         preprocessing: Its size, crop, flip and statistics apply. The window takes the place of its padding.
-        smallest_area: Of the window, as a fraction of the image's.
-        colour_strength: As in SimCLR. Brightness, contrast and saturation change by up to 0.8 times it.
-        grey_share: The share of views that lose their colour.
+        smallest_area: Of the window, as a fraction of the largest one with the frame's shape.
+        color_strength: As in SimCLR. Brightness, contrast and saturation change by up to 0.8 times it.
+        gray_share: The share of views that lose their colour.
         cutout: The patch's largest side, as a fraction of the view's.
     """
 
@@ -28,23 +28,23 @@ class ViewSampler(nn.Module):
         preprocessing: Preprocessing | None = None,
         *,
         smallest_area: float = 0.3,
-        colour_strength: float = 0.5,
-        grey_share: float = 0.1,
+        color_strength: float = 0.5,
+        gray_share: float = 0.1,
         cutout: float = 0.0,
     ) -> None:
         super().__init__()
         if not 0 < smallest_area <= 1:
             raise ValueError(f"smallest_area must be above 0 and at most 1, got {smallest_area}")
         for name, value, most in (
-            ("colour_strength", colour_strength, 1.25),
-            ("grey_share", grey_share, 1),
+            ("color_strength", color_strength, 1.25),
+            ("gray_share", gray_share, 1),
             ("cutout", cutout, 1),
         ):
             if not 0 <= value <= most:
                 raise ValueError(f"{name} must be from 0 to {most}, got {value}")
-        self.preprocessing = preprocessing or Preprocessing()
+        self.preprocessing = or_default(preprocessing)
         self.smallest_area, self.cutout = smallest_area, cutout
-        self.colour_strength, self.grey_share = colour_strength, grey_share
+        self.color_strength, self.gray_share = color_strength, gray_share
 
     def forward(
         self,
@@ -58,26 +58,28 @@ class ViewSampler(nn.Module):
         """Normalised, channels-last views of uint8 images, or of float ones in [0, 1].
 
         Args:
-            turns: Each view's `QuarterTurn` class. None is turned by default.
+            turns: How many quarters to turn each view, as `QuarterTurn` does. None is turned by default.
             mirrored: Which views are mirrored before that. By default half are, if the preprocessing flips.
         """
         images = self.preprocessing._fit(images)
         count, device = len(images), images.device
         for name, values in (("turns", turns), ("mirrored", mirrored)):
-            if values is not None and values.shape != (count,):
+            if values is not None and (values.shape != (count,) or values.is_floating_point()):
                 raise ValueError(
-                    f"{name} must have one value for each of {count} images, got {tuple(values.shape)}"
+                    f"{name} must be {count} integers, one an image, got {values.dtype} {tuple(values.shape)}"
                 )
         source = images.shape[2], images.shape[3]
         frame = self.preprocessing._window(source)
-        matrices = stretching(draw_windows(count, self.smallest_area, device, generator), source, frame)
+        shape = (frame[1] / frame[0]) / (source[1] / source[0])
+        windows = draw_windows(count, self.smallest_area, device, generator, shape)
+        matrices = stretching(windows, source, frame)
         if mirrored is None:
             mirrored = self._draw_mirrored(count, device, generator)
-        matrices = multiply(Flip().to_matrices(mirrored[:, None], frame), matrices)
+        matrices = multiply(Flip().to_matrices(mirrored[:, None] != 0, frame), matrices)
         if turns is not None:
-            matrices = multiply(QuarterTurn().to_matrices(turns[:, None], frame), matrices)
+            matrices = multiply(QuarterTurn().to_matrices(turns[:, None] % 4, frame), matrices)
         views = warp_perspective(images, matrices, frame, padding="border", validate=False)
-        views = jitter(views, self.colour_strength, self.grey_share, generator)
+        views = jitter(views, self.color_strength, self.gray_share, generator)
         views = self.preprocessing._normalise(views, dtype)
         return views.masked_fill_(draw_patches(views, self.cutout, generator), 0) if self.cutout else views
 
@@ -88,14 +90,19 @@ class ViewSampler(nn.Module):
 
 
 def draw_windows(
-    count: int, smallest_area: float, device: torch.device, generator: torch.Generator | None
+    count: int,
+    smallest_area: float,
+    device: torch.device,
+    generator: torch.Generator | None,
+    shape: float = 1.0,
 ) -> Tensor:
-    """Rows of left, top, width and height, as fractions of the image."""
+    """Rows of left, top, width and height, as fractions of the image. `shape` is the usual width / height."""
     uniform = torch.rand(count, 4, device=device, generator=generator, dtype=torch.float32)
     area = smallest_area + (1 - smallest_area) * uniform[:, 0]
     # A window too wide or tall for the image keeps its area and gives up some of its shape.
     aspect = (_WIDEST ** (2 * uniform[:, 1] - 1)).clamp(area, 1 / area)
     sides = torch.stack([area * aspect, area / aspect], 1).sqrt()
+    sides = sides * constant((min(1.0, shape), min(1.0, 1 / shape)), device)
     return torch.cat([uniform[:, 2:] * (1 - sides), sides], 1)
 
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from aet_ext._settings import merge, read_preset
+from aet_ext._errors import InputError
+from aet_ext._settings import Table, merge, read_preset
 from aet_ext.evaluation.evaluate import PRESETS, make_protocol
 from aet_ext.reproduction.task import Task, digest
-from aet_ext.training.build import METHODS
+from aet_ext.training.build import METHODS, spell_model
 
 from .fixmatch import FixMatch
 from .pace import Pace
@@ -29,25 +30,34 @@ class Comparison:
         self.plan, self.out = plan, out
         self.data = write_variant(data, out / "data", validation=plan.validation, turned=plan.turned)
         pace = Pace(self.data, out / "seconds-a-step.json")
-        self.steps = {method: pace.steps(plan.settings(method), plan.minutes) for method in plan.methods}
+        self.settings = {method: _with_defaults(plan.settings(method)) for method in plan.methods}
+        self.steps = {method: pace.steps(self.settings[method], plan.minutes) for method in plan.methods}
         self.entries = [self._entry(method, seed) for seed in plan.seeds for method in plan.methods]
 
     def _entry(self, method: str, seed: int) -> Entry:
-        settings = merge(
-            self.plan.settings(method), {"seed": seed, "training": {"steps": self.steps[method]}}
-        )
+        settings = merge(self.settings[method], {"seed": seed, "training": {"steps": self.steps[method]}})
         run = f"{settings['model']['method']}-seed{seed}-{digest(settings, self.data.stem)}"
         # A seed gives every method the same first weights, so one of them scores the untrained network.
         untrained = method == next(iter(self.plan.methods))
         tasks = []
         for name in self.plan.protocols:
             options = merge(read_preset(name, PRESETS), {"seed": seed})
+            kind = make_protocol(options)
+            if not kind.needs_labels:
+                raise InputError(f"the protocol {name} gives no accuracy to compare")
+            if kind.needs_bank and self.plan.labels_per_class:
+                options["labels_per_class"] = self.plan.labels_per_class
             scores = self.out / "scores" / run / f"{Path(name).stem}-{digest(options, untrained)}"
             protocol = make_protocol(options)
             tasks.append(
                 Task(settings, protocol, self.data, self.data, self.out / "runs" / run, scores, untrained)
             )
         return Entry(method, tuple(tasks))
+
+
+def _with_defaults(settings: Table) -> Table:
+    """Runs are named by their settings, so a changed default must show there."""
+    return merge(settings, {"model": spell_model(settings["model"])})
 
 
 def add_peers() -> None:

@@ -29,15 +29,15 @@ class SimCLR(Model):
         preprocessing: Preprocessing,
         temperature: float = 0.5,
         smallest_area: float = 0.08,
-        colour_strength: float = 0.5,
-        grey_share: float = 0.2,
+        color_strength: float = 0.5,
+        gray_share: float = 0.2,
         quarter_turns: bool = False,
         head_on: Literal["trunk", "map"] = "trunk",
         head_width: int = 512,
     ) -> None:
         super().__init__(Encoder(backbone), preprocessing)
         self.sampler = ViewSampler(
-            preprocessing, smallest_area=smallest_area, colour_strength=colour_strength, grey_share=grey_share
+            preprocessing, smallest_area=smallest_area, color_strength=color_strength, gray_share=gray_share
         )
         self.quarter_turns = quarter_turns
         pooling = nn.Sequential(nn.AdaptiveAvgPool2d(POOL), nn.Flatten())

@@ -7,6 +7,7 @@ from aet_ext.data import find_images, load_images
 from aet_ext.evaluation.evaluate import scored_split
 from aet_ext.evaluation.features import untrained_model
 from aet_ext.evaluation.knn import KNN
+from aet_ext.training import loop, trainer
 from aet_ext.training.build import build_model
 from aet_ext.training.run import Run
 from python_tests.support import aet, class_folder, split_folder, train
@@ -106,7 +107,7 @@ def test_decoding_needs_no_labels(root):
     [
         ("avt", "classes/down", [], "no labels"),
         ("avt", "split", ["--protocol", "classifier"], "has no classifier"),
-        ("supervised", "split", ["--protocol", "decoding"], "decodes transformations"),
+        ("supervised", "split", ["--protocol", "decoding"], "needs a run of aet, avt or sat"),
         ("avt", "split", ["--protocol", "liner"], "did you mean 'linear'"),
         ("avt", "split", ["--set", "metrik=cosine"], "did you mean 'metric'"),
         ("avt", "split", ["--set", "k=[0]"], "k[0]"),
@@ -145,3 +146,30 @@ def test_an_unlabelled_test_folder_does_not_stand_in_for_held_out_labels(root, t
 
 def test_a_classifier_scores_all_of_a_separate_folder(root):
     assert aet("evaluate", root / "supervised", root / "split/test", "--json").json()["test_images"] == 12
+
+
+def test_a_copy_of_an_image_is_never_both_fitted_on_and_scored(root, tmp_path):
+    twice = shutil.copytree(root / "classes", tmp_path / "twice")
+    for path in list(twice.rglob("*.png")):
+        shutil.copy(path, path.with_name(f"copy {path.name}"))
+    bank, test, _ = scored_split(Run(root / "avt"), KNN(), twice)
+    assert not set(bank.digests()) & set(test.digests())
+    assert len(bank) == 2 * (60 - len(set(test.digests())))
+
+    train(twice, tmp_path / "run", "--method", "supervised")
+    split = Run(tmp_path / "run").split()
+    labeled, monitor = (
+        {name.replace("copy ", "") for name in names} for names in (split.labeled, split.monitor)
+    )
+    assert not labeled & monitor
+    assert len(split.labeled) + len(split.monitor) + len(split.held_out) == 120
+
+
+def test_the_untrained_heads_get_the_steps_that_the_minutes_gave_the_trained_ones(root, monkeypatch):
+    seconds, steps, train_heads = iter([0.02, 0.01]), [], loop.train
+    monkeypatch.setattr(trainer, "seconds_per_step", lambda *_: next(seconds))
+    monkeypatch.setattr(
+        loop, "train", lambda each, *rest: (steps.append(each.steps), train_heads(each, *rest))
+    )
+    aet("evaluate", root / "avt", root / "split", "--protocol", "1fc", "--minutes", 0.001)
+    assert steps == [3, 3]

@@ -147,6 +147,7 @@ def test_tensorboard_gets_the_same_losses(data, tmp_path):
         (["--minutes", 1], "not allowed with"),
         (["--device", "cuda:99"], "GPUs"),
         (["--device", "abacus"], "expected cpu"),
+        (["--set", "training.epochs=1e308"], "training.epochs"),
         (["--from", "nowhere"], "nowhere is not a run"),
     ],
 )
@@ -174,6 +175,20 @@ def test_from_takes_the_decoder_only_for_the_same_targets(data, tmp_path):
         "encoder.log_var\n" in train(data, tmp_path / "other", *start, "--set", "transform.name=affine").err
     )
     assert "backbone" in train(data, tmp_path / "bad", *start, "--set", "backbone=nin", expect=2).err
+
+
+def test_from_keeps_a_missing_up_and_the_heads_or_says_that_it_cannot(data, tmp_path):
+    method, start = ["--method", "contrastive-aet"], ["--from", tmp_path / "first"]
+    train(data, tmp_path / "first", *method, "--set", "model.upright=false")
+    assert "projector, turn_decoder\n" in train(data, tmp_path / "same", *start, *method).err
+    assert not load(tmp_path / "same").upright
+    assert "this run will not" in train(data, tmp_path / "other", *start, "--method", "sat").err
+
+
+def test_tensorboard_is_asked_for_before_there_is_a_run(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("aet_ext._extras.installed", lambda _: False)
+    assert "tensorboard extra" in train(data, tmp_path / "run", "--set", "tensorboard=true", expect=2).err
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_test_folder_among_classes_is_not_trained_on(tmp_path):

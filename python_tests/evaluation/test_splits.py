@@ -11,7 +11,8 @@ from aet_ext.training.config import Labels
 
 
 def labelled(tmp_path, labels):
-    np.savez(tmp_path / "set.npz", images=np.zeros((len(labels), 1, 5, 5), np.uint8), labels=np.array(labels))
+    images = np.random.default_rng(0).integers(256, size=(len(labels), 1, 5, 5), dtype=np.uint8)
+    np.savez(tmp_path / "set.npz", images=images, labels=np.array(labels))
     return load_images(find_images(tmp_path / "set.npz").train, ImageFormat(5, 5, 1))
 
 

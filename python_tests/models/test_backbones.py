@@ -89,3 +89,19 @@ def test_the_wrong_channel_count_and_an_unknown_layer_are_named():
         AET(Small())(torch.rand(2, 1, 28, 28))
     with pytest.raises(ValueError, match="no layer 'conv9'; the layers are block1"):
         AET(Small()).features(torch.rand(2, 3, 8, 8), ["conv9"])
+
+
+def test_a_module_that_is_used_twice_runs_twice_in_features():
+    relu, images = nn.ReLU(), torch.rand(2, 3, 8, 8)
+    layers = {"c1": nn.Conv2d(3, 4, 3), "r1": relu, "c2": nn.Conv2d(4, 4, 3), "r2": relu}
+    model = AET(Backbone(layers, out_channels=4))
+    assert model.layer_names[:4] == list(layers)
+    assert torch.equal(
+        model.features(model.preprocessing.prepare(images), ["r2"])["r2"], model.encode(images)
+    )
+
+
+def test_a_layer_named_as_one_of_the_trunks_is_refused():
+    model = AET(Backbone({"top": nn.Conv2d(3, 4, 3)}, out_channels=4))
+    with pytest.raises(ValueError, match="both have a layer 'top'"):
+        model.features(torch.rand(2, 3, 8, 8), ["top"])

@@ -37,7 +37,7 @@ def test_a_decoder_that_sees_one_side_explains_every_pair_of_views():
     facing, *choices = torch.tensor(list(itertools.product(*map(range, (4, 4, 4, 2, 2))))).T
     turns, mirrored = torch.stack(choices).chunk(2)
     images = torch.stack([lit(1)[0].rot90(int(count), (1, 2)) for count in facing])
-    sampler = ViewSampler(smallest_area=1, colour_strength=0)
+    sampler = ViewSampler(smallest_area=1, color_strength=0)
     logits = torch.stack(
         [brightest_side(sampler(images, turns=turns[i], mirrored=mirrored[i])) for i in (0, 1)]
     )
@@ -71,9 +71,7 @@ def test_features_ignore_quarter_turns_only_without_an_up(upright):
 @pytest.mark.parametrize("upright", [True, False])
 def test_both_terms_are_learned(upright):
     images = 0.5 * lit(16, 16, 16) + 0.5 * F.interpolate(torch.rand(16, 3, 1, 1), 16)
-    model = ContrastiveAET(
-        Small(width=4), preprocessing=Preprocessing(), upright=upright, colour_strength=0.1
-    )
+    model = ContrastiveAET(Small(width=4), preprocessing=Preprocessing(), upright=upright, color_strength=0.1)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
     for _ in range(80):
         optimizer.zero_grad()
@@ -89,3 +87,11 @@ def test_bad_settings_and_a_lone_image_are_refused():
         ContrastiveAET(temperature=0)
     with pytest.raises(ValueError, match="at least two images"):
         ContrastiveAET()(torch.rand(1, 3, 16, 16))
+
+
+def test_a_decoder_that_is_not_trained_turns_nothing():
+    model, images = (
+        ContrastiveAET(Small(width=4), upright=False, turn_weight=0).eval(),
+        torch.rand(8, 3, 8, 8),
+    )
+    assert torch.equal(model.encode(images), model.encoder.backbone(model.preprocessing.prepare(images)))

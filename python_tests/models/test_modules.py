@@ -134,3 +134,19 @@ def test_a_custom_decoder_takes_the_two_representations():
     assert model.decoder.weight.grad.any()
     with pytest.raises(TypeError, match="must return a Posterior"):
         AET(Small(width=4), decoder=nn.CosineSimilarity())(IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: AVT(Small(), likelihood_scale=-1), ValueError, "likelihood_scale"),
+        (lambda: MeanTeacher(3, Small(), input_noise=torch.nan), ValueError, "input_noise"),
+        (lambda: Preprocessing(std=(1, 1, torch.nan)), ValueError, "finite"),
+        (lambda: AET(Small(), preprocessing={"padding": 2}), TypeError, "must be a Preprocessing"),
+        (lambda: AET(Small()).features(IMAGES, "block2"), TypeError, "list of names"),
+        (lambda: setattr(AET(Small()), "preprocessing", Preprocessing()), AttributeError, "preprocessing"),
+    ],
+)
+def test_a_mistake_is_named_where_it_is_made(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

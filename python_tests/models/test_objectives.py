@@ -150,7 +150,7 @@ def test_dat_classifies_the_warped_image(images):
 
 
 def test_the_mean_teacher_is_an_average_of_the_student_and_gets_no_gradient(images):
-    model = MeanTeacher(3, Small(width=4), decay=(0.5, 0.9), consistency_ramp=0.5)
+    model = MeanTeacher(3, Small(width=4), decay=0.9, ramp_decay=0.5, consistency_ramp=0.5)
     output = model(images[4:], images[:4], torch.zeros(4, dtype=torch.long))
     output.loss.backward()
     teacher, student = model.classifier.linear.bias, model.student[1].linear.bias

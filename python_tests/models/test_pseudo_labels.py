@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from aet_ext.models import PseudoLabelSAT, Small
 from aet_ext.transforms import Preprocessing
 
-STILL = {"smallest_area": 1, "colour_strength": 0, "grey_share": 0, "cutout": 0}
+STILL = {"smallest_area": 1, "color_strength": 0, "gray_share": 0, "cutout": 0}
 LABELS = torch.tensor([0, 1, 2, 0])
 
 

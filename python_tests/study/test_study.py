@@ -6,8 +6,10 @@ import pytest
 
 from aet_ext._errors import InputError
 from aet_ext._settings import preset_names
+from aet_ext.models import ContrastiveAET
 from aet_ext.training.run import Run
-from benchmarks.study.pace import compare
+from benchmarks.study.comparison import Comparison
+from benchmarks.study.pace import CPU, compare
 from benchmarks.study.plan import PLANS, read_plan
 from benchmarks.study.report import table
 from benchmarks.study.variants import write_variant
@@ -52,6 +54,17 @@ def test_one_command_runs_the_plans_and_a_second_redoes_only_what_is_missing(dat
     again = finish(python(*command))
     assert again.out == printed and again.err.count("== ") == 1
     assert len(written) == 12 and all(path.stat().st_mtime_ns == then for path, then in written.items())
+
+
+def test_a_probe_gets_only_the_plans_labels_and_a_changed_default_is_another_run(data, tmp_path, monkeypatch):
+    lines = ["seeds = [0]", "labels_per_class = 2", 'protocols = ["linear"]']
+    plan = read_plan(str(write_plan(tmp_path / "plan.toml", lines, ["quick-contrastive-aet"])))
+    monkeypatch.setattr("benchmarks.study.pace.Pace.steps", lambda *_: 1)
+    monkeypatch.setattr("benchmarks.study.comparison.add_peers", lambda: None)
+    (before,) = Comparison(plan, data, tmp_path).entries[0].tasks
+    assert before.scores(CPU)["train_images"] == 6
+    monkeypatch.setitem(ContrastiveAET.__init__.__kwdefaults__, "temperature", 0.7)
+    assert Comparison(plan, data, tmp_path).entries[0].tasks[0].run_folder != before.run_folder
 
 
 def test_validation_is_cut_from_the_training_images_alone(data, tmp_path):
@@ -100,6 +113,6 @@ def test_the_shipped_plans_leave_the_network_the_same_for_every_method(name):
 
 @pytest.mark.parametrize("change", ["seed = 1", "training.steps = 9"])
 def test_a_method_cannot_take_its_own_seed_or_length(tmp_path, change):
-    (tmp_path / "plan.toml").write_text(f'extends = "turned"\n[methods.AET]\n{change}')
+    (tmp_path / "plan.toml").write_text(f'extends = "turned"\n[methods.SimCLR]\n{change}')
     with pytest.raises(InputError, match="hold for every method"):
-        read_plan(str(tmp_path / "plan.toml")).settings("AET")
+        read_plan(str(tmp_path / "plan.toml")).settings("SimCLR")

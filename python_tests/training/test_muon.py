@@ -45,3 +45,12 @@ def test_filters_move_as_in_torchs_muon_and_the_rest_as_in_adamw():
     torch.testing.assert_close(layer.bias, bias)
     # Torch's works in bfloat16.
     assert (layer.weight.flatten(1) - matrix).norm() < 0.03 * (matrix - start).norm()
+
+
+def test_its_state_can_be_saved_and_loaded():
+    layer = nn.Conv2d(2, 3, 3)
+    layer(torch.randn(1, 2, 3, 3)).sum().backward()
+    first, second = Muon(layer.parameters()), Muon(layer.parameters())
+    first.step()
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(second.state[layer.weight]["average"], first.state[layer.weight]["average"])

@@ -9,7 +9,7 @@ from aet_ext.transforms.colour import jitter, recolour
 from aet_ext.transforms.view import draw_windows
 
 PLAIN = {"mean": (0.0,) * 3, "std": (1.0,) * 3}
-UNCHANGED = {"smallest_area": 1, "colour_strength": 0, "grey_share": 0}
+UNCHANGED = {"smallest_area": 1, "color_strength": 0, "gray_share": 0}
 
 
 @pytest.fixture
@@ -22,12 +22,13 @@ def seeded():
     return torch.Generator().manual_seed(1)
 
 
-@pytest.mark.parametrize("crop", [(24, 32), (23, 31)])
+@pytest.mark.parametrize("crop", [(24, 32), (24, 16), (12, 32)])
 def test_a_view_is_pillows_resized_and_mirrored_crop(images, crop):
     sampler = ViewSampler(Preprocessing(crop=crop, **PLAIN), **UNCHANGED | {"smallest_area": 0.08})
     views = sampler(images, seeded(), mirrored=torch.ones(4, dtype=torch.int64))
-    windows = draw_windows(4, 0.08, "cpu", seeded())
+    windows = draw_windows(4, 0.08, "cpu", seeded(), crop[1] / crop[0] * 24 / 32)
     for image, view, (x, y, w, h) in zip(images, views, windows.tolist(), strict=True):
+        assert 0.749 < (32 * w / crop[1]) / (24 * h / crop[0]) < 1.334
         box = 32 * x, 24 * y, min(32, 32 * (x + w)), min(24, 24 * (y + h))
         picture = ImageOps.mirror(functional.to_pil_image(image).resize(crop[::-1], Image.BILINEAR, box))
         assert (255 * view - functional.pil_to_tensor(picture)).abs().max() < 2
@@ -36,7 +37,7 @@ def test_a_view_is_pillows_resized_and_mirrored_crop(images, crop):
 @pytest.mark.parametrize("as_float", [False, True])
 def test_a_view_is_mirrored_and_then_turned_as_torch_turns(images, as_float, device):
     images = images[..., :24].to(device)
-    turns, mirrored = torch.arange(4, device=device), torch.tensor([1, 1, 0, 0], device=device)
+    turns, mirrored = torch.tensor([4, 1, -2, 3], device=device), torch.tensor([2, 1, 0, 0], device=device)
     preprocessing = Preprocessing()
     views = ViewSampler(preprocessing, **UNCHANGED)(
         images / 255 if as_float else images, turns=turns, mirrored=mirrored
@@ -64,7 +65,7 @@ def test_a_generator_decides_everything_and_autocast_nothing(images):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("smallest_area", 0), ("colour_strength", 2), ("grey_share", -1), ("cutout", 1.5)]
+    ("name", "value"), [("smallest_area", 0), ("color_strength", 2), ("gray_share", -1), ("cutout", 1.5)]
 )
 def test_a_setting_out_of_range_is_named(name, value):
     with pytest.raises(ValueError, match=name):
@@ -72,9 +73,10 @@ def test_a_setting_out_of_range_is_named(name, value):
 
 
 @pytest.mark.parametrize("name", ["turns", "mirrored"])
-def test_each_image_needs_its_own_turn_and_mirroring(images, name):
-    with pytest.raises(ValueError, match=f"{name} must have one value for each of 4"):
-        ViewSampler()(images, **{name: torch.zeros(1, dtype=torch.int64)})
+@pytest.mark.parametrize("values", [torch.zeros(1, dtype=torch.int64), torch.zeros(4)])
+def test_each_image_needs_its_own_whole_turn_and_mirroring(images, name, values):
+    with pytest.raises(ValueError, match=f"{name} must be 4 integers"):
+        ViewSampler()(images, **{name: values})
 
 
 def test_windows_lie_inside_and_cover_the_range_of_areas():

@@ -8,6 +8,11 @@ from torch import Tensor, nn
 from .layers import conv, global_average
 
 
+def by_name(layers: nn.Sequential) -> dict[str, nn.Module]:
+    """Every layer in order. `named_children` would leave out a module's second use."""
+    return dict(zip(layers._modules, layers, strict=True))
+
+
 class Trunk(nn.Module):
     """Named layers that take a feature map to a vector of `width` values."""
 
