@@ -104,22 +104,24 @@ def test_a_step_runs_on_the_kernels():
         assert kernel in ours
 
 
-@pytest.mark.parametrize("name", ["avt", "sat"])
-def test_a_step_compiles_as_one_graph(name):
+def two_compiled_steps(name):
     model = METHODS[name]()
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     first, second = (step(model, call=compiled) for _ in range(2))
     second.loss.backward()
+    return model, first, second
+
+
+@pytest.mark.parametrize("name", ["avt", "sat"])
+def test_a_step_compiles_as_one_graph(name):
+    model, first, second = two_compiled_steps(name)
     assert not torch.equal(first.pair.target, second.pair.target)
     assert model.decoder.head.weight.grad.any()
 
 
 @pytest.mark.parametrize("name", ["no up", "pseudo-label-sat"])
 def test_a_step_on_strong_views_compiles_as_one_graph(name):
-    model = METHODS[name]()
-    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    first, second = (step(model, call=compiled) for _ in range(2))
-    second.loss.backward()
+    model, first, second = two_compiled_steps(name)
     assert first.terms["turn"] != second.terms["turn"]
     assert all(parameter.grad.any() for parameter in model.turn_decoder.parameters())
 
