@@ -93,7 +93,8 @@ class Backend {
     const int64_t count = job.source.count, tiles = tiles_of(job.destination);
     const Map<Real>* maps = inverted<Real>(job.matrices, count);
     if constexpr (!std::is_same_v<T, AnyType>) {
-      if (job.source.channels == kColours) return launch(count, tiles, ColourWarp<T>{job, maps});
+      if (job.source.channels == kColours) return launch(count, tiles, ColourWarp<T, kColours>{job, maps});
+      if (job.source.channels == 1) return launch(count, tiles, ColourWarp<T, 1>{job, maps});
     }
     launch(count, tiles, WarpForward<Real, Index, T>{job, maps});
   }

@@ -1,5 +1,6 @@
-// Threads for images of three channels, in float32 with 32-bit offsets. They compute what the general ones
-// do, but find each tap once for all channels, and issue all of a pixel's loads with no branch between them.
+// Threads for images of three channels, and the warp's for one too, in float32 with 32-bit offsets. They
+// compute what the general ones do, but find each tap once for all channels, and issue all of a pixel's loads
+// with no branch between them.
 #pragma once
 
 #include "cuda/geometry.h"
@@ -38,23 +39,23 @@ struct ColourImage {
 };
 
 // The source of a warp.
-template <class T>
+template <class T, int kChannels>
 struct ColourSource {
   const Warp& job;
   Map<float> map;
   ColourImage<T> image;
-  float fills[kColours];
+  float fills[kChannels];
 
   AET_INLINE ColourSource(const Warp& warp, const Map<float>* maps, int64_t index)
       : job(warp), map(maps[index]), image(warp.source, index) {
     AET_UNROLL
-    for (int c = 0; c < kColours; ++c) fills[c] = warp.fill.of<float>(c);
+    for (int c = 0; c < kChannels; ++c) fills[c] = warp.fill.of<float>(c);
   }
 
   struct Pixel {
     Position<float> position;
     float tx, ty;
-    Taps<float> taps[kColours];
+    Taps<float> taps[kChannels];
   };
 
   AET_INLINE Pixel read(int32_t v, int32_t u) const {
@@ -66,7 +67,7 @@ struct ColourSource {
     const Line left = image.column(foot.x), right = image.column(foot.x + 1);
     Pixel pixel{at, foot.tx, foot.ty, {}};
     AET_UNROLL
-    for (int c = 0; c < kColours; ++c) {
+    for (int c = 0; c < kChannels; ++c) {
       pixel.taps[c] = {image.read(c, upper, left, fills[c]), image.read(c, upper, right, fills[c]),
                        image.read(c, lower, left, fills[c]), image.read(c, lower, right, fills[c])};
     }
@@ -74,18 +75,18 @@ struct ColourSource {
   }
 };
 
-template <class T>
+template <class T, int kChannels>
 struct ColourWarp {
   Warp job;
   const Map<float>* maps;
 
   AET_INLINE void operator()(const Place& place) const {
-    const ColourSource<T> source(job, maps, place.row);
+    const ColourSource<T, kChannels> source(job, maps, place.row);
     const ColourImage<T> destination(job.destination, place.row);
     for (ThreadPixels<int32_t> at(place, job.destination); at.more(); at.next()) {
       const auto pixel = source.read(at.v, at.u);
       AET_UNROLL
-      for (int c = 0; c < kColours; ++c) {
+      for (int c = 0; c < kChannels; ++c) {
         destination.at(c, at.v, at.u) = narrow<T>(pixel.taps[c].value(pixel.tx, pixel.ty));
       }
     }
@@ -98,7 +99,7 @@ struct ColourMapGradient {
   Sums<9>* parts;
 
   AET_INLINE Sums<9> operator()(const Place& place) const {
-    const ColourSource<float> source(job, maps, place.row);
+    const ColourSource<float, kColours> source(job, maps, place.row);
     const ColourImage<float> grad(job.destination, place.row);
     float grad_map[9] = {};
     for (ThreadPixels<int32_t> at(place, job.destination); at.more(); at.next()) {

@@ -13,6 +13,8 @@ namespace aet::cuda {
 // algebra for each image need registers more than they need company.
 template <class Kernel>
 constexpr int kResidentBlocks = 3;
+template <class T, int kChannels>
+constexpr int kResidentBlocks<ColourWarp<T, kChannels>> = 6;
 template <>
 constexpr int kResidentBlocks<ColourViews> = 4;
 template <class Job>

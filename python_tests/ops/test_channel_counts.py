@@ -1,4 +1,4 @@
-"""Three channels have kernels of their own. They must give what the general ones give."""
+"""One and three channels have kernels of their own. They must give what the general ones give."""
 
 import pytest
 import torch
@@ -19,19 +19,19 @@ def matrices_with_a_bad_one(device):
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last", "cut_out"])
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
 @pytest.mark.parametrize("padding", PADDINGS)
-def test_a_warp_and_its_gradients(backend, layout, mode, padding):
-    images, fills = LAYOUTS[layout](pixels(SHAPE).to(backend)), [0.25, -1.0, 2.0]
-    matrices, weights = matrices_with_a_bad_one(backend), torch.rand(4, 3, *SIZE)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_warp_and_its_gradients(backend, channels, layout, mode, padding):
+    images, fills = LAYOUTS[layout](pixels(SHAPE)[:, :channels].to(backend)), [0.25, -1.0, 2.0][:channels]
+    matrices, weights = matrices_with_a_bad_one(backend), torch.rand(4, channels, *SIZE)
     options = {"mode": mode, "padding": padding, "validate": False}
 
-    def together(x, m):
+    def alone(x, m):
         return warp_perspective(x, m, SIZE, fill=fills, **options)
 
-    def apart(x, m):
-        planes = zip(x.split(1, 1), fills, strict=True)
-        return torch.cat([warp_perspective(plane, m, SIZE, fill=f, **options) for plane, f in planes], 1)
+    def among_more(x, m):
+        return warp_perspective(x.repeat(1, 2, 1, 1), m, SIZE, fill=2 * fills, **options)[:, :channels]
 
-    results, expected = (gradients(warp, [images, matrices], weights) for warp in (together, apart))
+    results, expected = (gradients(warp, [images, matrices], weights) for warp in (alone, among_more))
     for result, wanted in zip(results, expected, strict=True):
         assert_close(result, wanted, atol=1e-4 * wanted.abs().max().item())
 
