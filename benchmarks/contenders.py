@@ -27,6 +27,11 @@ def cpu_only(contender, device, *names):
         pytest.skip(f"{contender} runs only on the CPU")
 
 
+def gpu_only(device):
+    if device.type != "cuda":
+        pytest.skip("the cases past a GPU's cache run only on a GPU")
+
+
 def copy_of(size, device):
     """A plain copy that reads and writes `size` bytes in all, between buffers that already exist."""
     source = torch.ones(size // 8, device=device)

@@ -6,7 +6,15 @@ import pytest
 import torch
 
 from aet_ext import ops
-from benchmarks.contenders import OURS, OURS_AVX2, THREAD_COUNTS, choose_instruction_set, copy_of, cpu_only
+from benchmarks.contenders import (
+    OURS,
+    OURS_AVX2,
+    THREAD_COUNTS,
+    choose_instruction_set,
+    copy_of,
+    cpu_only,
+    gpu_only,
+)
 
 
 # The quickest forms of the formulas that we found, though exp(-log_var) overflows sooner than ours.
@@ -54,6 +62,10 @@ def assert_same(function, reference, operands):
         assert (result - expected).abs().max() < 1e-4 * expected.abs().max()
 
 
+def with_fresh_noise(function):
+    return lambda *given: function(*given, noise=torch.randn_like(given[0]))
+
+
 def compare(measure, device, name, shape, contender, prefix=""):
     cpu_only(contender, device, OURS_AVX2)
     choose_instruction_set(contender)
@@ -68,14 +80,12 @@ def compare(measure, device, name, shape, contender, prefix=""):
     noise = {} if name == "gaussian_nll" else {"noise": torch.randn_like(operands[0])}
     assert_same(partial(function, **noise), partial(eager, **noise), operands)
 
-    def with_fresh_noise(*given):
-        return function(*given, noise=torch.randn_like(given[0]))
-
-    # On a GPU the compiler fuses its own generator in. On a CPU that is several times slower than torch's.
     if noise and contender == "torch.compile" and device.type == "cuda":
-        function = eager
-        with_fresh_noise = torch.compile(with_fresh_noise, dynamic=False)
-    measure(case, contender, step(with_fresh_noise if noise and function is not ours else function, operands))
+        # On a GPU the compiler fuses its own generator in. On a CPU that is much slower than torch's.
+        function = torch.compile(with_fresh_noise(eager), dynamic=False)
+    elif noise and function is not ours:
+        function = with_fresh_noise(function)
+    measure(case, contender, step(function, operands))
 
 
 @pytest.mark.parametrize("contender", CONTENDERS)
@@ -85,8 +95,7 @@ def test_reparameterize(measure, device, contender):
 
 @pytest.mark.parametrize("contender", [OURS, "eager", "torch.compile", "copy"])
 def test_reparameterize_past_the_gpu_cache(measure, device, contender):
-    if device.type != "cuda":
-        pytest.skip("the cases past a GPU's cache run only on a GPU")
+    gpu_only(device)
     compare(measure, device, "reparameterize", (8192, 192, 8, 8), contender)
 
 

@@ -77,7 +77,7 @@ CONTENDERS = {
 
 @pytest.mark.parametrize("contender", [*CONTENDERS, "copy"])
 def test_pair_sampler(measure, device, contender):
-    cpu_only(contender, device, OURS_AVX2, "Pillow")
+    cpu_only(contender, device, OURS_AVX2, "Pillow", "torchvision v2")
     choose_instruction_set(contender)
     ramp = torch.linspace(0, 255, SIDE, device=device)
     images = torch.stack([*torch.meshgrid(ramp, ramp, indexing="ij"), ramp.outer(ramp) / 255])

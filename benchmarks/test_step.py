@@ -29,6 +29,8 @@ MODELS = {
 LABELED = 16
 # Steps are timed in runs of this many, so that a loader's queue cannot hide its cost.
 STEPS = 8
+# Past compiling and capturing.
+WARM_UP = 5
 WORKERS = max(1, CORES // 2)
 # Loader workers, whether the user knew to ask for channels-last and the fused optimiser, and torch's threads.
 PLAIN = {
@@ -38,7 +40,11 @@ PLAIN = {
     "plain, workers, tuned": (WORKERS, True, CORES),
     "plain, workers on their own, tuned": (WORKERS, True, max(1, CORES - WORKERS)),
 }
-OPTIONS = {OURS: {}, "aet-ext, CUDA graph": {"cuda_graph": True}}
+OPTIONS = {
+    OURS: {},
+    "aet-ext, CUDA graph": {"cuda_graph": True},
+    "aet-ext, CUDA graph, compiled": {"cuda_graph": True, "compile": True},
+}
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +112,8 @@ def test_step(name, contender, images, measure, remark, benchmark, device):
         pytest.skip("NIN's step and CUDA graphs are timed on a GPU")
     if device.type == "cuda" and contender in PLAIN and contender != "plain, workers, tuned":
         pytest.skip("on a GPU, only the tuned plain step with workers is timed")
+    if "compiled" in contender and not name.endswith("NIN"):
+        pytest.skip("compiling takes a minute, so only NIN's step is timed with it")
     torch.set_num_threads(CORES)
     torch.backends.cudnn.benchmark = True
     model, batch_size = MODELS[name](), 512 if device.type == "cuda" else 64
@@ -116,6 +124,8 @@ def test_step(name, contender, images, measure, remark, benchmark, device):
         steps = plain_steps(model, images, batch_size, device, workers, tuned)
     else:
         steps = our_steps(model, images, batch_size, device, **OPTIONS[contender])
+    for _ in range(WARM_UP):
+        next(steps)
     count = STEPS if device.type == "cpu" else 1
     measure(
         f"{count} x step of {batch_size} pairs, {name}, {CORES} cores",

@@ -14,13 +14,15 @@ from benchmarks.contenders import (
     choose_instruction_set,
     copy_of,
     cpu_only,
+    gpu_only,
     peer,
 )
 
 SMALL, LARGE = (512, 3, 32, 32), (64, 3, 224, 224)
 ODD, GREY = (128, 3, 67, 101), (512, 1, 28, 28)
+HUGE, HUGE_GREY = (1024, 3, 224, 224), (3072, 1, 224, 224)
 OTHERS = [(256, 3, 96, 96), ODD, GREY, (1, 3, 224, 224)]
-BACKWARD = [(shape, "images and matrices") for shape in (SMALL, LARGE, ODD, GREY)] + [
+BACKWARD = [(shape, "images and matrices") for shape in (SMALL, LARGE, ODD, GREY, HUGE)] + [
     (shape, leaf) for shape in (SMALL, LARGE) for leaf in ("images", "matrices")
 ]
 
@@ -116,10 +118,10 @@ def test_warp_uint8(measure, device, shape, contender):
 @pytest.mark.parametrize(
     "contender", [OURS, "aet-ext, validate=False", "kornia", "grid_sample", "torch.compile", "copy"]
 )
-def test_warp_past_the_gpu_cache(measure, device, contender):
-    if device.type != "cuda":
-        pytest.skip("the cases past a GPU's cache run only on a GPU")
-    forward(measure, device, (1024, 3, 224, 224), torch.float32, contender)
+@pytest.mark.parametrize("shape", [HUGE, HUGE_GREY], ids=describe)
+def test_warp_past_the_gpu_cache(measure, device, shape, contender):
+    gpu_only(device)
+    forward(measure, device, shape, torch.float32, contender)
 
 
 def peak_megabytes(run, device):
@@ -142,6 +144,8 @@ def peak_megabytes(run, device):
 )
 def test_warp_forward_and_backward(measure, remark, device, shape, leaves, contender):
     cpu_only(contender, device, OURS_AVX2)
+    if shape == HUGE:
+        gpu_only(device)
     choose_instruction_set(contender)
     images, matrices = inputs(shape, device)
     grad = torch.rand_like(images)
