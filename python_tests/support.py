@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from aet_ext.cli import main
+from aet_ext.training.trainer import Trainer
 
 CLASSES = ("across", "checked", "down")
 TINY = (
@@ -74,6 +75,18 @@ def aet(*arguments, expect=0):
 def train(data, out, *arguments, steps=4, expect=0):
     """`aet train` with a network and batches so small that a step takes milliseconds."""
     return aet("train", data, "--out", out, "--steps", steps, *TINY, *arguments, expect=expect)
+
+
+def at_step(monkeypatch, number, action):
+    """Calls `action(trainer)` as step `number`, counted from 0, begins."""
+    take = Trainer._step
+
+    def hooked(self, step, batch):
+        if step == number:
+            action(self)
+        return take(self, step, batch)
+
+    monkeypatch.setattr(Trainer, "_step", hooked)
 
 
 def python(*arguments, processes=1, **options):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _FIXED_AT_START = (
     *("out", "method", "preset", "backbone", "pretrained", "steps", "epochs", "minutes", "labels_per_class"),
-    *("start_from", "size", "seed", "skip_bad", "tensorboard", "set"),
+    *("start_from", "size", "no_up", "seed", "skip_bad", "tensorboard", "set"),
 )
 
 
@@ -25,7 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--method",
         help="aet, avt, sat, contrastive-aet, pseudo-label-sat, supervised, dat, rotnet or mean-teacher "
-        "(default: sat with --labels or --labels-per-class, otherwise avt)",
+        "(default: pseudo-label-sat with --labels or --labels-per-class, otherwise contrastive-aet)",
+    )
+    parser.add_argument(
+        "--no-up",
+        action="store_true",
+        help="the images have no natural orientation, like most from microscopes and satellites",
     )
     parser.add_argument("--preset", metavar="NAME", help="a preset such as cifar10-avt, or a .toml file")
     parser.add_argument(
@@ -91,11 +96,11 @@ def _print_outcome(finished: "Run") -> None:
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
     from .._settings import choose, parse_override, read_preset, with_options
-    from ..training.build import METHODS
+    from ..training.build import METHODS, with_no_up
     from ..training.config import PRESETS
 
     method = options.method and choose(options.method, METHODS, "--method")
-    default = "sat" if options.labels or options.labels_per_class else "avt"
+    default = "pseudo-label-sat" if options.labels or options.labels_per_class else "contrastive-aet"
     flags = {
         "model": method and {"method": method},
         "backbone": options.backbone and {"name": options.backbone},
@@ -104,13 +109,14 @@ def _settings(options: argparse.Namespace) -> dict[str, Any]:
         "seed": options.seed,
         "tensorboard": options.tensorboard or None,
     }
-    return with_options(
+    settings = with_options(
         read_preset(options.preset or f"quick-{method or default}", PRESETS),
         {key: value for key, value in flags.items() if value is not None},
         {"backbone": {"pretrained": True}} if options.pretrained else {},
         _options.length(options),
         *map(parse_override, options.set),
     )
+    return with_no_up(settings) if options.no_up else settings
 
 
 def _size(text: str) -> tuple[int, int]:

@@ -69,11 +69,12 @@ class ContrastiveAET(Model):
         pooled = torch.cat([self._pooled(view) for view in views])
         logits = full_precision(self.turn_decoder(pooled))
         if self.upright:
-            turn = F.cross_entropy(logits, turns.flatten())
+            name, turn = "turn", F.cross_entropy(logits, turns.flatten())
         else:
-            turn = relative_turn_loss(logits.view(2, count, TURNS), turns, mirrored)
+            name, turn = "relative_turn", relative_turn_loss(logits.view(2, count, TURNS), turns, mirrored)
         contrast = contrastive_loss(full_precision(self.projector(pooled)), self.temperature)
-        return Output(contrast + self.turn_weight * turn, {"contrast": contrast, "turn": turn})
+        terms = {"contrast": contrast} | ({name: turn} if self.turn_weight else {})
+        return Output(contrast + self.turn_weight * turn, terms)
 
     def _pooled(self, views: Tensor) -> Tensor:
         return F.adaptive_avg_pool2d(self._backbone(views), _POOL).flatten(1)

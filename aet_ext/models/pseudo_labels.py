@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..transforms import Preprocessing, ViewSampler
+from ..ops import warp_perspective
+from ..transforms import Preprocessing, QuarterTurn, ViewSampler
 from .averaged import Averaged
 from .backbones import Backbone, Small
 from .base import Output
@@ -27,6 +28,8 @@ class PseudoLabelSAT(Averaged):
 
     Args:
         backbone: `Small()` by default.
+        upright: Whether the images have a natural "up". If not, a turn cannot be decoded and does not change
+            the class: all the student's views are turned at random, and all unlabelled ones are guessed at.
         threshold: The probability from which a guess counts as a label.
         guess_weight: On the guesses' cross-entropy. The labels' has the weight 1.
         turned_share: The share of each unlabelled batch that is turned and decoded, and not guessed at.
@@ -43,10 +46,11 @@ class PseudoLabelSAT(Averaged):
         backbone: Backbone | None = None,
         *,
         preprocessing: Preprocessing | None = None,
+        upright: bool = True,
         threshold: float = 0.7,
-        guess_weight: float = 2.0,
-        turned_share: float = 0.375,
-        turn_weight: float = 2.0,
+        guess_weight: float = 1.0,
+        turned_share: float = 0.25,
+        turn_weight: float = 1.0,
         decay: float = 0.98,
         smallest_area: float = 0.5,
         color_strength: float = 0.5,
@@ -69,10 +73,11 @@ class PseudoLabelSAT(Averaged):
             cutout=cutout,
         )
         self._unshifted = dataclasses.replace(self.preprocessing, padding=0)
-        self.threshold, self.turned_share, self.decay = threshold, turned_share, decay
+        self.upright, self.turned_share = upright, turned_share if upright else 0.0
+        self.threshold, self.decay = threshold, decay
         self.guess_weight, self.turn_weight = guess_weight, turn_weight
         width = self.classifier.get_parameter("linear.weight").shape[1]
-        self.turn_decoder = nn.Linear(width, TURNS) if turned_share else None
+        self.turn_decoder = nn.Linear(width, TURNS) if self.turned_share else None
         self.register_buffer("label_counts", torch.ones(num_classes, dtype=torch.int64))
         self.register_buffer("guess_shares", torch.full((num_classes,), 1 / num_classes))
 
@@ -84,13 +89,17 @@ class PseudoLabelSAT(Averaged):
         turned = min(math.ceil(self.turned_share * count), count - 1)
         guessed = count - turned
         turns = torch.randint(TURNS, (turned,), device=unlabeled.device)
-        views = [
-            self.preprocessing.augment(labeled, dtype=self._dtype),
-            self.sampler(unlabeled, turns=F.pad(turns, (guessed, 0)), dtype=self._dtype),
-        ]
+        weak = self.preprocessing.augment(labeled, dtype=self._dtype)
+        strong = self.sampler(unlabeled, turns=F.pad(turns, (guessed, 0)), dtype=self._dtype)
+        views = torch.cat([weak, strong])
+        if not self.upright:
+            matrices, _ = QuarterTurn().draw(
+                len(views), (views.shape[2], views.shape[3]), device=views.device
+            )
+            views = warp_perspective(views, matrices, padding="border", validate=False)
         backbone, trunk, linear = map(self.student.get_submodule, ("0", "1.trunk", "1.linear"))
-        upright, on_turned = trunk(backbone(torch.cat(views))).split([len(labels) + guessed, turned])
-        on_labeled, on_guessed = linear(upright).split([len(labels), guessed])
+        to_classify, on_turned = trunk(backbone(views)).split([len(labels) + guessed, turned])
+        on_labeled, on_guessed = linear(to_classify).split([len(labels), guessed])
 
         terms = {"labels": F.cross_entropy(on_labeled, labels)}
         confidence, guesses = self._guess(unlabeled[:guessed], labels).max(1)

@@ -12,7 +12,7 @@ from torch import Tensor
 from .. import models, transforms
 from .._errors import InputError, Stopped
 from .._seeds import Use, derive
-from .._settings import Table, choose, convert
+from .._settings import Table, choose, convert, merge
 from ..models.backbones import external_names
 from ..models.classifier import Classifier
 from .config import Config
@@ -66,6 +66,14 @@ def spell_out(config: Config) -> Config:
 
 def spell_model(table: Table) -> Table:
     return _spell_choice(METHODS, table, "model", "method")
+
+
+def with_no_up(settings: Table) -> Table:
+    """`settings` for images that have no natural orientation."""
+    able = [name for name, method in METHODS.items() if _takes(method, "upright")]
+    if (method := convert(settings.get("model", {}), Table, "model").get("method")) not in able:
+        raise InputError(f"--no-up needs the method {' or '.join(able)}, not {method}")
+    return merge(settings, {"model": {"upright": False}})
 
 
 def build_model(

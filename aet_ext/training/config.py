@@ -33,7 +33,7 @@ class Training(Settings, frozen=True, kw_only=True):
     weight_decay: NotNegative = 5e-4
     precision: Literal["float32", "bfloat16"] = "float32"
     compile: bool = False
-    cuda_graph: bool = False
+    cuda_graph: bool | Literal["auto"] = False
     checkpoint_seconds: NotNegative = 60.0
 
     def __post_init__(self) -> None:

@@ -169,10 +169,7 @@ def _same(ours: object, stored: object) -> bool:
 def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
     trained = parent.model_for_use(torch.device("cpu"))
     if not parent.config.model.get("upright", True) and config.model.get("upright", True):
-        _console.note(
-            f"{parent.folder} turns each image to face one way, and this run will not. For a classifier that "
-            "does, use aet predict --examples."
-        )
+        _console.note(f"{parent.folder} was trained with --no-up, and this run is not")
     model = build_model(config, classes, trained.encoder.backbone.state_dict())
     taken = ["encoder.backbone"]
     same_targets = _same(config.transform, parent.config.transform)

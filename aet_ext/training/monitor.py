@@ -12,6 +12,7 @@ from ..evaluation.knn import KNN
 from ..evaluation.splits import spread
 from ..models import Model
 from ..models.classifier import Classifier
+from ..models.orientation import TURNS
 from .loop import Row
 
 _RANK_IMAGES = 512
@@ -19,6 +20,8 @@ _BANK_IMAGES = 4000
 _ENOUGH_TO_JUDGE = 200
 # Features have collapsed when they keep less than this share of the untrained network's effective rank.
 _COLLAPSED = 0.1
+# Images have no "up" if, after this many steps, the loss on their turns is still near that of guessing.
+_STEPS_TO_FIND_UP, _GUESSING = 500, 0.95 * math.log(TURNS)
 
 
 class Monitor:
@@ -65,14 +68,13 @@ def warnings(row: Row) -> list[str]:
     found = []
     if row["rank"] <= _COLLAPSED * row["untrained_rank"]:
         found.append("The features have collapsed: they barely tell images apart. Try lower learning rates.")
+    if row.get("turn", 0) > _GUESSING and row["step"] >= _STEPS_TO_FIND_UP:
+        found.append("The network cannot tell which way up these images are. Train again with --no-up.")
     if "knn" not in row or row["knn"] > row["untrained_knn"]:
         return found
     if (count := row["validation_images"]) < _ENOUGH_TO_JUDGE:
         # Twice the largest standard error that a fraction of `count` can have.
         advice = f"But on {count} validation images either can be {100 / math.sqrt(count):.0f} points off."
     else:
-        advice = (
-            "Train for longer. Images with no natural orientation need "
-            "--method contrastive-aet --set model.upright=false."
-        )
+        advice = "Train for longer or, if the images have no natural orientation, with --no-up."
     return [*found, f"Training has not helped validation kNN: the untrained network does as well. {advice}"]

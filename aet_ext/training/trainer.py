@@ -37,16 +37,18 @@ class Trainer:
                     f"processes x {settings.accumulate} accumulated parts; change training.batch_size, "
                     "training.labeled_batch_size or training.accumulate"
                 )
-        if settings.cuda_graph and (feed.device.type != "cuda" or self.parts > 1):
+        capturable = feed.device.type == "cuda" and self.parts == 1
+        graph = capturable if settings.cuda_graph == "auto" else settings.cuda_graph
+        if graph and not capturable:
             raise InputError("training.cuda_graph needs one process on a GPU, and training.accumulate=1")
-        self.optimizer = _optimizer(model, settings, feed.device)
+        self.optimizer = _optimizer(model, settings, feed.device, graph)
         self.shared = (
             DistributedDataParallel(model, broadcast_buffers=False) if _processes.count() > 1 else None
         )
         self.network: Callable[..., Output] = model if self.shared is None else self.shared
         if settings.compile:
             self.network = torch.compile(self.network, dynamic=False)
-        self.captured = CapturedStep(self._whole_step) if settings.cuda_graph else None
+        self.captured = CapturedStep(self._whole_step) if graph else None
 
     def run(self, steps: range) -> Iterator[Terms]:
         """Takes the steps one at a time, and yields each one's loss terms without waiting for the device."""
@@ -140,11 +142,11 @@ def seconds_per_step(model: Model, feed: Feed, settings: Training, seconds: floa
         return _processes.from_first((time.perf_counter() - start) / count)
 
     # The first steps allocate memory and choose algorithms.
-    timed(5 if settings.cuda_graph else 2)
+    timed(5 if trainer.captured else 2)
     return timed(max(1, round(seconds / timed(1))))
 
 
-def _optimizer(model: Model, settings: Training, device: torch.device) -> torch.optim.Optimizer:
+def _optimizer(model: Model, settings: Training, device: torch.device, graph: bool) -> torch.optim.Optimizer:
     groups: dict[str, list[nn.Parameter]] = {prefix: [] for prefix in ("", *settings.schedule_for)}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
@@ -153,7 +155,6 @@ def _optimizer(model: Model, settings: Training, device: torch.device) -> torch.
     if unused := [prefix for prefix in settings.schedule_for if not groups[prefix]]:
         raise InputError(f"training.schedule_for: no trained parameter's name starts with {unused[0]!r}")
     # A captured step reads its rate from the device.
-    graph = settings.cuda_graph
     parameters = [
         {"params": members, "prefix": prefix, "lr": torch.zeros((), device=device) if graph else 0.0}
         for prefix, members in groups.items()

@@ -18,7 +18,7 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("evaluate")
     class_folder(root / "classes", 20)
     split_folder(root / "split")
-    train(root / "classes", root / "avt")
+    train(root / "classes", root / "avt", "--method", "avt")
     train(
         root / "classes",
         root / "supervised",

@@ -16,9 +16,9 @@ def data(tmp_path_factory):
 
 def test_progress_and_choices_go_to_stderr_and_the_result_to_stdout(data, tmp_path):
     result = train(data, tmp_path)
-    for expected in ("3 classes", "avt on small", "3x16x16", "4 steps of 8", "4/4 [00:"):
+    for expected in ("3 classes", "contrastive-aet on small", "3x16x16", "4 steps of 8", "4/4 [00:"):
         assert expected in result.err
-    assert result.out.startswith(f"{tmp_path}: avt, 4 steps")
+    assert result.out.startswith(f"{tmp_path}: contrastive-aet, 4 steps")
 
 
 def test_minutes_and_epochs_become_stored_steps(data, tmp_path):
@@ -57,14 +57,31 @@ def test_a_single_image_is_enough_and_its_size_is_chosen_for_it(mode, size, opti
     assert (images.channels, *images.size) == expected
 
 
-def test_a_label_table_makes_sat_the_default(data, tmp_path):
+def test_a_label_table_makes_pseudo_label_sat_the_default(data, tmp_path):
     rows = [
         f"{path.name},{'low' if path.name < 'checked006' else 'high'}"
         for path in sorted(data.rglob("*.png"))[::2]
     ]
     (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))
-    assert "sat on small" in train(data, tmp_path / "run", "--labels", tmp_path / "labels.csv").err
+    result = train(data, tmp_path / "run", "--labels", tmp_path / "labels.csv")
+    assert "pseudo-label-sat on small" in result.err
     assert load(tmp_path / "run").classes == ("high", "low")
+
+
+@pytest.mark.parametrize("labels", [[], ["--labels-per-class", 2]])
+def test_no_up_reaches_either_default_method(labels, data, tmp_path):
+    train(data, tmp_path / "run", "--no-up", *labels)
+    assert load(tmp_path / "run").upright is False
+
+
+def test_no_up_is_refused_by_a_method_that_needs_an_up(data, tmp_path):
+    result = train(data, tmp_path / "run", "--no-up", "--method", "avt", expect=2)
+    assert "contrastive-aet or pseudo-label-sat, not avt" in result.err
+
+
+def test_an_automatic_graph_is_left_out_where_there_can_be_none(data, tmp_path):
+    train(data, tmp_path / "run", "--device", "cpu", "--set", "training.cuda_graph=auto", steps=6)
+    assert Run(tmp_path / "run").finished
 
 
 def test_a_bad_image_stops_before_there_is_a_run_unless_skipped(tmp_path):
@@ -125,14 +142,14 @@ def test_tensorboard_gets_the_same_losses(data, tmp_path):
         (["--preset", "absent.toml"], "absent.toml"),
         (["--set", "training.wieght_decay=0"], "did you mean 'weight_decay'"),
         (["--set", "trianing.steps=1"], "did you mean 'training'"),
-        (["--set", "model.noise_scal=1"], "did you mean 'noise_scale'"),
+        (["--set", "model.temperatur=1"], "did you mean 'temperature'"),
         (["--set", "training.schedule.phases=[{start=0, rte=1}]"], "did you mean 'rate'"),
         (["--set", "training.schedule.phases=[{start=0.5, rate=1}]"], "must start at 0"),
         (["--set", "training.batch_size=many"], "training.batch_size: Expected `int`"),
         (["--set", "training.weight_decay=nan"], "finite"),
         (["--set", "training.accumulate=3"], "cannot be shared equally"),
         (["--set", "training.schedule_for.decodr.phases=[{start=0, rate=1}]"], "'decodr'"),
-        (["--set", "transform.shift=0.4"], "fold over"),
+        (["--method", "avt", "--set", "transform.shift=0.4"], "fold over"),
         (["--set", "preprocessing.mean=[0.5]"], "one channel for each"),
         (["--set", "preprocessing.crop=[20, 20]"], "does not fit"),
         (["--set", "backbone=3"], "backbone"),
@@ -168,8 +185,8 @@ def test_bad_data_is_named(data, tmp_path):
 
 
 def test_from_takes_the_decoder_only_for_the_same_targets(data, tmp_path):
-    train(data, tmp_path / "first")
-    start = ["--from", tmp_path / "first"]
+    train(data, tmp_path / "first", "--method", "avt")
+    start = ["--from", tmp_path / "first", "--method", "avt"]
     assert "encoder.backbone, encoder.log_var, decoder\n" in train(data, tmp_path / "same", *start).err
     assert (
         "encoder.log_var\n" in train(data, tmp_path / "other", *start, "--set", "transform.name=affine").err
@@ -178,11 +195,11 @@ def test_from_takes_the_decoder_only_for_the_same_targets(data, tmp_path):
 
 
 def test_from_keeps_a_missing_up_and_the_heads_or_says_that_it_cannot(data, tmp_path):
-    method, start = ["--method", "contrastive-aet"], ["--from", tmp_path / "first"]
-    train(data, tmp_path / "first", *method, "--set", "model.upright=false")
-    assert "projector, turn_decoder\n" in train(data, tmp_path / "same", *start, *method).err
+    start = ["--from", tmp_path / "first"]
+    train(data, tmp_path / "first", "--no-up")
+    assert "projector, turn_decoder\n" in train(data, tmp_path / "same", *start).err
     assert not load(tmp_path / "same").upright
-    assert "this run will not" in train(data, tmp_path / "other", *start, "--method", "sat").err
+    assert "this run is not" in train(data, tmp_path / "other", *start, "--method", "sat").err
 
 
 def test_tensorboard_is_asked_for_before_there_is_a_run(data, tmp_path, monkeypatch):

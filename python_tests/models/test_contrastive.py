@@ -78,8 +78,9 @@ def test_both_terms_are_learned(upright):
         output = model(images)
         output.loss.backward()
         optimizer.step()
-    torch.testing.assert_close(output.loss, output.terms["contrast"] + 2 * output.terms["turn"])
-    assert output.terms["turn"] < 0.5 * math.log(4) and output.terms["contrast"] < 0.6 * math.log(31)
+    contrast, turn = output.terms["contrast"], output.terms["turn" if upright else "relative_turn"]
+    torch.testing.assert_close(output.loss, contrast + 2 * turn)
+    assert turn < 0.5 * math.log(4) and contrast < 0.6 * math.log(31)
 
 
 def test_bad_settings_and_a_lone_image_are_refused():

@@ -119,10 +119,10 @@ def test_a_step_compiles_as_one_graph(name):
     assert model.decoder.head.weight.grad.any()
 
 
-@pytest.mark.parametrize("name", ["no up", "pseudo-label-sat"])
-def test_a_step_on_strong_views_compiles_as_one_graph(name):
+@pytest.mark.parametrize(("name", "term"), [("no up", "relative_turn"), ("pseudo-label-sat", "turn")])
+def test_a_step_on_strong_views_compiles_as_one_graph(name, term):
     model, first, second = two_compiled_steps(name)
-    assert first.terms["turn"] != second.terms["turn"]
+    assert first.terms[term] != second.terms[term]
     assert all(parameter.grad.any() for parameter in model.turn_decoder.parameters())
 
 

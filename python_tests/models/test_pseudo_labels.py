@@ -31,6 +31,17 @@ def test_only_sure_guesses_on_unturned_images_are_learned(images):
     assert output.terms["share_sure"] == pytest.approx(4 / 12)
 
 
+def test_with_no_up_every_view_is_turned_at_random_and_none_is_decoded(images):
+    model, seen = still_model(upright=False), []
+    model.student[0].register_forward_pre_hook(lambda _, arguments: seen.extend(arguments[0]))
+    assert "turn" not in model(images[:16], images[4:], LABELS.repeat(4)).terms
+    plain = model.preprocessing.prepare(torch.cat([images[4:], images[:16]]))
+    turned = torch.stack([plain.rot90(count, (2, 3)) for count in range(4)])
+    errors, turns = (turned - torch.stack(seen)).abs().amax((2, 3, 4)).min(0)
+    assert errors.max() < 1e-3
+    assert [len(part.unique()) for part in turns.chunk(2)] == [4, 4]
+
+
 def test_guesses_lean_towards_the_shares_of_the_labels(images):
     model, labels = still_model(), torch.tensor([0] * 6 + [1] * 3 + [2])
     with torch.no_grad():

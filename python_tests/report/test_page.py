@@ -86,7 +86,7 @@ def test_markup_in_names_stays_text(tmp_path):
 @pytest.mark.parametrize("shape", [(120, 12, 20, 4), (3, 12, 12, 2), (1, 12, 12, 1)])
 def test_without_labels_it_says_so_and_shows_the_rest(tmp_path, shape, monkeypatch):
     np.save(tmp_path / "images.npy", np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
-    train(tmp_path / "images.npy", tmp_path / "run", steps=1)
+    train(tmp_path / "images.npy", tmp_path / "run", "--method", "avt", steps=1)
     page = Page(tmp_path / "run")
     assert "no labels" in page.text and "images.npy: arrays" in page.result.err
     assert not re.search(r"\bnan\b", re.sub(r'src=".*?"', "", page.html))

@@ -1,10 +1,11 @@
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from aet_ext.training.monitor import effective_rank, warnings
 from aet_ext.training.run import Run
-from python_tests.support import class_folder, train
+from python_tests.support import class_folder, picture, train
 
 
 def test_effective_rank_counts_equally_strong_directions():
@@ -19,6 +20,17 @@ def test_warnings():
     assert "has not helped" in warnings(healthy | {"knn": 0.4})[0]
     assert "20 points off" in warnings(healthy | {"knn": 0.3, "validation_images": 25})[0]
     assert "collapsed" in warnings({"rank": 3, "untrained_rank": 100})[0]
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_images_with_no_up_are_noticed(turned, tmp_path):
+    rng = np.random.default_rng(0)
+    pictures = np.stack([picture(label, rng, (8, 8)) for label in range(32)])
+    # With all four turns of each picture, none can be learned by heart.
+    turns = [np.rot90(pictures, count * turned, (1, 2)) for count in range(4)]
+    np.save(tmp_path / "images.npy", np.concatenate(turns))
+    result = train(tmp_path / "images.npy", tmp_path / "run", steps=500)
+    assert ("Train again with --no-up" in result.out) == turned
 
 
 def test_a_run_that_learns_nothing_is_told_so(tmp_path):

@@ -1,39 +1,42 @@
 """What only a GPU can show about a training step."""
 
+import signal
+
 import pytest
 import torch
 
-from aet_ext import AVT, SAT
-from aet_ext._settings import convert
-from aet_ext.data import ImageFormat, find_images, load_images
-from aet_ext.models import Small
-from aet_ext.training.build import METHODS
-from aet_ext.training.config import Training
-from aet_ext.training.feed import Feed, Stream
+from aet_ext._settings import merge, read_preset
+from aet_ext.training import job
+from aet_ext.training.build import METHODS, with_no_up
+from aet_ext.training.config import PRESETS
+from aet_ext.training.run import Run, Source
 from aet_ext.training.trainer import Trainer
-from python_tests.support import aet, class_folder, train
+from python_tests.support import aet, at_step, class_folder, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.fixture(params=["avt", "sat"])
+@pytest.fixture(params=[*METHODS, "contrastive-aet, no up", "pseudo-label-sat, no up"])
 def make_trainer(request, tmp_path):
-    images = load_images(find_images(class_folder(tmp_path)).train, ImageFormat(16, 16, 3))
+    source = Source(str(class_folder(tmp_path)))
+    method, _, no_up = request.param.partition(",")
 
     def make(**changes):
-        torch.manual_seed(0)
-        model = AVT(Small(width=8)) if request.param == "avt" else SAT(3, Small(width=8))
-        streams = [Stream(images, 16), Stream(images, 8, with_labels=True)][: 1 + model.uses_labels]
         schedule = {"phases": [{"start": 0, "rate": 1e-4, "end_rate": 1e-3}]}
-        settings = convert({"steps": 12, "schedule": schedule} | changes, Training)
-        return Trainer(model.cuda(), Feed(streams, 0, torch.device("cuda", 0)), settings)
+        training = {"steps": 12, "batch_size": 16, "labeled_batch_size": 8, "schedule": schedule}
+        settings = merge(
+            read_preset(f"quick-{method}", PRESETS),
+            {"backbone": {"width": 8}, "training": training | {"precision": "float32"} | changes},
+        )
+        prepared = job.prepare(source, with_no_up(settings) if no_up else settings, torch.device("cuda", 0))
+        return Trainer(prepared.model, prepared.feed, prepared.config.training)
 
     return make
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_step_never_waits_for_the_cuda_device(make_trainer, precision):
-    steps = make_trainer(precision=precision).run(range(12))
+    steps = make_trainer(precision=precision, cuda_graph=False).run(range(12))
     next(steps)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -43,7 +46,7 @@ def test_a_step_never_waits_for_the_cuda_device(make_trainer, precision):
     assert torch.stack(losses).isfinite().all()
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 def test_a_cuda_graph_takes_the_same_steps_with_fresh_draws(make_trainer, optimizer):
     eager, captured = (
         torch.stack(
@@ -62,3 +65,18 @@ def test_a_run_trained_on_cuda_scores_the_same_on_the_cpu(method, tmp_path):
         aet("evaluate", tmp_path / "run", data, "--json", "--device", name).json() for name in ("cuda", "cpu")
     )
     assert on_gpu["accuracy"] == pytest.approx(on_cpu["accuracy"], abs=1.01 / on_cpu["test_images"])
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_a_run_that_began_as_a_cuda_graph_resumes_anywhere(device, tmp_path, monkeypatch):
+    data, out = class_folder(tmp_path / "data"), tmp_path / "run"
+
+    def stop(trainer):
+        assert trainer.captured.inputs
+        signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        at_step(patch, 8, stop)
+        train(data, out, "--labels-per-class", 4, steps=20, expect=130)
+    aet("train", "--resume", out, "--device", device)
+    assert Run(out).finished

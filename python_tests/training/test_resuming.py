@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from aet_ext import load
-from aet_ext.training import checkpoints, trainer
+from aet_ext.training import checkpoints
 from aet_ext.training.run import Run, lock
-from python_tests.support import TINY, aet, class_folder, finish, python, train
+from python_tests.support import TINY, aet, at_step, class_folder, finish, python, train
 
 
 @pytest.fixture(scope="module")
@@ -23,18 +23,6 @@ def same_weights(a, b):
     return all(torch.equal(ours[name], theirs[name]) for name in theirs)
 
 
-def at_step(monkeypatch, number, action):
-    """Calls `action(trainer)` as step `number`, counted from 0, begins."""
-    take = trainer.Trainer._step
-
-    def hooked(self, step, batch):
-        if step == number:
-            action(self)
-        return take(self, step, batch)
-
-    monkeypatch.setattr(trainer.Trainer, "_step", hooked)
-
-
 @pytest.mark.parametrize(
     ("number", "options"),
     [
@@ -44,6 +32,7 @@ def at_step(monkeypatch, number, action):
             ["--method", "sat", "--set", "model.variational=true", "--set", "training.accumulate=2"],
         ),
         (signal.SIGINT, ["--method", "mean-teacher", "--set", "training.optimizer=sgd"]),
+        (signal.SIGINT, ["--method", "contrastive-aet", "--no-up"]),
         (signal.SIGINT, ["--method", "pseudo-label-sat"]),
         (signal.SIGTERM, ["--method", "rotnet", "--set", "images.random_window=true", "--size", "8x8"]),
     ],
@@ -137,7 +126,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(failing_write, data, tmp_p
 
 @pytest.mark.parametrize("steps", [8, 2000])
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(steps, data, tmp_path, monkeypatch):
-    at_step(monkeypatch, 3, lambda running: running.model.decoder.head.bias.data.fill_(torch.inf))
+    at_step(monkeypatch, 3, lambda running: running.model.turn_decoder[-1].bias.data.fill_(torch.inf))
     stopped = train(data, tmp_path, "--set", "training.checkpoint_seconds=0", steps=steps, expect=1)
     assert "no longer finite by step 4" in stopped.err
     assert "lower rates" in stopped.err
