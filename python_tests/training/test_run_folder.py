@@ -25,13 +25,16 @@ def run(data, tmp_path):
     return tmp_path / "run"
 
 
+@pytest.mark.parametrize("method", ["sat", "contrastive-aet", "pseudo-label-sat"])
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_run_of_every_format_still_predicts_evaluates_and_resumes(version, tmp_path):
+def test_a_run_of_every_format_still_predicts_evaluates_and_resumes(version, method, tmp_path):
     stored = STORED / f"format-{version}"
-    run = shutil.copytree(stored / "run", tmp_path / "run")
-    expected = json.loads((stored / "expected.json").read_text())
-    torch.testing.assert_close(load(run).predict(PROBE), torch.tensor(expected), atol=1e-5, rtol=0)
-    assert aet("evaluate", run, stored / "data", "--json").json()["split"] == "held out by the run"
+    run = shutil.copytree(stored / "runs" / method, tmp_path / "run")
+    model, expected = load(run), json.loads((stored / f"{method}.json").read_text())
+    answer = model.predict(PROBE) if model.uses_labels else model.encode(PROBE)
+    torch.testing.assert_close(answer, torch.tensor(expected), atol=1e-5, rtol=0)
+    split = aet("evaluate", run, stored / "data", "--json").json()["split"]
+    assert (split == "held out by the run") == model.uses_labels
     assert not Run(run).finished
     aet("train", stored / "data", "--resume", run)
     assert [row["step"] for row in Run(run).checkpoints.metrics()] == [*range(1, 21)]
