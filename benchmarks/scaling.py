@@ -22,6 +22,7 @@ AET = (sys.executable, "-m", "aet_ext")
 # So small that reading, bookkeeping and writing, which might not scale, outweigh the network, which must.
 SIDE = 8
 ONE_EPOCH = ("--epochs", "1", "--set", "backbone.width=8", "--set", "training.batch_size=512")
+METHOD = ("--method", "avt", "--set", "training.optimizer=adamw")
 IN_A_FOLDER = 1000
 
 
@@ -66,10 +67,10 @@ def main() -> None:
 
     run = scratch / "run"
     if not run.exists():
-        command = [*AET, "train", generate(scratch, 100), "--out", run, "--steps", "2", "--device", "cpu"]
+        command = [*AET, "train", generate(scratch, 100), *METHOD, "--out", run, "--steps=2", "--device=cpu"]
         subprocess.run(command, env=os.environ | {"AET_CACHE": str(scratch)}, stdout=sys.stderr, check=True)
     for name in options.commands:
-        arguments = ["embed", run] if name == "embed" else ["train", *ONE_EPOCH]
+        arguments = ["embed", run] if name == "embed" else ["train", *METHOD, *ONE_EPOCH]
         results = {
             count: measure([*arguments, generate(scratch, count)], scratch) for count in (1, few, many)
         }

@@ -13,8 +13,8 @@ PUBLIC = {
     "warp_perspective",
     "aet_ext.transforms": "Affine Compose Flip Pair PairSampler Preprocessing Projective QuarterTurn "
     "Transformation ViewSampler",
-    "aet_ext.models": "AET AVT AlexNet Backbone ContrastiveAET Conv13 DAT Decoder MeanTeacher Model NIN "
-    "Output Posterior PseudoLabelSAT RotNet SAT Small Supervised Trunk",
+    "aet_ext.models": "AET AVT AlexNet Backbone Classifier ContrastiveAET Conv13 DAT Decoder MeanTeacher "
+    "Model NIN Output Posterior PseudoLabelSAT RotNet SAT Small Supervised Trunk",
 }
 
 

@@ -66,8 +66,10 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
 
 def add_length(parser: argparse.ArgumentParser, default: str) -> None:
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--steps", type=positive_int, metavar="N")
-    length.add_argument("--epochs", type=positive_float, metavar="N")
+    length.add_argument("--steps", type=positive_int, metavar="N", help="train for N batches")
+    length.add_argument(
+        "--epochs", type=positive_float, metavar="N", help="train for N passes over the images"
+    )
     length.add_argument(
         "--minutes", type=positive_float, metavar="M", help=f"how long to train (default: {default})"
     )

@@ -1,4 +1,4 @@
-"""Train AVT on the Fashion-MNIST images in the package, and show what it learned. Needs no network."""
+"""Train AVT on the Fashion-MNIST images in the package, and show what it learned. Works offline."""
 
 import argparse
 import itertools

@@ -1,4 +1,4 @@
-"""Write a run's model as ONNX, or its backbone as a state dict. Neither needs this package to run."""
+"""Write a run's model as ONNX, which runs without this package, or its backbone as a state dict."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -71,8 +71,11 @@ def _state_dict(model: "Model", config: "Config", options: argparse.Namespace) -
     )
     preprocessing = model.preprocessing
     height, width = preprocessing.crop or config.images.size
-    return content, [
+    description = [
         f"the weights of the backbone {config.backbone['name']}, with no head",
         f"input: N x {config.images.channels} x {height} x {width} in [0, 1], "
         f"minus {preprocessing.mean}, divided by {preprocessing.std}",
     ]
+    if not config.upright and not model.uses_labels:
+        description.append('it does not turn images to the learned "up" as this run does; --format onnx does')
+    return content, description

@@ -25,12 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--method",
         help="aet, avt, sat, contrastive-aet, pseudo-label-sat, supervised, dat, rotnet or mean-teacher "
-        "(default: pseudo-label-sat with --labels or --labels-per-class, otherwise contrastive-aet)",
+        "(default: the preset's; else pseudo-label-sat with --labels or --labels-per-class, "
+        "and contrastive-aet without)",
     )
     parser.add_argument(
         "--no-up",
         action="store_true",
-        help="the images have no natural orientation, like most from microscopes and satellites",
+        help="the images have no natural orientation, like most from microscopes and satellites; "
+        "for the two default methods",
     )
     parser.add_argument("--preset", metavar="NAME", help="a preset such as cifar10-avt, or a .toml file")
     parser.add_argument(
@@ -41,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pretrained", action="store_true", help="start the backbone from its library's weights, downloaded"
     )
-    _options.add_length(parser, "10 minutes or 200 epochs, whichever is less")
+    _options.add_length(parser, "the preset's; else 10 minutes or 200 epochs, whichever is less")
     _options.add_labels(parser)
     parser.add_argument(
         "--labels-per-class", type=_options.positive_int, metavar="N", help="use only N labels a class"
@@ -50,7 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--from", type=_options.path, dest="start_from", metavar="RUN", help="start from this run's encoder"
     )
     parser.add_argument("--size", type=_size, metavar="PIXELS", help="64, or HEIGHTxWIDTH such as 48x64")
-    parser.add_argument("--seed", type=_options.natural, metavar="N")
+    parser.add_argument(
+        "--seed", type=_options.natural, metavar="N", help="for every random choice (default: 0)"
+    )
     _options.add_skip_bad(parser)
     parser.add_argument("--tensorboard", action="store_true", help="also write logs to RUN/tensorboard")
     _options.add_overrides(parser, "training.batch_size=128")
@@ -89,13 +93,13 @@ def run(options: argparse.Namespace) -> None:
 def _print_outcome(finished: "Run") -> None:
     from ..training.monitor import describe, warnings
 
-    print(f"{finished.folder}: {finished.config.model['method']}, {finished.config.training.steps:,} steps")
+    print(f"{finished.folder}: {finished.config.method_label}, {finished.config.training.steps:,} steps")
     for last in [row for row in finished.checkpoints.metrics() if "rank" in row][-1:]:
         print(describe(last), *warnings(last), sep="\n")
 
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
-    from .._settings import choose, parse_override, read_preset, with_options
+    from .._settings import choose, merge, parse_override, read_preset, with_options
     from ..training.build import METHODS, with_no_up
     from ..training.config import PRESETS
 
@@ -116,6 +120,8 @@ def _settings(options: argparse.Namespace) -> dict[str, Any]:
         _options.length(options),
         *map(parse_override, options.set),
     )
+    # A preset need not name a method.
+    settings = merge({"model": {"method": default}}, settings)
     return with_no_up(settings) if options.no_up else settings
 
 

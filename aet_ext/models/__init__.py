@@ -3,6 +3,7 @@
 from .autoencoding import AET, AVT
 from .backbones import NIN, AlexNet, Backbone, Conv13, Small, Trunk
 from .base import Model, Output
+from .classifier import Classifier
 from .contrastive import ContrastiveAET
 from .decoder import Decoder
 from .mean_teacher import MeanTeacher
@@ -20,6 +21,7 @@ __all__ = [
     "SAT",
     "AlexNet",
     "Backbone",
+    "Classifier",
     "ContrastiveAET",
     "Conv13",
     "Decoder",

@@ -21,8 +21,9 @@ class Output:
 
     Attributes:
         loss: The scalar to minimise.
-        terms: The loss's parts before weighting, where it has several.
-        posterior: The decoded transformations, for methods that decode any.
+        terms: The loss's parts before weighting, where it has several. `PseudoLabelSAT` adds
+            `share_sure`, the share of its guesses that counted.
+        posterior: The decoded transformations, from `AET`, `AVT` and `SAT`.
         pair: The views that they were decoded from.
     """
 

@@ -14,6 +14,7 @@ class Decoder(nn.Module):
     """Takes the two representations to a `Posterior` over `transform`'s targets.
 
     Args:
+        trunk: Applied to each representation, as from a backbone's `decoder_trunk()`.
         variance: Whether to predict a log-variance, as AVT does.
         log_var_scale: A factor on the predicted log-variance. A small one keeps the variance near 1.
         variance_floor: Added to the variance, which bounds the likelihood.

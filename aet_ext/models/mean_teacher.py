@@ -17,6 +17,8 @@ class MeanTeacher(Averaged):
     The average moves in `after_step`, so a training loop must call that.
 
     Args:
+        backbone: `Conv13()` by default.
+        preprocessing: `Preprocessing(padding=2)` by default.
         consistency_weight: On the mean squared difference between the two networks' probabilities.
         consistency_ramp: The fraction of training over which that weight rises.
         decay: The average's decay a step.

@@ -17,6 +17,7 @@ from .orientation import TURNS
 
 # Of the running mean of the teacher's probabilities, a step.
 _SHARES_DECAY = 0.95
+_TURNED_SHARE, _TURN_WEIGHT = 0.25, 1.0
 
 
 class PseudoLabelSAT(Averaged):
@@ -49,8 +50,8 @@ class PseudoLabelSAT(Averaged):
         upright: bool = True,
         threshold: float = 0.7,
         guess_weight: float = 1.0,
-        turned_share: float = 0.25,
-        turn_weight: float = 1.0,
+        turned_share: float = _TURNED_SHARE,
+        turn_weight: float = _TURN_WEIGHT,
         decay: float = 0.98,
         smallest_area: float = 0.5,
         color_strength: float = 0.5,
@@ -64,6 +65,8 @@ class PseudoLabelSAT(Averaged):
             raise ValueError(
                 f"guess_weight and turn_weight cannot be negative, got {guess_weight} and {turn_weight}"
             )
+        if not upright and (turned_share, turn_weight) != (_TURNED_SHARE, _TURN_WEIGHT):
+            raise ValueError("turned_share and turn_weight do nothing unless upright: no turn is decoded")
         super().__init__(num_classes, Small() if backbone is None else backbone, preprocessing)
         self.sampler = ViewSampler(
             self.preprocessing,

@@ -11,7 +11,10 @@ from .encoder import Encoder
 
 
 class RotNet(Model):
-    """Tells from one image which quarter turn it has had. A step shows all four turns of each image."""
+    """Tells from one image which quarter turn it has had. A step shows all four turns of each image.
+
+    The backbone is `NIN()` by default.
+    """
 
     def __init__(
         self, backbone: Backbone | None = None, *, preprocessing: Preprocessing | None = None

@@ -22,6 +22,7 @@ class SAT(Autoencoder, Classifier):
 
     Args:
         backbone: `Conv13()` by default.
+        preprocessing: `Preprocessing(padding=2)` by default.
         variational: Whether to build on AVT or on AET.
         label_weight: The paper's lambda, on the cross-entropy. The paper does not give its value.
         entropy_weight: On the entropy of unlabelled images' predictions (EntMin). 0 turns it off.

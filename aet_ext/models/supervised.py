@@ -16,6 +16,7 @@ class Supervised(Classifier):
     """Cross-entropy on randomly cropped and flipped images.
 
     Args:
+        backbone: `NIN()` by default.
         hidden_layers: If not 0, that many fully connected layers take the place of the backbone's
             `classifier_trunk`. They need `preprocessing.size`.
     """
@@ -55,7 +56,10 @@ class Supervised(Classifier):
 
 
 class DAT(Supervised):
-    """Data augmentation by transformations (section 6.2.2): the classifier trains on the warped images."""
+    """Data augmentation by transformations (section 6.2.2): the classifier trains on the warped images.
+
+    By default the backbone is `NIN()` and the transformation `Projective()`.
+    """
 
     def __init__(
         self,

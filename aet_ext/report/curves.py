@@ -15,6 +15,7 @@ Row = dict[str, Any]
 _MEASURED = (
     ("Validation accuracy", "%", {"accuracy": "classifier", "knn": "kNN", "untrained_knn": "untrained kNN"}),
     ("Effective rank of the features", "g", {"rank": "trained", "untrained_rank": "untrained"}),
+    ("Guesses sure enough to learn from", "%", {"share_sure": "share"}),
 )
 
 

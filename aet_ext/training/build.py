@@ -54,7 +54,10 @@ def spell_out(config: Config) -> Config:
     """`config` checked, with every default written in, so that a later default cannot change a stored run."""
     method = method_of(config)
     if config.transform and not _takes(method, "transform"):
-        raise InputError(f"[transform] is set, but the method {config.model['method']} does not use one")
+        raise InputError(
+            f"[transform] is set, but the method {config.model['method']} does not use one; "
+            f"these do: {', '.join(_methods_taking('transform'))}"
+        )
     return msgspec.structs.replace(
         config,
         model=spell_model(config.model),
@@ -70,7 +73,7 @@ def spell_model(table: Table) -> Table:
 
 def with_no_up(settings: Table) -> Table:
     """`settings` for images that have no natural orientation."""
-    able = [name for name, method in METHODS.items() if _takes(method, "upright")]
+    able = _methods_taking("upright")
     if (method := convert(settings.get("model", {}), Table, "model").get("method")) not in able:
         raise InputError(f"--no-up needs the method {' or '.join(able)}, not {method}")
     return merge(settings, {"model": {"upright": False}})
@@ -175,6 +178,10 @@ def _options(factory: Callable[..., Any], given: Table, where: str) -> Table:
         choose(key, defaults, f"key in [{where}]")
     hints = typing.get_type_hints(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
     return {key: convert(value, hints[key], f"{where}.{key}") for key, value in (defaults | given).items()}
+
+
+def _methods_taking(argument: str) -> list[str]:
+    return [name for name, method in METHODS.items() if _takes(method, argument)]
 
 
 def _takes(factory: Callable[..., Any], name: str) -> bool:

@@ -70,3 +70,11 @@ class Config(Settings, frozen=True, kw_only=True):
     labels: Labels = Labels()
     training: Training
     tensorboard: bool = False
+
+    @property
+    def upright(self) -> bool:
+        return bool(self.model.get("upright", True))
+
+    @property
+    def method_label(self) -> str:
+        return f"{self.model['method']}{'' if self.upright else ' --no-up'}"

@@ -84,7 +84,8 @@ def resume(folder: Path, device: torch.device, data: Path | None = None, labels:
         if job.images.fingerprint() != run.record.fingerprint:
             raise InputError(
                 f"the images or labels of {source.data} have changed since {folder} began, so it cannot "
-                f"resume; start a new run from its weights with --from {folder}"
+                f"resume; start a new run from its weights with --from {folder} "
+                f"--method {run.config.model['method']}"
             )
         _train(run, job, Trainer(job.model, job.feed, run.config.training))
     return run
@@ -168,7 +169,7 @@ def _same(ours: object, stored: object) -> bool:
 
 def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
     trained = parent.model_for_use(torch.device("cpu"))
-    if not parent.config.model.get("upright", True) and config.model.get("upright", True):
+    if config.upright and not parent.config.upright:
         _console.note(f"{parent.folder} was trained with --no-up, and this run is not")
     model = build_model(config, classes, trained.encoder.backbone.state_dict())
     taken = ["encoder.backbone"]
@@ -185,7 +186,7 @@ def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
 
 def _train(run: Run, job: Job, trainer: Trainer) -> None:
     config, images, split = run.config, job.images, job.split
-    _console.note(_describe(config, job))
+    _console.note(_describe(config, job, trainer))
     # With no checkpoint yet, a crash may have come before the split was stored.
     if _processes.is_first() and not run.checkpoints.step():
         run.store_split(_stored_split(job))
@@ -207,17 +208,18 @@ def _stored_split(job: Job) -> StoredSplit:
     )
 
 
-def _describe(config: Config, job: Job) -> str:
+def _describe(config: Config, job: Job, trainer: Trainer) -> str:
     def options(table: Table) -> str:
         return " ".join(str(value) if key == "name" else f"{key}={value}" for key, value in table.items())
 
     training, (height, width) = config.training, config.images.size
     batch = " + ".join(str(stream.batch_size) for stream in job.feed.streams)
     lines = [
-        f"{config.model['method']} on {options(config.backbone)}, "
+        f"{config.method_label} on {options(config.backbone)}, "
         f"{config.images.channels}x{height}x{width} images, {training.steps:,} steps of {batch}, "
         f"{training.precision} on {job.feed.device}"
         + (f" in {_processes.count()} processes" if _processes.count() > 1 else "")
+        + (" as a CUDA graph" if trainer.captured else "")
     ]
     if job.model.uses_labels:
         split = job.split

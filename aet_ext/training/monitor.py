@@ -75,6 +75,8 @@ def warnings(row: Row) -> list[str]:
     if (count := row["validation_images"]) < _ENOUGH_TO_JUDGE:
         # Twice the largest standard error that a fraction of `count` can have.
         advice = f"But on {count} validation images either can be {100 / math.sqrt(count):.0f} points off."
-    else:
+    elif "turn" in row:
         advice = "Train for longer or, if the images have no natural orientation, with --no-up."
+    else:
+        advice = "Train for longer, or with another --method or --backbone."
     return [*found, f"Training has not helped validation kNN: the untrained network does as well. {advice}"]

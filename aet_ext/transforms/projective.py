@@ -23,6 +23,8 @@ class Projective(Transformation):
         shift: How far a corner may move in x and in y, as a fraction of the side.
         quarter_turns: Whether to turn by 0, 90, 180 or 270 degrees.
         whole_pixels: Whether corners move by whole pixels.
+        target_mean: Subtracted from the coefficients.
+        target_std: What they are then divided by.
     """
 
     continuous = 8

@@ -70,8 +70,15 @@ def test_a_label_table_makes_pseudo_label_sat_the_default(data, tmp_path):
 
 @pytest.mark.parametrize("labels", [[], ["--labels-per-class", 2]])
 def test_no_up_reaches_either_default_method(labels, data, tmp_path):
-    train(data, tmp_path / "run", "--no-up", *labels)
+    result = train(data, tmp_path / "run", "--no-up", *labels)
     assert load(tmp_path / "run").upright is False
+    assert " --no-up on small" in result.err
+    exported = aet("export", tmp_path / "run", "--format", "state-dict", "--out", tmp_path / "weights.pt")
+    assert ("does not turn images" in exported.out) == (not labels)
+
+
+def test_a_preset_that_names_no_method_gets_the_default(data, tmp_path):
+    assert "contrastive-aet" in train(data, tmp_path / "run", "--preset", "quick").out
 
 
 def test_no_up_is_refused_by_a_method_that_needs_an_up(data, tmp_path):

@@ -31,6 +31,12 @@ def test_only_sure_guesses_on_unturned_images_are_learned(images):
     assert output.terms["share_sure"] == pytest.approx(4 / 12)
 
 
+@pytest.mark.parametrize("option", ["turned_share", "turn_weight"])
+def test_settings_of_the_decoder_are_refused_where_there_is_none(option):
+    with pytest.raises(ValueError, match=f"{option} .*do nothing"):
+        PseudoLabelSAT(3, upright=False, **{option: 0.5})
+
+
 def test_with_no_up_every_view_is_turned_at_random_and_none_is_decoded(images):
     model, seen = still_model(upright=False), []
     model.student[0].register_forward_pre_hook(lambda _, arguments: seen.extend(arguments[0]))

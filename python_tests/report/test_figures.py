@@ -28,6 +28,12 @@ def test_a_point_lies_at_its_ticks():
     assert y["4"] < y["1"]
 
 
+def test_the_share_of_sure_guesses_is_not_drawn_as_a_loss():
+    share, loss = curves.charts([{"step": 1, "loss": 4.0, "guesses": 1.0, "share_sure": 0.25}])
+    assert [line.name for line in loss.lines] == ["loss", "guesses"]
+    assert [line.last for line in share.lines] == ["25%"]
+
+
 def test_a_long_run_is_thinned_and_an_empty_one_has_no_charts():
     (chart,) = curves.charts([{"step": step, "loss": 1 / step} for step in range(1, 5000)])
     assert len(chart.lines[0].points) == 200

@@ -18,6 +18,8 @@ def test_warnings():
     healthy = {"rank": 80, "untrained_rank": 100, "knn": 0.6, "untrained_knn": 0.4, "validation_images": 2000}
     assert not warnings(healthy)
     assert "has not helped" in warnings(healthy | {"knn": 0.4})[0]
+    assert "--no-up" in warnings(healthy | {"knn": 0.4, "turn": 0.5})[0]
+    assert "--no-up" not in warnings(healthy | {"knn": 0.4, "relative_turn": 0.5})[0]
     assert "20 points off" in warnings(healthy | {"knn": 0.3, "validation_images": 25})[0]
     assert "collapsed" in warnings({"rank": 3, "untrained_rank": 100})[0]
 
