@@ -8,7 +8,6 @@ import torch
 from .._settings import Table, convert, merge
 from ..data import ImageSet, Listing, survey
 from ..evaluation.splits import spread
-from ..models.backbones.external_names import is_external
 from .build import spell_out
 from .config import Config
 from .plan_external import for_external_backbone, with_backbone_rate
@@ -34,9 +33,6 @@ def plan(given: Table, listing: Listing, device: torch.device) -> Config:
         chosen["images"] = {"size": size, "channels": typical.channels}
 
     draft = convert(merge(chosen, given), Config)
-    # Another library's network may wait for the device, which a graph cannot hold.
-    if on_gpu and not is_external(draft.backbone["name"]):
-        chosen["training"]["cuda_graph"] = "auto"
     chosen = merge(chosen, for_external_backbone(draft, given, device))
     height, width = convert(merge(chosen, given), Config).images.size
     chosen["backbone"]["stem"] = max(0, round(math.log2(math.sqrt(height * width) / 32)))

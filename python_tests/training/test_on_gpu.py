@@ -77,6 +77,6 @@ def test_a_run_that_began_as_a_cuda_graph_resumes_anywhere(device, tmp_path, mon
 
     with monkeypatch.context() as patch:
         at_step(patch, 8, stop)
-        train(data, out, "--labels-per-class", 4, steps=20, expect=130)
+        train(data, out, "--labels-per-class", 4, "--set", "training.cuda_graph=auto", steps=20, expect=130)
     aet("train", "--resume", out, "--device", device)
     assert Run(out).finished
