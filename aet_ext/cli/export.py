@@ -76,6 +76,6 @@ def _state_dict(model: "Model", config: "Config", options: argparse.Namespace) -
         f"input: N x {config.images.channels} x {height} x {width} in [0, 1], "
         f"minus {preprocessing.mean}, divided by {preprocessing.std}",
     ]
-    if not config.upright and not model.uses_labels:
+    if model._turns_images:
         description.append('it does not turn images to the learned "up" as this run does; --format onnx does')
     return content, description

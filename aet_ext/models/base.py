@@ -95,6 +95,11 @@ class Model(nn.Module):
     def _dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
 
+    @property
+    def _turns_images(self) -> bool:
+        """Whether `_orient` does anything."""
+        return False
+
     def _orient(self, views: Tensor) -> Tensor:
         """`views` the way up that the model wants them in use."""
         return views

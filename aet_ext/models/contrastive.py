@@ -79,8 +79,12 @@ class ContrastiveAET(Model):
     def _pooled(self, views: Tensor) -> Tensor:
         return F.adaptive_avg_pool2d(self._backbone(views), _POOL).flatten(1)
 
+    @property
+    def _turns_images(self) -> bool:
+        return not self.upright and self.turn_weight > 0
+
     def _orient(self, views: Tensor) -> Tensor:
-        if self.upright or not self.turn_weight:
+        if not self._turns_images:
             return views
         return face_one_way(views, lambda turned: self.turn_decoder(self._pooled(turned)))
 

@@ -68,13 +68,13 @@ def test_a_label_table_makes_pseudo_label_sat_the_default(data, tmp_path):
     assert load(tmp_path / "run").classes == ("high", "low")
 
 
-@pytest.mark.parametrize("labels", [[], ["--labels-per-class", 2]])
-def test_no_up_reaches_either_default_method(labels, data, tmp_path):
-    result = train(data, tmp_path / "run", "--no-up", *labels)
+@pytest.mark.parametrize("more", [[], ["--labels-per-class", 2], ["--set", "model.turn_weight=0"]])
+def test_no_up_reaches_either_default_method(more, data, tmp_path):
+    result = train(data, tmp_path / "run", "--no-up", *more)
     assert load(tmp_path / "run").upright is False
     assert " --no-up on small" in result.err
     exported = aet("export", tmp_path / "run", "--format", "state-dict", "--out", tmp_path / "weights.pt")
-    assert ("does not turn images" in exported.out) == (not labels)
+    assert ("does not turn images" in exported.out) == (not more)
 
 
 def test_a_preset_that_names_no_method_gets_the_default(data, tmp_path):
