@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .models import AET, AVT, SAT
-    from .training.run import load
+    from .runs.folder import load
 
 __version__ = "0.1.0"
 __all__ = ["AET", "AVT", "SAT", "load"]
 
 # Imported on first use, so that `aet --help` does not wait for torch.
-_HOMES = {"AET": ".models", "AVT": ".models", "SAT": ".models", "load": ".training.run"}
+_HOMES = {"AET": ".models", "AVT": ".models", "SAT": ".models", "load": ".runs.folder"}
 _PUBLIC_MODULES = ("models", "ops", "transforms")
 
 

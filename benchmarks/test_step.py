@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 
 from aet_ext import AET, AVT, SAT
-from aet_ext._settings import convert
+from aet_ext.config.schema import Training
+from aet_ext.config.tables import convert
 from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.engine.feed import Feed, Stream
+from aet_ext.engine.trainer import Trainer
 from aet_ext.models import NIN, Small
-from aet_ext.training.config import Training
-from aet_ext.training.feed import Feed, Stream
-from aet_ext.training.trainer import Trainer
 from benchmarks.contenders import OURS
 from benchmarks.plain import PillowPairs, PlainModel
 

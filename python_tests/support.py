@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from aet_ext.cli import main
-from aet_ext.training.trainer import Trainer
+from aet_ext.engine.trainer import Trainer
 
 CLASSES = ("across", "checked", "down")
 TINY = (

@@ -2,7 +2,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from aet_ext import _extras
+from aet_ext._support import extras
 
 
 def test_the_advice_for_each_extra_installs_what_the_project_declares():
@@ -10,4 +10,4 @@ def test_the_advice_for_each_extra_installs_what_the_project_declares():
     for extra, requirements in project["project"]["optional-dependencies"].items():
         if extra != "dev":
             names = [re.match(r"[\w-]+", requirement)[0] for requirement in requirements]
-            assert _extras.advice(extra) == f"the {extra} extra: pip install {' '.join(names)}"
+            assert extras.advice(extra) == f"the {extra} extra: pip install {' '.join(names)}"

@@ -1,7 +1,7 @@
 import pytest
 
-from aet_ext._errors import InputError
-from aet_ext._settings import merge, parse_override, read_preset, with_options
+from aet_ext._support.errors import InputError
+from aet_ext.config.tables import merge, parse_override, read_preset, with_options
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from .._errors import InputError, Interrupted, Stopped
+from .._support.errors import InputError, Interrupted, Stopped
 
 _COMMANDS = (
     "demo",

@@ -16,28 +16,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from .. import _processes
-    from .._settings import merge, read_preset
+    from .._support import processes
+    from ..config.tables import merge, read_preset
     from ..data import demo_path
+    from ..engine.devices import joined
     from ..evaluation.evaluate import scored_split
-    from ..evaluation.features import untrained_model
     from ..evaluation.knn import KNN
+    from ..inference.features import untrained_model
     from ..models import AVT
     from ..report.warps import warp_picture
-    from ..training import job
-    from ..training.config import PRESETS
-    from ..training.run import Source
+    from ..runs.folder import Source
+    from ..training import PRESETS, job
 
     names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
     out = options.out or next(path for name in names if not (path := Path("runs", name)).exists())
     settings = merge(read_preset("demo", PRESETS), _options.length(options))
-    with _processes.joined(options.device) as device:
+    with joined(options.device) as device:
         finished = job.start(Source(str(demo_path())), settings, out, device)
         bank, test, _ = scored_split(finished, KNN(), demo_path())
         model = finished.model().to(device)
         untrained = untrained_model(finished.config, finished.record.classes, bank, device)
         before, after = (KNN().score(each, bank, test)["accuracy"] for each in (untrained, model))
-        if not _processes.is_first():
+        if not processes.is_first():
             return
     assert isinstance(model, AVT)
     warp_picture(model.cpu(), test).save(out / "warps.png")

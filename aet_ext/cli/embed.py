@@ -15,13 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from .. import _processes
+    from .._support import processes
     from ..deploy.embedding import embed
-    from ..evaluation.features import POOL
-    from ..training.run import Run
+    from ..engine.devices import joined
+    from ..inference.features import POOL
+    from ..runs.folder import Run
 
     stored = Run(options.folder)
-    with _processes.joined(options.device) as device:
+    with joined(options.device) as device:
         shape = embed(
             stored,
             options.images,
@@ -31,5 +32,5 @@ def run(options: argparse.Namespace) -> None:
             skip_bad=options.skip_bad,
             overwrite=options.overwrite,
         )
-        if _processes.is_first():
+        if processes.is_first():
             print(f"{options.out}: {shape[0]:,} paths, each with {shape[1]:,} features")

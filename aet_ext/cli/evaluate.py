@@ -28,12 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from .. import _processes
-    from .._errors import InputError
-    from .._settings import parse_override, read_preset, with_options
+    from .._support import processes
+    from .._support.errors import InputError
+    from ..config.tables import parse_override, read_preset, with_options
+    from ..engine.devices import joined
     from ..evaluation.evaluate import PRESETS, evaluate, make_protocol
-    from ..training.build import method_of
-    from ..training.run import Run
+    from ..runs.build import method_of
+    from ..runs.folder import Run
 
     stored = Run(options.folder)
     name = options.protocol or ("classifier" if method_of(stored.config).uses_labels else "knn")
@@ -43,11 +44,11 @@ def run(options: argparse.Namespace) -> None:
     few = {"labels_per_class": options.labels_per_class} if options.labels_per_class else {}
     settings = with_options(preset, few, _options.length(options), *map(parse_override, options.set))
     protocol = make_protocol(settings)
-    with _processes.joined(options.device) as device:
+    with joined(options.device) as device:
         scores = evaluate(
             stored, protocol, options.data, device, labels=options.labels, skip_bad=options.skip_bad
         )
-        if _processes.is_first():
+        if processes.is_first():
             print(json.dumps({"protocol": name} | scores) if options.json else _describe(name, scores))
 
 

@@ -3,13 +3,13 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from .. import _extras
-from .._errors import InputError
+from .._support import extras
+from .._support.errors import InputError
 from . import _options, _outputs
 
 if TYPE_CHECKING:
+    from ..config.schema import Config
     from ..models import Model
-    from ..training.config import Config
 
 _FORMAT_OF = {".onnx": "onnx", ".pt": "state-dict", ".pth": "state-dict", ".safetensors": "state-dict"}
 
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     if options.format == "onnx":
-        _extras.require("onnx", "--format onnx")
+        extras.require("onnx", "--format onnx")
     elif options.pool:
         raise InputError("--pool is for --format onnx; a state dict holds no pooling")
     if _FORMAT_OF.get(options.out.suffix.lower(), options.format) != options.format:
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
     import torch
 
     from ..deploy.output import new_file
-    from ..training.run import Run
+    from ..runs.folder import Run
 
     stored = Run(options.folder)
     with new_file(options.out, options.overwrite) as file:
@@ -49,8 +49,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _onnx(model: "Model", config: "Config", options: argparse.Namespace) -> tuple[bytes, list[str]]:
-    from ..deploy.onnx_model import to_onnx
-    from ..evaluation.features import POOL
+    from ..export.onnx_model import to_onnx
+    from ..inference.features import POOL
 
     images = config.images
     content, outputs, error = to_onnx(model, images, options.pool or POOL)

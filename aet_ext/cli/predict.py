@@ -23,13 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from .. import _processes
+    from .._support import processes
     from ..deploy.prediction import Examples, predict
-    from ..training.run import Run
+    from ..engine.devices import joined
+    from ..runs.folder import Run
 
     stored = Run(options.folder)
     given = options.examples or options.labels
-    with _processes.joined(options.device) as device:
+    with joined(options.device) as device:
         counts = predict(
             stored,
             options.images,
@@ -39,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
             skip_bad=options.skip_bad,
             overwrite=options.overwrite,
         )
-        if not _processes.is_first():
+        if not processes.is_first():
             return
     print(f"{options.out}: {counts.total():,} rows")
     for label, count in counts.most_common(_LABELS_SHOWN):

@@ -16,15 +16,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from .. import _processes
-    from .._files import write_atomically
+    from .._support import processes
+    from .._support.files import write_atomically
+    from ..engine.devices import joined
     from ..report.page import page
-    from ..training.run import Run
+    from ..runs.folder import Run
 
     stored = Run(options.folder)
-    with _processes.joined(options.device) as device:
+    with joined(options.device) as device:
         html = page(stored, device, options.data, options.labels, skip_bad=options.skip_bad)
-        if _processes.is_first():
+        if processes.is_first():
             out = options.folder / "report.html"
             write_atomically(out, html.encode(errors="backslashreplace"))
             print(out)

@@ -35,10 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from .. import _processes
-    from .._files import write_atomically
-    from .._settings import merge, parse_override
+    from .._support import processes
+    from .._support.files import write_atomically
+    from ..config.tables import merge, parse_override
     from ..data import download
+    from ..engine.devices import joined
     from ..reproduction.budget import read_budget
     from ..reproduction.results import collect, markdown
     from ..reproduction.study import Study
@@ -55,17 +56,17 @@ def run(options: argparse.Namespace) -> None:
     changes = merge(length, network, *map(parse_override, options.set))
     budget = read_budget(options.budget).further(given + options.set, options.seeds, changes, length)
 
-    with _processes.joined(options.device) as device:
-        if options.download and _processes.is_first():
+    with joined(options.device) as device:
+        if options.download and processes.is_first():
             download(table.train_data, options.data / table.train_data)
-        _processes.from_first("the data is there")
+        processes.from_first("the data is there")
         study = Study(table, budget, options.data, options.out, device)
         if options.dry_run:
             text = _describe_estimates(study.estimates(), options.out)
         else:
             results = collect(study)
             text = markdown(results)
-        if not _processes.is_first():
+        if not processes.is_first():
             return
     if not options.dry_run:
         write_atomically(options.out / f"table-{table.numeral}.json", json.dumps(results, indent=2).encode())

@@ -4,11 +4,11 @@ import argparse
 import re
 from typing import TYPE_CHECKING, Any
 
-from .._errors import InputError, Interrupted
+from .._support.errors import InputError, Interrupted
 from . import _options
 
 if TYPE_CHECKING:
-    from ..training.run import Run
+    from ..runs.folder import Run
 
 _FIXED_AT_START = (
     *("out", "method", "preset", "backbone", "pretrained", "steps", "epochs", "minutes", "labels_per_class"),
@@ -70,12 +70,13 @@ def run(options: argparse.Namespace) -> None:
     elif options.data is None or options.out is None:
         raise InputError("give DATA and --out RUN, or --resume RUN")
 
-    from .. import _processes
+    from .._support import processes
+    from ..engine.devices import joined
     from ..models.backbones.external_python import trusting
+    from ..runs.folder import Source
     from ..training import job
-    from ..training.run import Source
 
-    with _processes.joined(options.device) as device, trusting(options.backbone):
+    with joined(options.device) as device, trusting(options.backbone):
         try:
             if options.resume:
                 finished = job.resume(options.resume, device, options.data, options.labels)
@@ -86,7 +87,7 @@ def run(options: argparse.Namespace) -> None:
         except Interrupted as error:
             advice = f"{error}; go on with: aet train --resume {options.resume or options.out}"
             raise Interrupted(advice, error.signal_number) from None
-        if _processes.is_first():
+        if processes.is_first():
             _print_outcome(finished)
 
 
@@ -99,9 +100,10 @@ def _print_outcome(finished: "Run") -> None:
 
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
-    from .._settings import choose, merge, parse_override, read_preset, with_options
-    from ..training.build import METHODS, with_no_up
-    from ..training.config import PRESETS
+    from .._support.errors import choose
+    from ..config.tables import merge, parse_override, read_preset, with_options
+    from ..runs.build import METHODS, with_no_up
+    from ..training import PRESETS
 
     method = options.method and choose(options.method, METHODS, "--method")
     default = "pseudo-label-sat" if options.labels or options.labels_per_class else "contrastive-aet"

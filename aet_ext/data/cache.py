@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _console
+from .._support import messages
 from . import cache_folder
 from .cache_folder import RECORD, Entry, EntryWriter
 from .decode import decode
@@ -88,7 +88,7 @@ def _decode_into(
     results = map_ahead(partial(_decode_chunk, format=format, row_bytes=row_bytes), tasks)
     problems = {}
     verb = "reading" if row_bytes else "checking"
-    with _console.progress(f"{verb} images", len(positions), "file", any_process=True, delay=1) as progress:
+    with messages.progress(f"{verb} images", len(positions), "file", any_process=True, delay=1) as progress:
         for chunk, (records, pixels, reasons) in zip(chunks, results, strict=True):
             problems.update({int(chunk[index]): reason for index, reason in reasons.items()})
             records["stamp"] = np.delete(stamps[chunk], list(reasons))

@@ -17,8 +17,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from .. import _console
-from .._errors import InputError
+from .._support import messages
+from .._support.errors import InputError
 
 SIZE_LIMIT = 32 << 30  # Bytes, for the whole cache.
 _SYNC_BYTES = 1 << 23
@@ -44,7 +44,7 @@ def locked(slot: str) -> Iterator[None]:
         try:
             lock.acquire(timeout=2)
         except Timeout:
-            _console.note("waiting for another process that is reading images")
+            messages.note("waiting for another process that is reading images")
             lock.acquire()
         try:
             yield

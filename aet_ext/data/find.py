@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .._errors import InputError
+from .._support.errors import InputError
 from . import arrays
 from .datasets import imagenet, places
 from .datasets.packed import read_packed

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from .._errors import InputError
+from .._support.errors import InputError
 from .listing import Found, Split
 from .sources import FileSource
 from .split_names import IMAGE_WORDS, SPLITS, split_named

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import InputError
+from .._support.errors import InputError
 
 _DELIMITERS = ",;\t|"
 # In order of preference, without case, spaces or punctuation.

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from .._errors import InputError
+from .._support.errors import InputError
 from .label_table import Row, read_table
 from .listing import Found, Split
 from .name_matching import Image, NameMatcher

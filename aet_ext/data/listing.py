@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .._errors import InputError
+from .._support.errors import InputError
 from .sources import ArraySource, Names, Source
 from .split_names import SPLITS
 

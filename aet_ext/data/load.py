@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .. import _console
-from .._errors import InputError
+from .._support import messages
+from .._support.errors import InputError
 from .cache import fits_in_cache, read_files
 from .image_format import BadImage, ImageFormat, check_fit
 from .image_set import ImageSet
@@ -39,9 +39,9 @@ def load_images(
             raise InputError(f"{_report(listing, problems)}\nMend or remove them, or go on with --skip-bad")
         if len(problems) == len(listing):
             raise InputError(f"{_report(listing, problems)}\nThat leaves none")
-        _console.note(f"{_report(listing, problems, len(problems))}\nGoing on without them")
+        messages.note(f"{_report(listing, problems, len(problems))}\nGoing on without them")
     if greyed and format.channels == 1:
-        _console.note(f"colour images turned grey, since one channel is expected: {greyed:,}")
+        messages.note(f"colour images turned grey, since one channel is expected: {greyed:,}")
     good = listing.subset(np.delete(np.arange(len(listing)), list(problems))) if problems else listing
     return ImageSet(good, store, format, not stream)
 
@@ -84,7 +84,7 @@ def _load_array(
                 if gain
                 else "stretching each image to full range"
             )
-            _console.note(f"{source.title} holds {low:.4g} to {high:.4g}: {rule}")
+            messages.note(f"{source.title} holds {low:.4g} to {high:.4g}: {rule}")
     return ArrayRows(images, gain, format), problems, len(rows) if channels == 3 else 0
 
 

@@ -6,7 +6,7 @@ from typing import IO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from .. import _extras
+from .._support import extras
 from .image_format import BadImage
 
 PIXEL_LIMIT = 250_000_000
@@ -26,7 +26,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
         if not start:
             raise BadImage("is empty") from error
         if is_heif(start) and "HEIF" not in prepare_pillow():
-            raise BadImage(f"is HEIC, which needs {_extras.advice('heic')}") from error
+            raise BadImage(f"is HEIC, which needs {extras.advice('heic')}") from error
         raise BadImage("is not an image in a known format, or its header is damaged") from error
     check_pixel_limit(image.height, image.width)
     return image
@@ -55,7 +55,7 @@ def orientation(image: Image.Image) -> int:
 @functools.cache
 def prepare_pillow() -> tuple[str, ...]:
     """Returns the formats that can be read here."""
-    if _extras.installed("heic"):
+    if extras.installed("heic"):
         import pillow_heif
 
         pillow_heif.register_heif_opener()

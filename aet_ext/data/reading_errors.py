@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .._errors import InputError
+from .._support.errors import InputError
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .._errors import InputError
+from .._support.errors import InputError
 from .cache_folder import Entry
 from .decode import decode
 from .depth import stretch

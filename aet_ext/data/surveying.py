@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import _console
-from .._errors import InputError
+from .._support import messages
+from .._support.errors import InputError
 from .decode import Header, read_header
 from .image_format import BadImage
 from .listing import Listing
@@ -57,7 +57,7 @@ def survey(listing: Listing) -> Survey:
 def _scan(source: FileSource, rows: np.ndarray) -> Iterator[Header]:
     starts = range(0, len(rows), _SAMPLE)
     tasks = ([source.path(row) for row in rows[start : start + _SAMPLE]] for start in starts)
-    with _console.progress("looking at images", len(rows), "file", delay=1, leave=False) as progress:
+    with messages.progress("looking at images", len(rows), "file", delay=1, leave=False) as progress:
         for headers in map_ahead(_headers, tasks):
             progress.update(len(headers))
             yield from headers

@@ -4,7 +4,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from .. import _extras
+from .._support import extras
 from .depth import over_white, stretch
 from .image_format import BadImage
 from .opening import check_pixel_limit
@@ -35,7 +35,7 @@ class SampledTiff:
             samples = self._series.asarray(maxworkers=1)
         except (ValueError, ImportError) as error:
             if "imagecodecs" in str(error):
-                raise BadImage(f"is compressed in a way that needs {_extras.advice('tiff')}") from error
+                raise BadImage(f"is compressed in a way that needs {extras.advice('tiff')}") from error
             raise
         samples = np.moveaxis(samples, [self._series.axes.index(axis) for axis in "YX"], [0, 1])
         samples = samples.reshape(self.height, self.width, -1)

@@ -8,7 +8,7 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import InputError
+from .._support.errors import InputError
 from .opening import is_heif
 from .tiff import TIFF_STARTS
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..evaluation.features import pooled_features
-from ..training.run import Run
+from ..inference.features import pooled_features
+from ..runs.folder import Run
 from .inputs import AllImages
 from .output import new_file
 

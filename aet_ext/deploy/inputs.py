@@ -7,9 +7,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from .. import _console
+from .._support import messages
 from ..data import ImageSet, find_images, load_images
-from ..training.run import Run
+from ..runs.folder import Run
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class AllImages:
     @classmethod
     def load(cls, run: Run, path: Path, *, skip_bad: bool) -> "AllImages":
         catalog = find_images(path)
-        _console.note(f"{path}: {catalog.layout}")
+        messages.note(f"{path}: {catalog.layout}")
         listings = [listing for listing in (catalog.train, catalog.val, catalog.test) if listing]
         return cls([load_images(each, run.config.images.format(), skip_bad=skip_bad) for each in listings])
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from .. import _processes
-from .._errors import InputError, Interrupted
-from .._files import atomic_file
+from .._support import processes
+from .._support.errors import InputError, Interrupted
+from .._support.files import atomic_file
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def new_file(path: Path, overwrite: bool) -> Iterator[BinaryIO | None]:
     """
     with ExitStack() as stack:
         file, problem = None, None
-        if _processes.is_first():
+        if processes.is_first():
             try:
                 _require_free(path, overwrite)
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,7 +31,7 @@ def new_file(path: Path, overwrite: bool) -> Iterator[BinaryIO | None]:
                 problem = str(error)
             except OSError as error:
                 problem = f"--out {path} cannot be written: {error.strerror}"
-        if problem := _processes.from_first(problem):
+        if problem := processes.from_first(problem):
             raise InputError(problem)
         yield file
         if file is not None:

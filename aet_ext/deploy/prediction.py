@@ -11,14 +11,14 @@ from typing import BinaryIO, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _console
-from .._errors import InputError
+from .._support import messages
+from .._support.errors import InputError
 from ..data import ImageSet, find_images, load_images
-from ..evaluation.features import apply, pooled_features
 from ..evaluation.linear import Linear
+from ..inference.features import apply, pooled_features
 from ..models import Model
 from ..models.classifier import Classifier
-from ..training.run import Run
+from ..runs.folder import Run
 from .inputs import AllImages
 from .output import new_file
 
@@ -68,7 +68,7 @@ def predict(
 
 def _load_examples(run: Run, examples: Examples, skip_bad: bool) -> ImageSet:
     catalog = find_images(*examples)
-    _console.note(f"examples in {examples.data}: {catalog.layout}")
+    messages.note(f"examples in {examples.data}: {catalog.layout}")
     labeled = catalog.train.subset(catalog.train.labels >= 0)
     images = load_images(labeled, run.config.images.format(), skip_bad=skip_bad)
     classes = len(images.labels.unique())
@@ -78,7 +78,7 @@ def _load_examples(run: Run, examples: Examples, skip_bad: bool) -> ImageSet:
             f"{examples.data} has labelled examples of fewer than two classes{splits}: "
             "use class folders, or --labels FILE"
         )
-    _console.note(f"fitting a linear head on {len(images):,} examples of {classes:,} classes{splits}")
+    messages.note(f"fitting a linear head on {len(images):,} examples of {classes:,} classes{splits}")
     return images
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import torch
 
-from .._errors import InputError
+from .._support.errors import InputError
 from ..data import ImageSet
+from ..inference.features import apply, device_of
 from ..models import Model
 from ..models.classifier import Classifier
-from .features import apply, device_of
 from .protocol import Protocol, Scores
 
 

@@ -6,12 +6,12 @@ from statistics import NormalDist
 import torch
 from torch import Tensor
 
-from .._errors import InputError
+from .._support.errors import InputError
 from ..data import ImageSet
+from ..inference.features import apply, device_of
 from ..models import Model
 from ..models.autoencoding import Autoencoder
 from ..transforms._geometry import UNIT_CORNERS, project
-from .features import apply, device_of
 from .protocol import Protocol, Scores
 
 _LEVELS = (0.5, 0.9, 0.95)

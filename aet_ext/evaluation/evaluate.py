@@ -5,22 +5,22 @@ from pathlib import Path
 import msgspec
 import torch
 
-from .. import _console
-from .._errors import InputError
-from .._seeds import Use, reseed
-from .._settings import Table, choose, convert
+from .._support import messages
+from .._support.errors import InputError, choose
+from .._support.seeds import Use, reseed
+from ..config.schema import Labels
+from ..config.tables import Table, convert
 from ..data import ImageSet, find_images, load_images
+from ..data.splits import hold_out, labeled_rows, take_per_class
+from ..inference.features import untrained_model
 from ..models import Model
-from ..training.config import Labels
-from ..training.run import Run
+from ..runs.folder import Run
 from .classifier import OwnClassifier
 from .decoding import Decoding
-from .features import untrained_model
 from .heads import Heads
 from .knn import KNN
 from .linear import Linear
 from .protocol import Protocol, Scores
-from .splits import hold_out, labeled_rows, take_per_class
 
 PRESETS = Path(__file__).parent / "presets"
 PROTOCOLS: dict[str, type[Protocol]] = {
@@ -55,10 +55,10 @@ def evaluate(
         reseed(device, protocol.seed, Use.EVALUATION)
         return protocol.score(model, train, test, workspace)
 
-    _console.note(f"scoring {len(test):,} images ({origin})")
+    messages.note(f"scoring {len(test):,} images ({origin})")
     scores = score(protocol, model, workspace)
     if with_untrained and protocol.needs_labels:
-        _console.note("scoring the untrained network")
+        messages.note("scoring the untrained network")
         baseline = untrained_model(run.config, run.record.classes, train if len(train) else test, device)
         untrained = score(protocol.at_the_budget_of(scores), baseline, None)
         scores |= {f"untrained_{key}": untrained[key] for key in ("accuracy", "scores") if key in untrained}
@@ -71,7 +71,7 @@ def scored_split(
 ) -> tuple[ImageSet, ImageSet, str]:
     """The images that a protocol may fit on, those it scores, and in words where the latter came from."""
     catalog = find_images(data, labels)
-    _console.note(f"{data}: {catalog.layout}")
+    messages.note(f"{data}: {catalog.layout}")
     if protocol.needs_labels and not catalog.classes:
         raise InputError(f"{data} has no labels to score against: use class folders, or --labels FILE")
     form = protocol.format(run.config.images.format())
@@ -100,10 +100,10 @@ def scored_split(
                 f"{run.folder} was trained on the labels of all the images that {data} offers for scoring"
             )
         if trained_on.any():
-            _console.note(f"leaving out {int(trained_on.sum()):,} images whose labels the run was trained on")
+            messages.note(f"leaving out {int(trained_on.sum()):,} images whose labels the run was trained on")
             test = test.subset((~trained_on).nonzero().squeeze(1))
     if protocol.needs_bank and (copies := train.copies_of(test)).any():
-        _console.note(f"not fitting on {int(copies.sum()):,} images that are copies of scored ones")
+        messages.note(f"not fitting on {int(copies.sum()):,} images that are copies of scored ones")
         train = train.subset(~copies)
     if protocol.needs_bank and len(train.labels.unique()) < 2:
         raise InputError(

@@ -10,18 +10,18 @@ from msgspec import Meta
 from msgspec.structs import replace
 from torch import Tensor, nn
 
-from .._errors import InputError
-from .._seeds import Use, reseed
+from .._support.errors import InputError
+from .._support.seeds import Use, reseed
+from ..config.schema import Count, Seed, Training
 from ..data import ImageSet
+from ..engine import loop
+from ..engine.checkpoints import Checkpoints
+from ..engine.feed import Feed, Stream
+from ..engine.trainer import Trainer, count_steps, estimate_seconds, rehearse
+from ..inference.features import apply, device_of, layer_name
 from ..models import Model, Output
 from ..models.backbones.base import by_name
 from ..models.backbones.layers import dense, linear
-from ..training import loop
-from ..training.checkpoints import Checkpoints
-from ..training.config import Count, Seed, Training
-from ..training.feed import Feed, Stream
-from ..training.trainer import Trainer, count_steps, estimate_seconds, rehearse
-from .features import apply, device_of, layer_name
 from .protocol import Protocol, Scores
 
 Kind = Literal["1fc", "2fc", "3fc", "conv"]

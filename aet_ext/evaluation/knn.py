@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from msgspec import Meta
 from torch import Tensor
 
+from ..config.schema import Count, Seed
 from ..data import ImageSet
+from ..data.splits import spread
+from ..inference.features import POOL, pooled_features, standardiser
 from ..models import Model
-from ..training.config import Count, Seed
-from .features import POOL, pooled_features, standardiser
 from .protocol import Protocol, Scores
-from .splits import spread
 
 Metric = Literal["cosine", "euclidean"]
 

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..config.schema import Count, Positive, Seed
 from ..data import ImageSet
+from ..inference.features import POOL, pooled_features, standardiser
 from ..models import Model
-from ..training.config import Count, Positive, Seed
-from .features import POOL, pooled_features, standardiser
 from .protocol import Protocol, Scores
 
 

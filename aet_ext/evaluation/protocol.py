@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 from typing import Any, ClassVar
 
-from .._settings import Settings
+from ..config.schema import Count, Seed
+from ..config.tables import Settings
 from ..data import ImageFormat, ImageSet
+from ..data.splits import spread
+from ..inference.features import batch_size, device_of, pooled_features
 from ..models import Model
-from ..training.config import Count, Seed
-from .features import batch_size, device_of, pooled_features
-from .splits import spread
 
 Scores = dict[str, Any]
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from .. import _extras
+from .._support import extras
 from .pictures import data_uri
 from .sample import Sample
 
@@ -61,8 +61,8 @@ def _project(features: Tensor) -> tuple[Tensor, str]:
     components = (vectors * values.clamp(min=0).sqrt()).flip(1)[:, :_COMPONENTS]
     if len(features) < _FEWEST_FOR_TSNE or not components[:, 0].any():
         return components[:, :2], "the first two principal components"
-    if not _extras.installed("tsne"):
-        hint = f"t-SNE shows more, and needs {_extras.advice('tsne')}"
+    if not extras.installed("tsne"):
+        hint = f"t-SNE shows more, and needs {extras.advice('tsne')}"
         return components[:, :2], f"the first two principal components ({hint})"
     from sklearn.manifold import TSNE
 

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import torch
 
-from .. import _console
-from .._errors import InputError
-from .._seeds import Use, reseed
+from .._support import messages
+from .._support.errors import InputError
+from .._support.seeds import Use, reseed
 from ..data import ImageSet, find_images, load_images
+from ..data.splits import spread
 from ..evaluation.classifier import OwnClassifier
 from ..evaluation.decoding import Decoding
 from ..evaluation.evaluate import scored_split
-from ..evaluation.features import untrained_model
 from ..evaluation.knn import KNN
 from ..evaluation.protocol import Protocol, Scores
-from ..evaluation.splits import spread
+from ..inference.features import untrained_model
 from ..models import Model
 from ..models.autoencoding import Autoencoder
 from ..models.classifier import Classifier
-from ..training.run import Run
+from ..runs.folder import Run
 from .feature_map import FeatureMap, feature_map
 from .mistakes import Mistakes, mistakes
 from .pictures import data_uri, thumbnail
@@ -76,7 +76,7 @@ def examine(
         except InputError as error:
             found.notes.append(f"No accuracy is shown: {error}")
     else:
-        _console.note(f"{data}: {catalog.layout}")  # Otherwise `scored_split` prints it.
+        messages.note(f"{data}: {catalog.layout}")  # Otherwise `scored_split` prints it.
         found.notes.append(
             "These images have no labels, so no accuracy is shown. To see whether training helped, label a "
             "few and add --labels FILE."
@@ -92,14 +92,14 @@ def examine(
     model = model.to(device)
     untrained = untrained_model(run.config, run.record.classes, bank if len(bank) else images, device)
     if len(test):
-        _console.note(f"scoring {len(test):,} images ({found.origin})")
+        messages.note(f"scoring {len(test):,} images ({found.origin})")
         _score(found, model, untrained, bank, test)
     if isinstance(model, Autoencoder):
         reseed(device, 0, Use.EVALUATION)
         shown = sample.parts[0]
         found.decoding = Decoding().score(model, bank, shown.subset(spread(len(shown), _DECODED_IMAGES)))
     if len(sample) > 2:
-        _console.note(f"mapping the features of {len(sample):,} images")
+        messages.note(f"mapping the features of {len(sample):,} images")
         features = sample.features(model)
         found.sampled, found.map = len(sample), feature_map(sample, features)
         found.galleries = sample.galleries(features, sample.features(untrained))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from ..data import ImageSet
-from ..evaluation.features import apply, device_of
+from ..inference.features import apply, device_of
 from ..models.classifier import Classifier
 from .pictures import Picture, data_uri, thumbnail
 

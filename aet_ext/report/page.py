@@ -6,9 +6,10 @@ import jinja2
 import msgspec
 import torch
 
-from .. import __version__, _console
+from .. import __version__
+from .._support import messages
+from ..runs.folder import Run
 from ..training.monitor import warnings
-from ..training.run import Run
 from . import curves
 from .findings import Findings, examine
 
@@ -30,7 +31,7 @@ def page(run: Run, device: torch.device, data: Path | None, labels: Path | None,
     for last in [row for row in rows if "rank" in row][-1:]:
         found.notes += warnings(last)
     for note in found.notes:
-        _console.note(note)
+        messages.note(note)
     return _template().render(
         name=run.folder.resolve().name,
         config=run.config,

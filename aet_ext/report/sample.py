@@ -7,9 +7,9 @@ from PIL import Image
 from torch import Tensor
 
 from ..data import ImageSet
-from ..evaluation.features import pooled_features, standardiser
+from ..data.splits import spread
 from ..evaluation.knn import nearest
-from ..evaluation.splits import spread
+from ..inference.features import pooled_features, standardiser
 from ..models import Model
 from .pictures import Picture, data_uri, thumbnail
 

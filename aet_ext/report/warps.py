@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from ..data import ImageSet
-from ..evaluation.splits import spread
+from ..data.splits import spread
 from ..models.autoencoding import Autoencoder
 from ..ops import warp_perspective
 from ..transforms.pair import GREY

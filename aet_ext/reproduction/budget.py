@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
-from .._errors import InputError
-from .._settings import Settings, Table, convert, merge, preset_names, read_preset
+from .._support.errors import InputError
+from ..config.schema import Count
+from ..config.tables import Settings, Table, convert, merge, preset_names, read_preset
 from ..evaluation.evaluate import PRESETS as PROTOCOL_PRESETS
-from ..training.config import PRESETS, Count
+from ..training import PRESETS
 
 _BUDGETS = Path(__file__).parent / "budgets"
 

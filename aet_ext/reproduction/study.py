@@ -5,15 +5,15 @@ from pathlib import Path
 
 import torch
 
-from .._errors import InputError
-from .._settings import Table, convert, merge
+from .._support.errors import InputError
+from ..config.schema import Images
+from ..config.tables import Table, convert, merge
 from ..data import Catalog, ImageFormat, ImageSet, find_images, load_images
 from ..evaluation.evaluate import make_protocol
 from ..evaluation.protocol import Protocol
+from ..runs.build import METHODS
+from ..runs.folder import RECORD, Run, Source
 from ..training import job
-from ..training.build import METHODS
-from ..training.config import Images
-from ..training.run import RECORD, Run, Source
 from .budget import Budget
 from .table import Cell, PaperTable
 from .task import Task, digest

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .._settings import Settings, choose, convert, read_preset
+from .._support.errors import choose
+from ..config.tables import Settings, convert, read_preset
 
 NUMERALS = ("I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI")
 _TABLES = Path(__file__).parent / "tables"

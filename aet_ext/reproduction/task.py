@@ -11,14 +11,14 @@ from pathlib import Path
 
 import torch
 
-from .. import _console, _processes
-from .._errors import InputError
-from .._files import write_atomically
-from .._settings import Table
+from .._support import messages, processes
+from .._support.errors import InputError
+from .._support.files import write_atomically
+from ..config.tables import Table
 from ..evaluation.evaluate import evaluate
 from ..evaluation.protocol import Protocol, Scores
+from ..runs.folder import RECORD, Run, Source, lock
 from ..training import job
-from ..training.run import RECORD, Run, Source, lock
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Task:
 
     def scores(self, device: torch.device) -> Scores:
         """Trains and evaluates as much as has not been done yet."""
-        if _processes.from_first(self.result.exists()):
+        if processes.from_first(self.result.exists()):
             return self._stored()
-        _console.note(f"== {self.run_folder.name}, {self.score_folder.name}")
+        messages.note(f"== {self.run_folder.name}, {self.score_folder.name}")
         run = self.finished_run(device)
         with lock(self.score_folder):
             scores = evaluate(
@@ -52,12 +52,12 @@ class Task:
                 with_untrained=self.with_untrained,
                 workspace=self.score_folder,
             )
-            if _processes.is_first():
+            if processes.is_first():
                 write_atomically(self.result, json.dumps(scores, indent=2).encode())
         return scores
 
     def finished_run(self, device: torch.device) -> Run:
-        if _processes.from_first((self.run_folder / RECORD).exists()):
+        if processes.from_first((self.run_folder / RECORD).exists()):
             return job.resume(self.run_folder, device, self.train_data)
         return job.start(Source(str(self.train_data)), self.settings, self.run_folder, device)
 

@@ -1,1 +1,5 @@
-"""One training loop, its settings, and the run folder. Private: use the `aet` command and `aet_ext.load`."""
+"""From images and a request to a finished run."""
+
+from pathlib import Path
+
+PRESETS = Path(__file__).parent / "presets"

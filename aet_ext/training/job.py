@@ -8,22 +8,23 @@ from pathlib import Path
 import msgspec
 import torch
 
-from .. import __version__, _console, _processes
-from .._errors import InputError
-from .._extras import require
-from .._settings import Table, convert, merge
+from .. import __version__
+from .._support import messages, processes
+from .._support.errors import InputError
+from .._support.extras import require
+from ..config.schema import Config
+from ..config.tables import Table, convert, merge
 from ..data import ImageSet, find_images, load_images
-from ..evaluation.features import untrained_model
-from ..evaluation.splits import LabelSplit, split_labels
+from ..data.splits import LabelSplit, split_labels
+from ..engine import loop
+from ..engine.feed import Feed, Stream
+from ..engine.trainer import Trainer, count_steps, estimate_seconds, rehearse
+from ..inference.features import untrained_model
 from ..models import Model
-from . import loop
-from .build import build_model, method_of, pretrained_weights
-from .config import Config
-from .feed import Feed, Stream
+from ..runs.build import build_model, method_of, pretrained_weights
+from ..runs.folder import Record, Run, Source, StoredSplit, lock, require_unused
 from .monitor import Monitor
-from .plan import plan, with_pixel_statistics
-from .run import Record, Run, Source, StoredSplit, lock, require_unused
-from .trainer import Trainer, count_steps, estimate_seconds, rehearse
+from .resolve import plan, with_pixel_statistics
 
 _INHERITED = "(from the parent run) "
 
@@ -59,9 +60,9 @@ def start(source: Source, given: Table, out: Path, device: torch.device) -> Run:
     )
     trainer = Trainer(job.model, job.feed, training)
     with lock(out):
-        if _processes.is_first():
+        if processes.is_first():
             Run.create(out, record)
-        _processes.from_first("the record is written")
+        processes.from_first("the record is written")
         run = Run(out)
         _train(run, job, trainer)
     return run
@@ -71,7 +72,7 @@ def resume(folder: Path, device: torch.device, data: Path | None = None, labels:
     """Goes on from the last checkpoint. `data` and `labels` say where the inputs are, if they have moved."""
     run = Run(folder)
     if run.finished:
-        _console.note(f"{folder} is finished already")
+        messages.note(f"{folder} is finished already")
         return run
     with lock(folder):
         moved = {name: str(path) for name, path in (("data", data), ("labels", labels)) if path}
@@ -102,7 +103,7 @@ def prepare(source: Source, given: Table, device: torch.device, resumed: Run | N
         if (p := getattr(source, name))
     }
     catalog = find_images(Path(source.data), Path(source.labels) if source.labels else None)
-    _console.note(f"{source.data}: {catalog.layout}")
+    messages.note(f"{source.data}: {catalog.layout}")
     if not len(catalog.train):
         raise InputError(f"{source.data} has no training images; test and val are never trained on")
     parent = Run(Path(source.start_from)) if source.start_from and fresh else None
@@ -118,8 +119,10 @@ def prepare(source: Source, given: Table, device: torch.device, resumed: Run | N
         inherited = {_INHERITED + name: digest for name, digest in parent.split().labeled.items()}
     split = split_labels(
         images,
-        config.labels,
         config.seed,
+        per_class=config.labels.per_class,
+        held_out_share=config.labels.held_out,
+        monitor_share=config.labels.monitor,
         trains_on_labels=method.uses_labels,
         has_test_images=catalog.scored() is not None,
         learned=inherited.values(),
@@ -170,7 +173,7 @@ def _same(ours: object, stored: object) -> bool:
 def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
     trained = parent.model_for_use(torch.device("cpu"))
     if config.upright and not parent.config.upright:
-        _console.note(f"{parent.folder} was trained with --no-up, and this run is not")
+        messages.note(f"{parent.folder} was trained with --no-up, and this run is not")
     model = build_model(config, classes, trained.encoder.backbone.state_dict())
     taken = ["encoder.backbone"]
     same_targets = _same(config.transform, parent.config.transform)
@@ -180,15 +183,15 @@ def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
             if ours.state_dict().keys() == theirs.state_dict().keys():
                 ours.load_state_dict(theirs.state_dict())
                 taken.append(part)
-    _console.note(f"starting from {parent.folder}: {', '.join(taken)}")
+    messages.note(f"starting from {parent.folder}: {', '.join(taken)}")
     return model
 
 
 def _train(run: Run, job: Job, trainer: Trainer) -> None:
     config, images, split = run.config, job.images, job.split
-    _console.note(_describe(config, job, trainer))
+    messages.note(_describe(config, job, trainer))
     # With no checkpoint yet, a crash may have come before the split was stored.
-    if _processes.is_first() and not run.checkpoints.step():
+    if processes.is_first() and not run.checkpoints.step():
         run.store_split(_stored_split(job))
     seen = images.subset(split.unlabeled)
     untrained = untrained_model(config, images.classes, seen, job.feed.device)
@@ -218,7 +221,7 @@ def _describe(config: Config, job: Job, trainer: Trainer) -> str:
         f"{config.method_label} on {options(config.backbone)}, "
         f"{config.images.channels}x{height}x{width} images, {training.steps:,} steps of {batch}, "
         f"{training.precision} on {job.feed.device}"
-        + (f" in {_processes.count()} processes" if _processes.count() > 1 else "")
+        + (f" in {processes.count()} processes" if processes.count() > 1 else "")
         + (" as a CUDA graph" if trainer.captured else "")
     ]
     if job.model.uses_labels:
@@ -234,7 +237,7 @@ def _describe(config: Config, job: Job, trainer: Trainer) -> str:
 
 @contextlib.contextmanager
 def _listeners(run: Run) -> Iterator[list[Callable[[loop.Row], None]]]:
-    if not (run.config.tensorboard and _processes.is_first()):
+    if not (run.config.tensorboard and processes.is_first()):
         yield []
         return
     from torch.utils.tensorboard import SummaryWriter

@@ -4,16 +4,16 @@ import math
 
 import torch
 
-from .. import _console
+from .._support import messages
 from ..data import ImageSet
+from ..data.splits import spread
+from ..engine.loop import Row
 from ..evaluation.classifier import OwnClassifier
-from ..evaluation.features import pooled_features
 from ..evaluation.knn import KNN
-from ..evaluation.splits import spread
+from ..inference.features import pooled_features
 from ..models import Model
 from ..models.classifier import Classifier
 from ..models.orientation import TURNS
-from .loop import Row
 
 _RANK_IMAGES = 512
 _BANK_IMAGES = 4000
@@ -36,7 +36,7 @@ class Monitor:
         row = self._score(model) | self.baseline | {"validation_images": len(self.queries)}
         if isinstance(model, Classifier) and len(self.queries):
             row["accuracy"] = OwnClassifier().score(model, self.bank, self.queries)["accuracy"]
-        _console.note(describe(row))
+        messages.note(describe(row))
         return row
 
     def _score(self, model: Model) -> Row:

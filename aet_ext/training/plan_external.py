@@ -5,14 +5,13 @@ import math
 import msgspec
 import torch
 
-from .. import _console
-from .._settings import Table
+from .._support import messages
+from ..config.schema import Config, Phase, Schedule
+from ..config.tables import Table
 from ..models.averaged import Averaged
 from ..models.backbones import external_names
 from ..models.backbones.external import Traits
-from .build import method_of
-from .config import Config
-from .schedule import Phase, Schedule
+from ..runs.build import method_of
 
 # These networks halve an image five times, so below this side their last map is a single value.
 _SMALLEST_SIDE = 64
@@ -64,7 +63,7 @@ def with_backbone_rate(config: Config) -> Config:
     peak = max(max(phase.rate, phase.end_rate or 0) for phase in phases)
     if peak <= highest:
         return config
-    _console.note(f"the backbone's learning rate peaks at {highest:g}, that of the other layers at {peak:g}")
+    messages.note(f"the backbone's learning rate peaks at {highest:g}, that of the other layers at {peak:g}")
     factor = highest / peak
     scaled = tuple(Phase(p.start, p.rate * factor, p.end_rate and p.end_rate * factor) for p in phases)
     schedules = training.schedule_for | {prefix: Schedule(scaled, training.schedule.length)}

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from aet_ext._errors import InputError, Interrupted
-from aet_ext._settings import preset_names
+from aet_ext._support.errors import InputError, Interrupted
+from aet_ext.config.tables import preset_names
 
 from .comparison import Comparison
 from .plan import PLANS, read_plan

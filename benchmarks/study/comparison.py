@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from aet_ext._errors import InputError
-from aet_ext._settings import Table, merge, read_preset
+from aet_ext._support.errors import InputError
+from aet_ext.config.tables import Table, merge, read_preset
 from aet_ext.evaluation.evaluate import PRESETS, make_protocol
 from aet_ext.reproduction.task import Task, digest
-from aet_ext.training.build import METHODS, spell_model
+from aet_ext.runs.build import METHODS, spell_model
 
 from .fixmatch import FixMatch
 from .pace import Pace

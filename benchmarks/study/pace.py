@@ -12,15 +12,14 @@ from pathlib import Path
 
 import torch
 
-from aet_ext import _console
-from aet_ext._files import write_atomically
-from aet_ext._settings import Table, merge, read_preset
+from aet_ext._support import messages
+from aet_ext._support.files import write_atomically
+from aet_ext.config.tables import Table, merge, read_preset
 from aet_ext.data import find_images, survey
+from aet_ext.engine.trainer import Trainer
 from aet_ext.reproduction.task import digest
-from aet_ext.training import job
-from aet_ext.training.config import PRESETS
-from aet_ext.training.run import Source
-from aet_ext.training.trainer import Trainer
+from aet_ext.runs.folder import Source
+from aet_ext.training import PRESETS, job
 
 CPU = torch.device("cpu")
 _REFERENCE = "quick-aet"
@@ -37,7 +36,7 @@ class Pace:
         known = json.loads(self.stored.read_bytes()) if self.stored.exists() else {}
         key = digest(settings, self.shape)
         if key not in known:
-            _console.note(f"timing {settings['model']['method']} on {torch.get_num_threads()} threads")
+            messages.note(f"timing {settings['model']['method']} on {torch.get_num_threads()} threads")
             reference = self._timer(read_preset(_REFERENCE, PRESETS))
             seconds, ratio = compare(reference, self._timer(settings))
             known[key] = known.setdefault(f"reference {self.shape}", seconds) * ratio

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from aet_ext._errors import InputError
-from aet_ext._settings import Settings, Table, choose, convert, merge, preset_names, read_preset
-from aet_ext.training.config import PRESETS, Count, Positive, Seed
+from aet_ext._support.errors import InputError, choose
+from aet_ext.config.schema import Count, Positive, Seed
+from aet_ext.config.tables import Settings, Table, convert, merge, preset_names, read_preset
+from aet_ext.training import PRESETS
 
 PLANS = Path(__file__).parent / "plans"
 _PEER_PRESETS = Path(__file__).parent / "presets"

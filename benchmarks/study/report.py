@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from aet_ext.training.run import Run
+from aet_ext.runs.folder import Run
 
 from .comparison import Comparison, Entry
 from .pace import CPU

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aet_ext._errors import InputError
-from aet_ext._files import write_atomically
+from aet_ext._support.errors import InputError
+from aet_ext._support.files import write_atomically
 from aet_ext.data import ImageFormat, find_images, load_images, survey
-from aet_ext.evaluation.splits import hold_out, labeled_rows
+from aet_ext.data.splits import hold_out, labeled_rows
 from aet_ext.reproduction.task import digest
 
 _VALIDATION = 0.1

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from aet_ext.data import find_images, load_images
+from aet_ext.engine import loop, trainer
 from aet_ext.evaluation.evaluate import scored_split
-from aet_ext.evaluation.features import untrained_model
 from aet_ext.evaluation.knn import KNN
-from aet_ext.training import loop, trainer
-from aet_ext.training.build import build_model
-from aet_ext.training.run import Run
+from aet_ext.inference.features import untrained_model
+from aet_ext.runs.build import build_model
+from aet_ext.runs.folder import Run
 from python_tests.support import aet, class_folder, split_folder, train
 
 

@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 
 from aet_ext import load
-from aet_ext.training.run import Run
+from aet_ext.runs.folder import Run
 from python_tests.support import TINY, aet, class_folder, split_folder, train
 
 
@@ -210,7 +210,7 @@ def test_from_keeps_a_missing_up_and_the_heads_or_says_that_it_cannot(data, tmp_
 
 
 def test_tensorboard_is_asked_for_before_there_is_a_run(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("aet_ext._extras.installed", lambda _: False)
+    monkeypatch.setattr("aet_ext._support.extras.installed", lambda _: False)
     assert "tensorboard extra" in train(data, tmp_path / "run", "--set", "tensorboard=true", expect=2).err
     assert not (tmp_path / "run").exists()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import ImageFormat, find_images, load_images
 from python_tests.data.samples import labels_of, load_as_found, noise, pixels_of, view
 
@@ -112,17 +112,17 @@ def test_doubtful_companions_are_refused(tmp_path, arrays, message):
         find_images(tmp_path / "a.npz")
 
 
-def test_one_value_past_white_does_not_change_the_rule(tmp_path, capsys):
+def test_one_value_past_white_does_not_change_the_rule(tmp_path, caplog):
     images = noise(3, 1, 6, 7) // 2 + 10
     floats = images / 255
     floats[0, 0, 0, 0], images[0, 0, 0, 0] = 1.01, 255
     assert (pixels_of(load(tmp_path, floats)) == images).all()
-    assert "taking 0 as black and 1 as white" in capsys.readouterr().err
+    assert "taking 0 as black and 1 as white" in caplog.text
 
 
-def test_the_rule_for_sixteen_bits_is_printed_too(tmp_path, capsys):
+def test_the_rule_for_sixteen_bits_is_printed_too(tmp_path, caplog):
     load(tmp_path, noise(3, 6, 7).astype("u2"))
-    assert "stretching each image" in capsys.readouterr().err
+    assert "stretching each image" in caplog.text
 
 
 def test_keys_give_the_roles_whatever_the_suffix_s_case(tmp_path):

@@ -6,7 +6,7 @@ import time
 import pytest
 from PIL import Image
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import ImageFormat, cache_folder, find_images, load_images
 from aet_ext.data import cache as cache_module
 from python_tests.data.samples import TINY, numbered, pixels_of, write_images

@@ -9,7 +9,7 @@ import tifffile
 import torch
 from PIL import Image, ImageCms, JpegImagePlugin
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import ImageFormat, find_images, load_images
 from python_tests.data.samples import TINY, noise, pixels_of, view
 

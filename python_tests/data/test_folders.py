@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import find_images, load_images
 from python_tests.data.samples import TINY, labels_of, pixels_of, write_images
 

@@ -3,7 +3,7 @@ import unicodedata
 import numpy as np
 import pytest
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import find_images
 from python_tests.data.samples import labels_of, noise, write_images
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import ImageFormat, cache_folder, find_images, load_images
 from python_tests.data.samples import TINY, labels_of, noise, numbered, pixels_of, write_images
 
@@ -47,7 +47,7 @@ def test_a_subset_of_a_subset(tmp_path, stream):
 
 
 @cached_and_streamed
-def test_bad_files_stop_with_their_paths_or_are_skipped(tmp_path, stream, capsys):
+def test_bad_files_stop_with_their_paths_or_are_skipped(tmp_path, stream, caplog):
     pixels = write_images(tmp_path, "a/good.png", "b/good.png")
     for name in ("a/cut.jpg", "a/cut.png", "a/cut.tif"):
         Image.fromarray(noise(64, 64, 3)).save(tmp_path / name)
@@ -62,7 +62,7 @@ def test_bad_files_stop_with_their_paths_or_are_skipped(tmp_path, stream, capsys
     with pytest.raises(InputError, match=r"(?s)7 of 9 images.*--skip-bad") as refusal:
         load_images(listing, TINY, stream=stream)
     images = load_images(listing, TINY, stream=stream, skip_bad=True)
-    for report in (str(refusal.value), capsys.readouterr().err):
+    for report in (str(refusal.value), caplog.text):
         assert all(str(tmp_path / name) in report for name in bad)
     assert labels_of(images) == {"a/good.png": "a", "b/good.png": "b"}
     assert (pixels_of(images) == pixels).all()

@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import ImageFormat, Survey, find_images, load_images, survey, surveying
 from python_tests.data.samples import numbered, pixels_of
 
@@ -22,11 +22,11 @@ def test_one_colour_image_outside_the_sample_keeps_its_colour(tmp_path, monkeypa
     assert survey(find_images(tmp_path).train).channels == 3
 
 
-def test_colour_is_never_turned_grey_without_a_word(tmp_path, capsys):
+def test_colour_is_never_turned_grey_without_a_word(tmp_path, caplog):
     Image.new("RGB", (8, 8), (255, 0, 0)).save(tmp_path / "red.png")
     for _ in ("decoded", "cached"):
         assert (pixels_of(load_images(find_images(tmp_path).train, ImageFormat(8, 8, 1))) == 76).all()
-        assert "turned grey" in capsys.readouterr().err
+        assert "turned grey" in caplog.text
 
 
 def test_nothing_readable_names_a_file(tmp_path):

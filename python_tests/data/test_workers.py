@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from aet_ext._errors import InputError, Stopped
+from aet_ext._support.errors import InputError, Stopped
 from aet_ext.data.workers import map_ahead, worker_count
 
 UNGUARDED = """

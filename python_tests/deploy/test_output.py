@@ -4,7 +4,7 @@ import signal
 import pytest
 import torch
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.deploy.output import new_file
 from python_tests.support import aet
 

@@ -8,9 +8,9 @@ from sklearn.preprocessing import StandardScaler
 
 from aet_ext import AET
 from aet_ext.data import ImageFormat, demo_path, find_images, load_images
+from aet_ext.data.splits import spread
 from aet_ext.evaluation.knn import KNN, nearest, vote
 from aet_ext.evaluation.linear import Linear, fit_logistic
-from aet_ext.evaluation.splits import spread
 from aet_ext.models import Backbone
 
 

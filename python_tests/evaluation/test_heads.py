@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from aet_ext import AET, AVT
-from aet_ext._errors import InputError
-from aet_ext._settings import merge, read_preset
+from aet_ext._support.errors import InputError
+from aet_ext.config.tables import merge, read_preset
 from aet_ext.data import ImageFormat, find_images, load_images
 from aet_ext.evaluation.evaluate import PRESETS, make_protocol
 from aet_ext.evaluation.heads import Probes

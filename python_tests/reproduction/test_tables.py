@@ -6,11 +6,11 @@ import statistics
 import numpy as np
 import pytest
 
+from aet_ext.engine import trainer
 from aet_ext.reproduction.budget import read_budget
 from aet_ext.reproduction.results import describe_orderings, orderings
 from aet_ext.reproduction.table import NUMERALS, read_table
-from aet_ext.training import trainer
-from aet_ext.training.run import Run
+from aet_ext.runs.folder import Run
 from python_tests.support import aet, class_folder, split_folder
 
 # AlexNet stays, since tables V to VII name its layers.

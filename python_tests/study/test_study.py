@@ -4,10 +4,10 @@ import json
 import numpy as np
 import pytest
 
-from aet_ext._errors import InputError
-from aet_ext._settings import preset_names
+from aet_ext._support.errors import InputError
+from aet_ext.config.tables import preset_names
 from aet_ext.models import ContrastiveAET
-from aet_ext.training.run import Run
+from aet_ext.runs.folder import Run
 from benchmarks.study.comparison import Comparison
 from benchmarks.study.pace import CPU, compare
 from benchmarks.study.plan import PLANS, read_plan

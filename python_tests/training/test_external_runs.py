@@ -10,13 +10,13 @@ import torch
 import torchvision
 
 import aet_ext
-from aet_ext._errors import InputError
-from aet_ext._settings import merge, read_preset
+from aet_ext._support.errors import InputError
+from aet_ext.config.tables import merge, read_preset
 from aet_ext.data import find_images
-from aet_ext.training.build import build_model, pretrained_weights
-from aet_ext.training.config import PRESETS
-from aet_ext.training.plan import plan
-from aet_ext.training.run import Run
+from aet_ext.runs.build import build_model, pretrained_weights
+from aet_ext.runs.folder import Run
+from aet_ext.training import PRESETS
+from aet_ext.training.resolve import plan
 from python_tests.support import aet, class_folder, finish, python
 
 NAME = "shufflenet_v2_x0_5"

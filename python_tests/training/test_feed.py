@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from aet_ext.data import ImageFormat, find_images, load_images
-from aet_ext.training.feed import Feed, Stream
+from aet_ext.engine.feed import Feed, Stream
 from python_tests.support import class_folder
 
 

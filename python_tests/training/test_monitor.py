@@ -3,8 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
+from aet_ext.runs.folder import Run
 from aet_ext.training.monitor import effective_rank, warnings
-from aet_ext.training.run import Run
 from python_tests.support import class_folder, picture, train
 
 

@@ -5,12 +5,11 @@ import signal
 import pytest
 import torch
 
-from aet_ext._settings import merge, read_preset
-from aet_ext.training import job
-from aet_ext.training.build import METHODS, with_no_up
-from aet_ext.training.config import PRESETS
-from aet_ext.training.run import Run, Source
-from aet_ext.training.trainer import Trainer
+from aet_ext.config.tables import merge, read_preset
+from aet_ext.engine.trainer import Trainer
+from aet_ext.runs.build import METHODS, with_no_up
+from aet_ext.runs.folder import Run, Source
+from aet_ext.training import PRESETS, job
 from python_tests.support import aet, at_step, class_folder, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,10 +1,11 @@
 import pytest
 import torch
 
-from aet_ext._settings import convert, preset_names, read_preset
-from aet_ext.training.build import build_model
-from aet_ext.training.config import PRESETS, Config
-from aet_ext.training.run import Run
+from aet_ext.config.schema import Config
+from aet_ext.config.tables import convert, preset_names, read_preset
+from aet_ext.runs.build import build_model
+from aet_ext.runs.folder import Run
+from aet_ext.training import PRESETS
 from python_tests.support import aet, class_folder
 
 PAPER = [name for name in preset_names(PRESETS) if name.startswith(("cifar10", "svhn", "imagenet"))]

@@ -8,17 +8,20 @@ import pytest
 import torch
 from torch import nn
 
-from aet_ext import _processes, load
-from aet_ext._settings import convert
+from aet_ext import load
+from aet_ext._support import processes
+from aet_ext.config.schema import Training
+from aet_ext.config.tables import convert
 from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.engine.feed import Feed, Stream
+from aet_ext.engine.trainer import Trainer
 from aet_ext.models import Backbone, Supervised, Trunk
-from aet_ext.training.build import METHODS
-from aet_ext.training.config import Training
-from aet_ext.training.feed import Feed, Stream
-from aet_ext.training.run import Run
-from aet_ext.training.trainer import Trainer
+from aet_ext.runs.build import METHODS
+from aet_ext.runs.folder import Run
 from aet_ext.transforms import Preprocessing
 from python_tests.support import TINY, aet, class_folder, finish, python, split_folder, train
+
+from ..engine.devices import joined
 
 OPTIONS = ("--set", "training.optimizer=sgd", "--device", "cpu")
 PROTOCOLS = ("knn", "linear", "classifier")
@@ -46,7 +49,7 @@ def scores(root, protocol, *options):
 
 
 def in_each_process(root):
-    with _processes.joined("cpu"):
+    with joined("cpu"):
         said = {
             method: train(root / "data", root / method, "--method", method, *OPTIONS).out
             for method in METHODS
@@ -57,7 +60,7 @@ def in_each_process(root):
             "train", root / "data", "--out", root / "timed", "--minutes", 0.005, *OPTIONS
         ).out
         found = {"said": said, "gradient": gradient(root / "data").tolist()}
-        (root / f"{_processes.rank()}.json").write_text(json.dumps(found))
+        (root / f"{processes.rank()}.json").write_text(json.dumps(found))
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from aet_ext import SAT, load
-from aet_ext._errors import InputError
-from aet_ext.training.run import FORMAT_VERSION, Run
+from aet_ext._support.errors import InputError
+from aet_ext.runs.folder import FORMAT_VERSION, Run
 from python_tests.support import aet, class_folder, train
 
 STORED = Path(__file__).parent / "stored_runs"

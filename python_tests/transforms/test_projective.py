@@ -3,9 +3,9 @@ import pytest
 import torch
 from PIL import Image
 
-from aet_ext._settings import read_preset
+from aet_ext.config.tables import read_preset
 from aet_ext.ops import warp_perspective
-from aet_ext.training.config import PRESETS
+from aet_ext.training import PRESETS
 from aet_ext.transforms import Projective
 
 # The authors' standardisation of Pillow's eight coefficients.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 from ..listing import Found
 from ..reading_errors import reading
 from .numbered import numbered_split

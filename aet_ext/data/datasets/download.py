@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 
 
 def download(name: str, root: Path) -> None:

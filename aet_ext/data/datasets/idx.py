@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 from ..listing import Found, Split
 from ..reading_errors import reading
 from ..sources import ArraySource

@@ -6,7 +6,7 @@ import re
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 from ..listing import Found, Split
 from ..reading_errors import reading
 from .matlab import load_matlab

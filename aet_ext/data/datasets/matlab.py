@@ -2,11 +2,11 @@
 
 from typing import IO, Any
 
-from ... import _extras
+from ..._support import extras
 
 
 def load_matlab(file: IO[bytes]) -> dict[str, Any]:
-    _extras.require("matlab", "reading SVHN or ImageNet's devkit")
+    extras.require("matlab", "reading SVHN or ImageNet's devkit")
     from scipy.io import loadmat
 
     return loadmat(file)

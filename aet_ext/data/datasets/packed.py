@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 from ..listing import Found
 from . import cifar, idx, svhn
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 from ..listing import Found, Split
 from ..reading_errors import reading
 from ..sources import FileSource

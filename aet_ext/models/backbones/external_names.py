@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from ..._settings import choose
+from ..._support.errors import choose
 from .base import Backbone
 from .external import Traits
 

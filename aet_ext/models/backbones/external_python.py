@@ -19,7 +19,7 @@ from typing import Any
 
 from torch import nn
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 from .base import Backbone
 from .external import External
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ... import _extras
-from ..._errors import InputError
+from ..._support import extras
+from ..._support.errors import InputError
 from .base import Backbone
 from .external import External, Traits, tokens_as_map
 
@@ -38,7 +38,7 @@ def create(name: str, in_channels: int, size: tuple[int, int], pretrained: bool)
 
 
 def _described(name: str) -> Any:
-    _extras.require("timm", f"the backbone timm:{name}")
+    extras.require("timm", f"the backbone timm:{name}")
     import timm
 
     # A name such as hf-hub:... would make timm fetch or read a configuration, even for random weights.

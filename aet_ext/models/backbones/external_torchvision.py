@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchvision import models
 from torchvision.models.vision_transformer import interpolate_embeddings
 
-from ..._settings import choose
+from ..._support.errors import choose
 from .base import Backbone
 from .external import External, Traits, tokens_as_map
 

@@ -3,7 +3,7 @@ from urllib.error import URLError
 import pytest
 from torchvision.datasets import utils
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import download
 
 

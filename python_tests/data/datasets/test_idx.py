@@ -3,7 +3,7 @@ import struct
 
 import pytest
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import Survey, demo_path, find_images, survey
 from python_tests.data.samples import labels_of, load_as_found, noise, pixels_of
 

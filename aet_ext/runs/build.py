@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from .. import models, transforms
-from .._errors import InputError, Stopped
-from .._seeds import Use, derive
-from .._settings import Table, choose, convert, merge
+from .._support.errors import InputError, Stopped, choose
+from .._support.seeds import Use, derive
+from ..config.schema import Config
+from ..config.tables import Table, convert, merge
 from ..models.backbones import external_names
 from ..models.classifier import Classifier
-from .config import Config
 
 T = TypeVar("T")
 

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from .. import __version__
-from .._errors import InputError, Stopped
-from ..evaluation.features import pooled
+from .._support.errors import InputError, Stopped
+from ..config.schema import Images
+from ..inference.features import pooled
 from ..models import Model
 from ..models.classifier import Classifier
-from ..training.config import Images
 
 # The first with antialiased resizing.
 _OPSET = 18

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _console, _processes
-from .._errors import Interrupted, Stopped
+from .._support import messages, processes
+from .._support.errors import Interrupted, Stopped
 from .checkpoints import Checkpoints
 from .trainer import Trainer
 
@@ -32,7 +32,7 @@ def train(
     """Takes the steps that are left. `measure` scores the model a few times on the way, and at the end."""
     model, steps = trainer.model, trainer.steps
     first, logged, losses = checkpoints.restore(model, trainer.optimizer) if checkpoints else (0, 0, [])
-    if not _processes.is_first():
+    if not processes.is_first():
         checkpoints, listeners = None, ()
     if checkpoints:
         checkpoints.cut_log(logged)
@@ -41,12 +41,12 @@ def train(
     interval = max(1, min(_LOG_STEPS, steps // _LOG_STEPS))
     measure_every = max(_LOG_STEPS, math.ceil(steps / _MEASUREMENTS))
     saved_at = time.monotonic()
-    with _signals() as received, _console.progress("training", steps, "step", initial=first) as bar:
+    with _signals() as received, messages.progress("training", steps, "step", initial=first) as bar:
         for step, terms in enumerate(trainer.run(range(first, steps)), first + 1):
             losses.append(terms)
             measuring = step % measure_every == 0 or step == steps
             # Several processes must stop at the same step, so they agree when they pool their losses.
-            stopping = bool(received) and _processes.count() == 1
+            stopping = bool(received) and processes.count() == 1
             if measuring or step % interval == 0:
                 row = {"step": step, "rate": trainer.rate(step - 1), **_pool(losses, step)}
                 bar.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
@@ -55,7 +55,7 @@ def train(
                     row |= _measure(trainer, measure)
                 for listener in listeners:
                     listener(row)
-                stopping = _processes.from_first(bool(received))
+                stopping = processes.from_first(bool(received))
             due = time.monotonic() - saved_at >= trainer.settings.checkpoint_seconds
             if checkpoints and step < steps and (stopping or due):
                 _check_weights(trainer, step)
@@ -65,11 +65,11 @@ def train(
             if stopping and step < steps:
                 raise _interrupted(received, step, steps, checkpoints)
         _check_weights(trainer, steps)
-        _processes.share_buffers(model)
+        processes.share_buffers(model)
         if checkpoints:
             checkpoints.save(model, trainer.optimizer, steps, losses)
     model.eval()
-    if _processes.from_first(bool(received)):
+    if processes.from_first(bool(received)):
         raise _interrupted(received, steps, steps, checkpoints)
 
 
@@ -77,7 +77,7 @@ def _pool(losses: list[dict[str, Tensor]], step: int) -> Row:
     """Each term's mean over the waiting steps and the processes. Empties `losses`."""
     names = list(losses[-1])
     means = torch.stack([torch.stack([terms[name] for name in names]) for terms in losses]).mean(0)
-    row = dict(zip(names, _processes.average(means).tolist(), strict=True))
+    row = dict(zip(names, processes.average(means).tolist(), strict=True))
     losses.clear()
     if not math.isfinite(row["loss"]):
         raise _diverged("the loss", step)
@@ -85,7 +85,7 @@ def _pool(losses: list[dict[str, Tensor]], step: int) -> Row:
 
 
 def _measure(trainer: Trainer, measure: Callable[[], Row]) -> Row:
-    _processes.share_buffers(trainer.model)
+    processes.share_buffers(trainer.model)
     trainer.model.eval()
     row = measure()
     trainer.model.train()

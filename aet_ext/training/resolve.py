@@ -5,11 +5,11 @@ import math
 import msgspec
 import torch
 
-from .._settings import Table, convert, merge
+from ..config.schema import Config
+from ..config.tables import Table, convert, merge
 from ..data import ImageSet, Listing, survey
-from ..evaluation.splits import spread
-from .build import spell_out
-from .config import Config
+from ..data.splits import spread
+from ..runs.build import spell_out
 from .plan_external import for_external_backbone, with_backbone_rate
 
 # The side of a square with as many pixels as each device trains on at a useful pace.

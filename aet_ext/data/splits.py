@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._errors import InputError
-from .._seeds import Use, generator
-from ..data import ImageSet
-from ..training.config import Labels
+from .._support.errors import InputError
+from .._support.seeds import Use, generator
+from .image_set import ImageSet
 
 _MOST_MONITORED = 2000
 
@@ -33,33 +32,31 @@ class LabelSplit:
 
 def split_labels(
     images: ImageSet,
-    settings: Labels,
     seed: int,
     *,
+    per_class: int | None,
+    held_out_share: float,
+    monitor_share: float,
     trains_on_labels: bool,
     has_test_images: bool,
     learned: Collection[str] = (),
 ) -> LabelSplit:
     """`learned` has the digests of images whose labels the starting weights were trained on."""
     rows = labeled_rows(images)
-    if (trains_on_labels or settings.per_class) and len(images.labels[rows].unique()) < 2:
+    if (trains_on_labels or per_class) and len(images.labels[rows].unique()) < 2:
         raise InputError(
             "labelled images of at least two classes are needed: use class folders, or --labels FILE"
         )
-    rows, held_out = hold_out(
-        images, rows, settings.held_out if trains_on_labels and not has_test_images else 0
-    )
-    if settings.per_class:
-        labeled, spare = take_per_class(images, rows, settings.per_class, seed)
+    rows, held_out = hold_out(images, rows, held_out_share if trains_on_labels and not has_test_images else 0)
+    if per_class:
+        labeled, spare = take_per_class(images, rows, per_class, seed)
         # Labels that training was not going to use cost nothing to monitor with.
         monitor = _cut(images, spare, min(1, _MOST_MONITORED / max(1, len(spare))), seed, keep=0)[1]
-        monitor = monitor if settings.monitor else monitor[:0]
+        monitor = monitor if monitor_share else monitor[:0]
     else:
-        labeled, monitor = _cut(
-            images, rows, min(settings.monitor, _MOST_MONITORED / max(1, len(rows))), seed
-        )
+        labeled, monitor = _cut(images, rows, min(monitor_share, _MOST_MONITORED / max(1, len(rows))), seed)
     copies = images.subset(monitor).copies_of(images.subset(labeled))
-    labeled, monitor = labeled if settings.per_class else _join([labeled, monitor[copies]]), monitor[~copies]
+    labeled, monitor = labeled if per_class else _join([labeled, monitor[copies]]), monitor[~copies]
     if learned:
         monitor = monitor[~images.subset(monitor).among(learned)]
     everything = torch.arange(len(images))

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from ._errors import InputError
+from .errors import InputError
 
 # As in pyproject.toml.
 _PACKAGES = {

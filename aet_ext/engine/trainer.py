@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .. import _processes
-from .._errors import InputError
-from .._seeds import Use, reseed
+from .._support import processes
+from .._support.errors import InputError
+from .._support.seeds import Use, reseed
+from ..config.schema import Training
 from ..models import Model, Output
 from .capture import CapturedStep, Terms
-from .config import Training
 from .feed import Feed
-from .muon import Muon
+from .optimizers import Muon
 
 _TIMING_SECONDS = 4.0
 
@@ -29,11 +29,11 @@ class Trainer:
     def __init__(self, model: Model, feed: Feed, settings: Training) -> None:
         assert settings.steps is not None, "count_steps turns epochs and minutes into steps"
         self.model, self.feed, self.settings, self.steps = model, feed, settings, settings.steps
-        self.parts = _processes.count() * settings.accumulate
+        self.parts = processes.count() * settings.accumulate
         for stream in feed.streams:
             if stream.batch_size % self.parts:
                 raise InputError(
-                    f"a batch of {stream.batch_size} cannot be shared equally among {_processes.count()} "
+                    f"a batch of {stream.batch_size} cannot be shared equally among {processes.count()} "
                     f"processes x {settings.accumulate} accumulated parts; change training.batch_size, "
                     "training.labeled_batch_size or training.accumulate"
                 )
@@ -43,7 +43,7 @@ class Trainer:
             raise InputError("training.cuda_graph needs one process on a GPU, and training.accumulate=1")
         self.optimizer = _optimizer(model, settings, feed.device, graph)
         self.shared = (
-            DistributedDataParallel(model, broadcast_buffers=False) if _processes.count() > 1 else None
+            DistributedDataParallel(model, broadcast_buffers=False) if processes.count() > 1 else None
         )
         self.network: Callable[..., Output] = model if self.shared is None else self.shared
         if settings.compile:
@@ -66,7 +66,7 @@ class Trainer:
 
         def seed_part(part: int) -> None:
             # Seeding by part makes two processes the same as one that accumulates two parts.
-            place = _processes.rank() * self.settings.accumulate + part
+            place = processes.rank() * self.settings.accumulate + part
             reseed(self.feed.device, self.feed.seed, Use.STEP, step, place)
 
         if self.captured:
@@ -139,7 +139,7 @@ def seconds_per_step(model: Model, feed: Feed, settings: Training, seconds: floa
         for _ in range(count):
             terms = next(steps)
         terms["loss"].item()
-        return _processes.from_first((time.perf_counter() - start) / count)
+        return processes.from_first((time.perf_counter() - start) / count)
 
     # The first steps allocate memory and choose algorithms.
     timed(5 if trainer.captured else 2)

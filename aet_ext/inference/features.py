@@ -6,16 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import _console, _processes
-from .._errors import InputError
-from .._seeds import Use, generator
-from .._settings import choose
+from .._support import messages, processes
+from .._support.errors import InputError, choose
+from .._support.seeds import Use, generator
+from ..config.schema import Config
 from ..data import ImageSet
 from ..models import Model
 from ..models.batch_norm import momentum
 from ..models.classifier import Classifier
-from ..training.build import build_model
-from ..training.config import Config
+from ..runs.build import build_model
 
 POOL = 4
 _CALIBRATION_IMAGES = 2048
@@ -34,13 +33,13 @@ def batch_size(images: ImageSet, device: torch.device) -> int:
 
 def apply(function: Callable[[Tensor], Tensor], images: ImageSet, device: torch.device) -> Iterator[Tensor]:
     """`function` of each batch, in order. Processes share the work, and each gets every row once."""
-    batches = torch.arange(len(images)).split(batch_size(images, device) * _processes.count())
-    requests = ((_processes.own_rows(rows), None) for rows in batches)
-    with _console.progress("encoding", len(images), "image", delay=_QUIET_SECONDS, leave=False) as bar:
+    batches = torch.arange(len(images)).split(batch_size(images, device) * processes.count())
+    requests = ((processes.own_rows(rows), None) for rows in batches)
+    with messages.progress("encoding", len(images), "image", delay=_QUIET_SECONDS, leave=False) as bar:
         for rows, pixels in zip(batches, images.batches(requests), strict=True):
             with torch.no_grad():
                 own = function(pixels.to(device))
-            yield _processes.all_rows(own, len(rows))
+            yield processes.all_rows(own, len(rows))
             bar.update(len(rows))
 
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from aet_ext._errors import InputError
+from aet_ext._support.errors import InputError
 from aet_ext.data import ImageFormat, find_images, load_images
-from aet_ext.evaluation.splits import split_labels
-from aet_ext.training.config import Labels
+from aet_ext.data.splits import split_labels
 
 
 def labelled(tmp_path, labels):
@@ -16,9 +15,15 @@ def labelled(tmp_path, labels):
     return load_images(find_images(tmp_path / "set.npz").train, ImageFormat(5, 5, 1))
 
 
-def split(images, seed=0, has_test_images=False, **settings):
+def split(images, seed=0, has_test_images=False, per_class=None, held_out=0.2, monitor=0.1):
     return split_labels(
-        images, Labels(**settings), seed, trains_on_labels=True, has_test_images=has_test_images
+        images,
+        seed,
+        per_class=per_class,
+        held_out_share=held_out,
+        monitor_share=monitor,
+        trains_on_labels=True,
+        has_test_images=has_test_images,
     )
 
 

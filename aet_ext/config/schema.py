@@ -1,21 +1,50 @@
 """Everything that decides a run's result. `docs/configuration.md` describes each key."""
 
-from pathlib import Path
+import itertools
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from .._settings import Settings
 from ..data import ImageFormat
-from .schedule import NotNegative, Schedule
+from .tables import Settings
 
-PRESETS = Path(__file__).parent / "presets"
-
+NotNegative = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1)]
 Seed = Annotated[int, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0)]
 Length = Annotated[float, Meta(gt=0, le=1e9)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
+
+
+class Phase(Settings, frozen=True):
+    """`rate` from `start` on; with `end_rate`, a straight line to that value at the phase's end."""
+
+    start: NotNegative
+    rate: NotNegative
+    end_rate: NotNegative | None = None
+
+
+class Schedule(Settings, frozen=True):
+    """Phases laid out over `length`, usually the paper's epochs. A run of another length stretches them."""
+
+    phases: tuple[Phase, ...]
+    length: Annotated[float, Meta(gt=0)] = 1.0
+
+    def __post_init__(self) -> None:
+        edges = [phase.start for phase in self.phases] + [self.length]
+        if edges[0] != 0 or any(a >= b for a, b in itertools.pairwise(edges)):
+            raise ValueError(f"phases must start at 0, rise, and stay below length; got {edges}")
+
+    def rate(self, step: int, steps: int) -> float:
+        """The rate for step number `step`, counted from 0, of `steps`."""
+        position = step * self.length / steps
+        ends = [phase.start for phase in self.phases[1:]] + [self.length]
+        phase, end = next(
+            (phase, end) for phase, end in zip(self.phases, ends, strict=True) if position < end
+        )
+        if phase.end_rate is None:
+            return phase.rate
+        return phase.rate + (phase.end_rate - phase.rate) * (position - phase.start) / (end - phase.start)
 
 
 class Training(Settings, frozen=True, kw_only=True):

@@ -1,5 +1,8 @@
 """Errors that the `aet` command reports in a line, with no traceback."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class InputError(ValueError):
     """A file, row or option cannot be used. The command exits with 2."""
@@ -18,3 +21,13 @@ class Interrupted(BaseException):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def choose(given: object, known: Iterable[str], what: str) -> str:
+    """`given`, if it is one of `known`; otherwise an error with the nearest of them."""
+    known = list(known)
+    if isinstance(given, str) and given in known:
+        return given
+    near = difflib.get_close_matches(str(given).lower(), known, n=1)
+    hint = f"did you mean {near[0]!r}? " if near else ""
+    raise InputError(f"unknown {what} {given!r}: {hint}The choices are {', '.join(known) or 'none'}")

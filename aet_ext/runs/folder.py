@@ -10,14 +10,14 @@ import filelock
 import msgspec
 import torch
 
-from .. import _console, _processes
-from .._errors import InputError
-from .._files import PARTIAL, write_atomically
-from .._settings import Settings
+from .._support import messages, processes
+from .._support.errors import InputError
+from .._support.files import PARTIAL, write_atomically
+from ..config.schema import Config
+from ..config.tables import Settings
+from ..engine.checkpoints import Checkpoints
 from ..models import Model
 from .build import build_model
-from .checkpoints import Checkpoints
-from .config import Config
 
 T = TypeVar("T")
 
@@ -93,7 +93,7 @@ class Run:
         """`model` on `device`, with a note if training has not finished."""
         model = self.model().to(device)
         if not self.finished:
-            _console.note(f"{self.folder} is not finished: it is at step {self.checkpoints.step():,}")
+            messages.note(f"{self.folder} is not finished: it is at step {self.checkpoints.step():,}")
         return model
 
     def split(self) -> StoredSplit:
@@ -126,7 +126,7 @@ def require_unused(folder: Path) -> None:
 @contextmanager
 def lock(folder: Path) -> Iterator[None]:
     """Keeps other writers out. The system lets go of it when the process dies, however it dies."""
-    if not _processes.is_first():
+    if not processes.is_first():
         yield
         return
     held = filelock.FileLock(folder / LOCK, timeout=0)

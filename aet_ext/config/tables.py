@@ -1,15 +1,14 @@
 """TOML presets, overrides on top of them, and their checked conversion to typed settings."""
 
-import difflib
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from ._errors import InputError
+from .._support.errors import InputError, choose
 
 Table = dict[str, Any]
 T = TypeVar("T")
@@ -81,16 +80,6 @@ def parse_override(text: str) -> Table:
         except tomllib.TOMLDecodeError:
             continue
     raise InputError(f"--set {text}: expected KEY=VALUE, such as training.weight_decay=0.01")
-
-
-def choose(given: object, known: Iterable[str], what: str) -> str:
-    """`given`, if it is one of `known`; otherwise an error with the nearest of them."""
-    known = list(known)
-    if isinstance(given, str) and given in known:
-        return given
-    near = difflib.get_close_matches(str(given).lower(), known, n=1)
-    hint = f"did you mean {near[0]!r}? " if near else ""
-    raise InputError(f"unknown {what} {given!r}: {hint}The choices are {', '.join(known) or 'none'}")
 
 
 def convert(value: Any, annotation: type[T], where: str = "") -> T:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .. import _processes
-from .._seeds import Use, derive, generator
+from .._support import processes
+from .._support.seeds import Use, derive, generator
 from ..data import ImageSet
 
 _UPLOAD_IMAGES = 2048
@@ -43,7 +43,7 @@ class Feed:
         if number in self._resident:
             pixels = (self._resident[number][self._send(rows)] for rows in self._rows(number, steps))
         else:
-            windows = (derive(self.seed, Use.WINDOW, number, step, _processes.rank()) for step in steps)
+            windows = (derive(self.seed, Use.WINDOW, number, step, processes.rank()) for step in steps)
             pixels = (
                 self._send(batch)
                 for batch in images.batches(zip(self._rows(number, steps), windows, strict=True))
@@ -67,7 +67,7 @@ class Feed:
             while len(waiting) < size:
                 epoch += 1
                 waiting = torch.cat([waiting, shuffled(epoch)])
-            yield _processes.own_rows(waiting[:size])
+            yield processes.own_rows(waiting[:size])
             waiting = waiting[size:]
 
     def _fits_on_device(self, images: ImageSet) -> bool:

@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from .._errors import InputError
-from .._files import write_atomically
+from .._support.errors import InputError
+from .._support.files import write_atomically
 from .capture import Terms
 
 WEIGHTS, RESUME, METRICS = "weights.safetensors", "resume.safetensors", "metrics.jsonl"

@@ -1,0 +1,1 @@
+"""Errors, messages, files, seeds and processes: what every other package leans on."""

@@ -1,0 +1,1 @@
+"""Steps, batches, checkpoints and optimisers. It knows no method."""

@@ -1,0 +1,1 @@
+"""Files made from a run: ONNX, weights, CSV and npz."""

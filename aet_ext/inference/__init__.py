@@ -1,0 +1,1 @@
+"""Images in, features or probabilities out."""
