@@ -27,7 +27,10 @@ _COMMANDS = (
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        return options.run(options) or 0
+        from .._support.messages import from_command  # Here, since it imports torch.
+
+        with from_command():
+            return options.run(options) or 0
     except InputError as error:
         return _fail(str(error), 2)
     except Interrupted as error:
