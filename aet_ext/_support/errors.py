@@ -1,7 +1,9 @@
 """Errors that the `aet` command reports in a line, with no traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -31,3 +33,15 @@ def choose(given: object, known: Iterable[str], what: str) -> str:
     near = difflib.get_close_matches(str(given).lower(), known, n=1)
     hint = f"did you mean {near[0]!r}? " if near else ""
     raise InputError(f"unknown {what} {given!r}: {hint}The choices are {', '.join(known) or 'none'}")
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turns a parser's complaint into an error that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Parsers answer damage with a dozen kinds of exception.
+        detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        raise InputError(f"cannot read {path} as {kind}: {detail}") from error

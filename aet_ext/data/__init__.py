@@ -1,12 +1,12 @@
-"""Files to uint8 batches: find the images, survey them, load them. Private to the package."""
+"""From images as people hold them to batches: `discover`, then `decode` into a `store`. Private."""
 
 from .datasets.download import download
-from .find import demo_path, find_images
-from .image_format import ImageFormat
-from .image_set import ImageSet
+from .decode.image_format import ImageFormat
+from .discover import demo_path, find_images
 from .listing import Catalog, Listing
-from .load import load_images
-from .surveying import Survey, survey
+from .store import load_images
+from .store.image_set import ImageSet
+from .store.surveying import Survey, survey
 
 __all__ = [
     "Catalog",

@@ -1,16 +1,15 @@
 """Images that have been found but not decoded, with their labels."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from .._support.errors import InputError
-from .sources import ArraySource, Names, Source
-from .split_names import SPLITS
+from .originals import Arrays, Originals
 
+SPLITS = ("train", "val", "test")
 UNLABELLED = -1
 Indices = torch.Tensor | np.ndarray | Sequence[int]
 
@@ -27,16 +26,41 @@ def as_positions(indices: Indices, length: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """One split, in an order that depends on the names alone."""
+    """One split: a folder's images in the order of their names, others in the order given."""
 
-    source: Source
+    originals: Originals
     rows: np.ndarray
     labels: torch.Tensor  # int64 index into `classes`, or -1.
     classes: tuple[str, ...]
 
+    @staticmethod
+    def of(originals: Originals, labels: Iterable[str | None] | None = None) -> "Listing":
+        """All of `originals`, with a class name or None for each."""
+        numbers: dict[str, int] = {}
+        codes = np.full(len(originals), UNLABELLED)
+        if labels is not None:
+            codes[:] = [
+                UNLABELLED if name is None else numbers.setdefault(name, len(numbers)) for name in labels
+            ]
+        return Listing(originals, np.arange(len(originals)), torch.from_numpy(codes), tuple(numbers))
+
+    @staticmethod
+    def numbered(
+        title: str, images: np.ndarray, labels: np.ndarray, names: Sequence[str] | None
+    ) -> "Listing":
+        """A data set's N x C x H x W array. Without `names`, a class is called by its number."""
+        if labels.shape != (len(images),):
+            raise ValueError(f"{title} has {len(images):,} images but {labels.size:,} labels")
+        if names is None:
+            return Listing.of(Arrays(title, images), map(str, labels.tolist()))
+        if len(stray := labels[(labels < 0) | (labels >= len(names))]):
+            raise ValueError(f"{title} has the label {stray[0]}, but only {len(names)} classes are named")
+        codes = torch.from_numpy(labels.astype(np.int64))
+        return Listing(Arrays(title, images), np.arange(len(images)), codes, tuple(names))
+
     @property
     def names(self) -> Sequence[str]:
-        return Names(self.source, self.rows)
+        return _Names(self)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,13 +70,49 @@ class Listing:
         return replace(self, rows=self.rows[positions], labels=self.labels[torch.from_numpy(positions)])
 
 
-@dataclass(frozen=True)
+class _Names(Sequence[str]):
+    """Made on demand, since there may be millions."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._name, self._rows = listing.originals.name, listing.rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self._name, self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self._name(row) for row in self._rows[index]]
+        return self._name(self._rows[int(index)])
+
+
 class Catalog:
-    layout: str  # One line for people.
-    train: Listing  # Everything, where there are no splits; empty where there are only the others.
-    val: Listing | None
-    test: Listing | None
-    classes: tuple[str, ...]
+    """All that was found, with the classes of its splits numbered together, by name."""
+
+    def __init__(self, description: str, splits: Mapping[str, Listing], remarks: Iterable[str] = ()) -> None:
+        self.description, self.remarks = description, tuple(remarks)
+        self.classes = tuple(sorted({name for listing in splits.values() for name in listing.classes}))
+        self.splits = {name: self._renumbered(splits[name]) for name in SPLITS if name in splits}
+        # Everything, where there are no splits; empty where there are only the others.
+        self.train = self.splits.get("train", self._renumbered(Listing.of(Arrays("", []))))
+        self.val, self.test = self.splits.get("val"), self.splits.get("test")
+
+    @property
+    def layout(self) -> str:
+        """One line for people."""
+        total = sum(map(len, self.splits.values()))
+        sizes = [f"{len(listing):,} {name}" for name, listing in self.splits.items()]
+        count = f"{total:,}" if list(self.splits) == ["train"] else " + ".join(sizes)
+        count += " image" if total == 1 else " images"
+        if not self.classes:
+            count += ", no labels"
+        else:
+            count = f"{len(self.classes):,} {'class' if len(self.classes) == 1 else 'classes'}, {count}"
+            if unlabelled := sum(int((each.labels == UNLABELLED).sum()) for each in self.splits.values()):
+                count += f" ({unlabelled:,} unlabelled)"
+        return "; ".join([f"{self.description}: {count}", *self.remarks])
 
     def scored(self, *, needs_labels: bool = True) -> tuple[str, Listing] | None:
         """The split to score, and its name. A test folder often comes without labels; then it is `val`."""
@@ -61,65 +121,9 @@ class Catalog:
                 return name, part
         return None
 
-
-class Split(NamedTuple):
-    """What a reader finds: images, and labels in that split's own numbering."""
-
-    source: Source
-    labels: np.ndarray
-    classes: Sequence[str]
-
-    @staticmethod
-    def named(source: Source, labels: Iterable[str | None]) -> "Split":
-        numbers: dict[str, int] = {}
-        codes = (UNLABELLED if name is None else numbers.setdefault(name, len(numbers)) for name in labels)
-        return Split(source, np.fromiter(codes, np.int64, len(source)), list(numbers))
-
-
-class Found(NamedTuple):
-    description: str
-    splits: Mapping[str, Split]  # By "train", "val" and "test".
-    remarks: tuple[str, ...] = ()
-
-
-def assemble(found: Found) -> Catalog:
-    """Numbers the classes of all the splits together, by name."""
-    _check_spelling(found.splits)
-    classes = tuple(sorted({name for split in found.splits.values() for name in split.classes}))
-    numbers = {name: number for number, name in enumerate(classes)}
-
-    def listing(split: Split) -> Listing:
-        renumber = np.array([*(numbers[name] for name in split.classes), UNLABELLED], np.int64)
-        labels = torch.from_numpy(renumber[split.labels])
-        return Listing(split.source, np.arange(len(split.source)), labels, classes)
-
-    listings = {name: listing(found.splits[name]) for name in SPLITS if name in found.splits}
-    layout = "; ".join([f"{found.description}: {_count(listings, classes)}", *found.remarks])
-    if "train" not in listings:
-        listings["train"] = listing(Split.named(ArraySource("", np.empty((0, 1, 1, 1), np.uint8)), []))
-    return Catalog(layout, listings["train"], listings.get("val"), listings.get("test"), classes)
-
-
-def _count(listings: Mapping[str, Listing], classes: tuple[str, ...]) -> str:
-    total = sum(map(len, listings.values()))
-    sizes = [f"{len(each):,} {name}" for name, each in listings.items()]
-    images = f"{total:,}" if list(listings) == ["train"] else " + ".join(sizes)
-    images += " image" + "s" * (total != 1)
-    if not classes:
-        return f"{images}, no labels"
-    unlabelled = sum(int((each.labels == UNLABELLED).sum()) for each in listings.values())
-    text = f"{len(classes):,} class{'es' * (len(classes) != 1)}, {images}"
-    return f"{text} ({unlabelled:,} unlabelled)" if unlabelled else text
-
-
-def _check_spelling(splits: Mapping[str, Split]) -> None:
-    """`Cat` in train and `cat` in test would otherwise score zero without a word."""
-    trained = set(splits["train"].classes) if "train" in splits else set()
-    for split_name, split in splits.items():
-        absent = {name.casefold(): name for name in trained.difference(split.classes)}
-        for name in split.classes:
-            if name not in trained and name.casefold() in absent:
-                raise InputError(
-                    f"the class {absent[name.casefold()]!r} of train is spelt {name!r} in {split_name}: "
-                    "give them the same name"
-                )
+    def _renumbered(self, listing: Listing) -> Listing:
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        renumber = np.array([*(numbers[name] for name in listing.classes), UNLABELLED], np.int64)
+        return replace(
+            listing, labels=torch.from_numpy(renumber[listing.labels.numpy()]), classes=self.classes
+        )

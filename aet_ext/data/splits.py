@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._support.errors import InputError
 from .._support.seeds import Use, generator
-from .image_set import ImageSet
+from .store.image_set import ImageSet
 
 _MOST_MONITORED = 2000
 

@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 from aet_ext._support.errors import InputError
-from aet_ext.data import ImageFormat, cache_folder, find_images, load_images
-from aet_ext.data import cache as cache_module
+from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.data.store import cache as cache_module
+from aet_ext.data.store import cache_folder
 from python_tests.data.samples import TINY, numbered, pixels_of, write_images
 
 

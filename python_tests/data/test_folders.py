@@ -113,15 +113,16 @@ def test_a_class_spelt_two_ways_is_refused(tmp_path):
 def test_clutter_is_ignored_and_never_a_class(tmp_path):
     clutter = ["__MACOSX/cat/a.png", ".ipynb_checkpoints/a.png", "cat/._a.png", "cat/Thumbs.db", ".DS_Store"]
     write_images(tmp_path, "cat/a.png", "dog/a.png", "runs/first/pairs.png", *clutter)
-    for name in ("README", "README.md", "cat/notes.txt", "runs/first/metrics.jsonl"):
+    for name in ("README", "README.md", "cat/notes.txt", "cat/metrics.jsonl", "dog/run.json"):
         (tmp_path / name).write_text("words")
+    (tmp_path / "runs/first/run.json").write_text('{"format_version": 1, "written_by": "aet-ext 0.1.0"}')
     (tmp_path / "empty").mkdir()
     (tmp_path / "cat/loop").symlink_to(tmp_path)
     (tmp_path / "above").symlink_to(tmp_path.parent)
     (tmp_path / "itself").symlink_to("itself")
     catalog = find_images(tmp_path)
     assert labels_of(catalog.train) == {"cat/a.png": "cat", "dog/a.png": "dog"}
-    assert catalog.layout == "class folders: 2 classes, 2 images"
+    assert catalog.layout == "class folders: 2 classes, 2 images; left out 1 run folder, such as 'runs/first'"
 
 
 def test_links_to_folders_elsewhere_are_followed(tmp_path):
@@ -178,7 +179,7 @@ def test_a_subset_keeps_names_and_labels_together(tmp_path):
         ("scan.dcm", ".", "only files such as 'scan.dcm'"),
         ("photos.zip", ".", "unpack photos.zip"),
         ("photos.zip", "photos.zip", "is an archive"),
-        ("labels.csv", "labels.csv", "--labels"),
+        ("labels.csv", "labels.csv", "labels="),
     ],
 )
 def test_a_path_without_images_says_what_it_holds(tmp_path, file, given, message):

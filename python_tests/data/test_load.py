@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 
 from aet_ext._support.errors import InputError
-from aet_ext.data import ImageFormat, cache_folder, find_images, load_images
+from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.data.store import cache_folder
 from python_tests.data.samples import TINY, labels_of, noise, numbered, pixels_of, write_images
 
 cached_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["cached", "streamed"])
@@ -59,7 +60,7 @@ def test_bad_files_stop_with_their_paths_or_are_skipped(tmp_path, stream, caplog
     bad = ("a/cut.jpg", "a/cut.png", "a/cut.tif", "a/empty.png", "b/link.png", "b/page.jpg", "b/pipe.png")
     listing = find_images(tmp_path).train
 
-    with pytest.raises(InputError, match=r"(?s)7 of 9 images.*--skip-bad") as refusal:
+    with pytest.raises(InputError, match=r"(?s)7 of 9 images.*skip_bad=True") as refusal:
         load_images(listing, TINY, stream=stream)
     images = load_images(listing, TINY, stream=stream, skip_bad=True)
     for report in (str(refusal.value), caplog.text):

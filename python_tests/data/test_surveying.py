@@ -2,7 +2,8 @@ import pytest
 from PIL import Image
 
 from aet_ext._support.errors import InputError
-from aet_ext.data import ImageFormat, Survey, find_images, load_images, survey, surveying
+from aet_ext.data import ImageFormat, Survey, find_images, load_images, survey
+from aet_ext.data.store import surveying
 from python_tests.data.samples import numbered, pixels_of
 
 

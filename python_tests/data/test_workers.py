@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from aet_ext._support.errors import InputError, Stopped
-from aet_ext.data.workers import map_ahead, worker_count
+from aet_ext.data.store.workers import map_ahead, worker_count
 
 UNGUARDED = """
 import itertools, multiprocessing, os, signal
-from aet_ext.data.workers import map_ahead
+from aet_ext.data.store.workers import map_ahead
 multiprocessing.set_start_method("spawn")
 results = map_ahead(abs, itertools.count(-3))
 print(list(itertools.islice(results, 6)), flush=True)

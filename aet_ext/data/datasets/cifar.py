@@ -3,19 +3,18 @@
 torchvision's reader unpickles, and so has to refuse every file but the originals. This one runs no code.
 """
 
+import io
+import pickle
 import re
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._support.errors import InputError
-from ..listing import Found
-from ..reading_errors import reading
-from .numbered import numbered_split
-from .plain_pickle import load_dictionary
+from ..._support.errors import InputError, reading
+from ..listing import Catalog, Listing
 
 
 class _Version(NamedTuple):
@@ -42,7 +41,7 @@ def is_marker(path: Path) -> bool:
     return path.name not in companions or path.with_name(companions[path.name]).is_file()
 
 
-def read(paths: list[Path]) -> Found:
+def read(paths: list[Path]) -> Catalog:
     unpacked = [path for path in paths if path.suffix != ".gz"]
     if not unpacked and len(paths) > 1:
         raise InputError(f"give one of {' and '.join(map(str, paths))}")
@@ -60,7 +59,7 @@ def read(paths: list[Path]) -> Found:
         return _parse(files)
 
 
-def _parse(files: Mapping[str, bytes]) -> Found:
+def _parse(files: Mapping[str, bytes]) -> Catalog:
     version = next((version for version in _VERSIONS if version.test in files), _VERSIONS[0])
     prefix = "fine_" if version.classes == 100 else ""
     if version.names.endswith(".txt"):
@@ -83,5 +82,44 @@ def _parse(files: Mapping[str, bytes]) -> Found:
     splits = {}
     for split, batches in (("train", version.train), ("test", (version.test,))):
         images, labels = map(np.concatenate, zip(*map(batch, batches), strict=True))
-        splits[split] = numbered_split(split, images.reshape(-1, 3, 32, 32), labels, names)
-    return Found(f"CIFAR-{version.classes}", splits)
+        splits[split] = Listing.numbered(split, images.reshape(-1, 3, 32, 32), labels, names)
+    return Catalog(f"CIFAR-{version.classes}", splits)
+
+
+class _Recorded:
+    """Stands in for NumPy's constructors, and only notes what it is given."""
+
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.split(".")[0] == "numpy" and name in ("ndarray", "dtype", "_reconstruct", "_frombuffer"):
+            return _Recorded
+        if (module, name) == ("_codecs", "encode"):  # How Python 3 writes bytes in protocol 2.
+            return lambda text, _: text.encode("latin-1")
+        raise pickle.UnpicklingError(f"it asks to run {module}.{name}, and pickled code is never run")
+
+
+def load_dictionary(content: bytes) -> dict[str, Any]:
+    """A pickle's plain values and flat byte arrays. Nothing that it names is imported or called."""
+    loaded = _Unpickler(io.BytesIO(content), encoding="bytes").load()
+    return {_plain(key): _plain(value) for key, value in loaded.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, _Recorded):
+        dtype, content = (value.state[2], value.state[4]) if value.state else value.arguments[1::-1]
+        by_columns = value.state[3] if value.state else value.arguments[3] == "F"
+        if _plain(dtype.arguments[0]) != "u1" or by_columns:
+            raise ValueError("it holds an array that is not rows of bytes")
+        return np.frombuffer(content, np.uint8)
+    return value.decode("latin-1") if isinstance(value, bytes) else value  # Python 2's text is bytes.

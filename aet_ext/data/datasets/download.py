@@ -4,13 +4,16 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from ..._support import messages
 from ..._support.errors import InputError
 
 
 def download(name: str, root: Path) -> None:
     """Fetches a data set into `root`, unless it is there with the right checksums."""
     if name not in ("cifar10", "svhn"):
-        raise InputError(f"--download: {name} cannot be fetched without an account; put it in {root}")
+        raise InputError(
+            f"{messages.option('download')}: {name} cannot be fetched without an account; put it in {root}"
+        )
     from torchvision.datasets import CIFAR10, SVHN, utils
 
     if name == "cifar10":

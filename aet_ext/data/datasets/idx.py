@@ -8,16 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..._support.errors import InputError
-from ..listing import Found, Split
-from ..reading_errors import reading
-from ..sources import ArraySource
-from .numbered import numbered_split
+from ..._support.errors import InputError, reading
+from ..listing import Catalog, Listing
+from ..originals import Arrays
 
 FILE = re.compile(r"(?P<set>.*?)(?P<split>train|t10k|test)-images[-.]idx3-ubyte(\.gz|\.xz)?")
 
 
-def read(paths: list[Path]) -> Found:
+def read(paths: list[Path]) -> Catalog:
     chosen: dict[str, Path] = {}
     sets = set()
     for path in sorted(paths):  # A plain file sorts before the archive that it came from.
@@ -29,7 +27,7 @@ def read(paths: list[Path]) -> Found:
         raise InputError(
             f"{paths[0].parent} holds IDX files of {len(sets)} data sets: give each its own folder"
         )
-    return Found("IDX files", {split: _read_split(path) for split, path in chosen.items()})
+    return Catalog("IDX files", {split: _read_split(path) for split, path in chosen.items()})
 
 
 def read_array(path: Path, dimensions: int) -> np.ndarray:
@@ -46,7 +44,7 @@ def read_array(path: Path, dimensions: int) -> np.ndarray:
         return values.reshape(shape)
 
 
-def _read_split(path: Path) -> Split:
+def _read_split(path: Path) -> Listing:
     images = read_array(path, 3)[:, None]
     if path.name.startswith("emnist"):  # Stored column by column.
         images = images.swapaxes(2, 3)
@@ -55,8 +53,8 @@ def _read_split(path: Path) -> Split:
     candidates = (path.with_name(stem + suffix) for suffix in ("", ".gz", ".xz"))
     labels = next(filter(Path.is_file, candidates), None)
     if labels is None:
-        return Split.named(ArraySource(title, images), [None] * len(images))
+        return Listing.of(Arrays(title, images))
     with reading(labels, f"the labels of {path.name}"):
         classes = path.with_name("classes.txt")
         names = classes.read_text(encoding="utf-8-sig").strip().splitlines() if classes.is_file() else None
-        return numbered_split(title, images, read_array(labels, 1), names)
+        return Listing.numbered(title, images, read_array(labels, 1), names)

@@ -6,10 +6,9 @@ import re
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from ..._support.errors import InputError
-from ..listing import Found, Split
-from ..reading_errors import reading
-from .matlab import load_matlab
+from ..._support.errors import InputError, reading
+from ..listing import Catalog, Listing
+from .svhn import load_matlab
 
 _VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_\d{8}")
 _DEVKIT = "ILSVRC2012_devkit_t12"
@@ -17,36 +16,36 @@ _DEVKIT_FILES = ("meta.mat", "ILSVRC2012_validation_ground_truth.txt")
 _KAGGLE_TABLE = "LOC_val_solution.csv"
 
 
-def label_validation(root: Path, found: Found) -> Found:
+def label_validation(root: Path, found: Catalog) -> Catalog:
     """Returns any other folder's `found` as it is."""
     name = "val" if "val" in found.splits else "train"  # The validation folder may be given alone.
     split = found.splits.get(name)
-    if split is None or split.classes or not _VALIDATION_IMAGE.fullmatch(_stem(split, 0)):
+    if split is None or (split.labels >= 0).any() or not _VALIDATION_IMAGE.fullmatch(_stem(split, 0)):
         return found
     # Kaggle's copy keeps its table four levels above the images.
     root = root.resolve()
-    first = root / split.source.name(0)
+    first = root / split.originals.name(0)
     places = [
         folder for depth, folder in enumerate(first.parents) if depth <= 4 or folder.is_relative_to(root)
     ]
     labels = next(filter(None, map(_validation_labels, places)), None)
     if labels is None:
         remark = f"ImageNet's validation labels need {_DEVKIT}.tar.gz or {_KAGGLE_TABLE} beside the folder"
-        return found._replace(remarks=(*found.remarks, remark))
-    stems = [_stem(split, row) for row in range(len(split.source))]
+        return Catalog(found.description, found.splits, (*found.remarks, remark))
+    stems = [_stem(split, row) for row in range(len(split.originals))]
     if stray := next((stem for stem in stems if stem not in labels), None):
         raise InputError(f"ImageNet's validation labels do not cover {stray} in {first.parent}")
 
-    splits = {**found.splits, name: Split.named(split.source, map(labels.get, stems))}
+    splits = {**found.splits, name: Listing.of(split.originals, map(labels.get, stems))}
     remarks = tuple(remark for remark in found.remarks if _DEVKIT not in remark)
-    if "test" in splits and not splits["test"].classes:
+    if "test" in splits and (splits["test"].labels < 0).all():
         del splits["test"]
         remarks += ("left out the test images, whose labels are not public",)
-    return Found("ImageNet", splits, remarks)
+    return Catalog("ImageNet", splits, remarks)
 
 
-def _stem(split: Split, row: int) -> str:
-    return split.source.name(row).rpartition("/")[2].partition(".")[0]
+def _stem(split: Listing, row: int) -> str:
+    return split.originals.name(row).rpartition("/")[2].partition(".")[0]
 
 
 def _validation_labels(folder: Path) -> dict[str, str] | None:

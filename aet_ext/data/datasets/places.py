@@ -2,16 +2,15 @@
 
 from pathlib import Path
 
-from ..._support.errors import InputError
-from ..listing import Found, Split
-from ..reading_errors import reading
-from ..sources import FileSource
+from ..._support.errors import InputError, reading
+from ..listing import Catalog, Listing
+from ..originals import Files
 
 LISTS = "trainvalsplit_places205"
 _IMAGES = "data/vision/torralba/deeplearning/images256"
 
 
-def read(root: Path) -> Found:
+def read(root: Path) -> Catalog:
     if not (root / _IMAGES).is_dir():
         raise InputError(f"{root} has Places205's lists but not its images: unpack them to {root / _IMAGES}")
     names: dict[int, str] = {}
@@ -29,5 +28,5 @@ def read(root: Path) -> Found:
                 # The number is the label. The folder, less its initial, gives that number a name.
                 labels.append(names.setdefault(int(label), path.partition("/")[2].rpartition("/")[0]))
                 paths.append(f"{_IMAGES}/{path}")
-        splits[split] = Split.named(FileSource(root, paths, split), labels)
-    return Found("Places205", splits)
+        splits[split] = Listing.of(Files(root, paths, split), labels)
+    return Catalog("Places205", splits)

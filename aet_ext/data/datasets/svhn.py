@@ -2,16 +2,16 @@
 
 import re
 from pathlib import Path
+from typing import IO, Any
 
-from ..listing import Found
-from ..reading_errors import reading
-from .matlab import load_matlab
-from .numbered import numbered_split
+from ..._support import extras
+from ..._support.errors import reading
+from ..listing import Catalog, Listing
 
 FILE = re.compile(r"(train|test)_32x32\.mat")
 
 
-def read(paths: list[Path]) -> Found:
+def read(paths: list[Path]) -> Catalog:
     splits = {}
     for path in paths:
         with reading(path, "SVHN"), path.open("rb") as file:
@@ -19,8 +19,15 @@ def read(paths: list[Path]) -> Found:
             images = content["X"].transpose(3, 2, 0, 1).copy()
             labels = content["y"].ravel().astype(int)
             labels[labels == 10] = 0  # MATLAB counts from 1, so the digit 0 comes last.
-            splits[path.name.partition("_")[0]] = numbered_split(
+            splits[path.name.partition("_")[0]] = Listing.numbered(
                 path.name, images, labels, list("0123456789")
             )
-    extra = paths[0].with_name("extra_32x32.mat").exists()
-    return Found("SVHN", splits, ("left out extra_32x32.mat",) * extra)
+    extra = paths[0].with_name("extra_32x32.mat")
+    return Catalog("SVHN", splits, [f"left out {extra.name}"] if extra.exists() else [])
+
+
+def load_matlab(file: IO[bytes]) -> dict[str, Any]:
+    extras.require("matlab", "reading SVHN or ImageNet's devkit")
+    from scipy.io import loadmat
+
+    return loadmat(file)

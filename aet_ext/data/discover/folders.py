@@ -1,22 +1,40 @@
 """Splits and classes, read from the names of folders as a person would read them."""
 
+import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
-from .._support.errors import InputError
-from .listing import Found, Split
-from .sources import FileSource
-from .split_names import IMAGE_WORDS, SPLITS, split_named
-from .walk import Tree
+from ..._support.errors import InputError
+from ..listing import SPLITS, Catalog, Listing
+from ..originals import Files
 
 Folder = tuple[str, ...]
 _UNLABELLED_FOLDERS = ("unlabeled", "unlabelled")
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+IMAGE_WORDS = frozenset(["image", "images", "img", "imgs", "data"])
+_FILLER = IMAGE_WORDS | {"set", "dataset", "split", "seg", "ilsvrc", "v"}
 
 
-def read_folders(root: Path, tree: Tree) -> Found:
-    wrapper = _wrapper(tree.images)
-    inner = {folder: folder[len(wrapper) :] for folder in tree.images if folder[: len(wrapper)] == wrapper}
+def words(name: str) -> list[str]:
+    """Runs of letters, in lower case, with camelCase taken apart."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})", " ", name).casefold())
+
+
+def split_named(name: str) -> str | None:
+    """`Train`, `train2017` and `training_set` name a split; `train_station` does not."""
+    telling = [word for word in words(name) if word not in _FILLER]
+    return SPLIT_WORDS.get(telling[0]) if len(telling) == 1 else None
+
+
+def read_folders(root: Path, images: dict[Folder, list[str]]) -> Catalog:
+    """`images` has the file names in each folder under `root`."""
+    wrapper = _wrapper(images)
+    inner = {folder: folder[len(wrapper) :] for folder in images if folder[: len(wrapper)] == wrapper}
     level = _split_level(inner.values())
     if level is None:
         _refuse_a_split_among_classes(root, {parts[0] for parts in inner.values() if parts})
@@ -33,9 +51,9 @@ def read_folders(root: Path, tree: Tree) -> Found:
     labelled = len(set(classes.values()) - {None}) > 1  # One folder name tells no images apart.
     splits = {}
     for split, group in members.items():
-        paths = ["/".join((*folder, name)) for folder in group for name in tree.images[folder]]
-        labels = (classes[folder] if labelled else None for folder in group for _ in tree.images[folder])
-        splits[split] = Split.named(FileSource(root, paths, split), labels)
+        paths = ["/".join((*folder, name)) for folder in group for name in images[folder]]
+        labels = (classes[folder] if labelled else None for folder in group for _ in images[folder])
+        splits[split] = Listing.of(Files(root, paths, split), labels)
 
     description = "class folders" if labelled else "images"
     if level is not None:
@@ -46,9 +64,14 @@ def read_folders(root: Path, tree: Tree) -> Found:
         description = "nested folders" if any(inner.values()) else "a flat folder"
     if wrapper:
         description += f" in {'/'.join(wrapper)}/"
-    return Found(
-        description, splits, _remarks(tree, (folder for folder in tree.images if folder not in classes))
-    )
+    outside = [
+        "/".join((*folder, name)) for folder in images if folder not in classes for name in images[folder]
+    ]
+    return Catalog(description, splits, left_out(outside, "outside the splits"))
+
+
+def left_out(paths: list[str], why: str) -> list[str]:
+    return [f"left out {len(paths):,} {why}, such as {paths[0]!r}"] if paths else []
 
 
 def _refuse_a_split_among_classes(root: Path, tops: Collection[str]) -> None:
@@ -122,11 +145,3 @@ def _class_name(parts: Folder) -> str | None:
         return None
     readable = parts[0].encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", readable)
-
-
-def _remarks(tree: Tree, left_out: Iterable[Folder]) -> tuple[str, ...]:
-    outside = ["/".join((*folder, name)) for folder in left_out for name in tree.images[folder]]
-    groups = {"outside the splits": outside, "not in an image format": tree.others}
-    return tuple(
-        f"left out {len(paths):,} {why}, such as {paths[0]!r}" for why, paths in groups.items() if paths
-    )

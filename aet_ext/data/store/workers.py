@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import TypeVar
 
-from .._support.errors import InputError, Stopped
+from ..._support.errors import InputError, Stopped
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .._support.errors import InputError
+from ..._support.errors import InputError
 
 _DELIMITERS = ",;\t|"
 # In order of preference, without case, spaces or punctuation.
@@ -27,19 +27,15 @@ _LABEL_COLUMNS = (
 )
 
 
-class Row(NamedTuple):
-    line: int
+class Label(NamedTuple):
+    where: str  # Such as "line 3", for messages.
     image: str
     label: str
 
 
-class Table(NamedTuple):
-    rows: list[Row]
-    columns: tuple[str, str] | None  # The headers used. If None, the first row may still be a header.
-
-
-def read_table(path: Path) -> Table:
-    text = _text(path)
+def read_table(path: Path | str, text: str | None = None) -> tuple[list[Label], str | None]:
+    """The rows, and the label column's header. If that is None, the first row may still be a header."""
+    text = _text(Path(path)) if text is None else text
     headed = [found for delimiter in _DELIMITERS if (found := _find_header(text, delimiter, path))]
     if headed:
         start, delimiter, header, image, label = min(headed)
@@ -48,7 +44,7 @@ def read_table(path: Path) -> Table:
             for line, cells in _records(text, delimiter, path)
             if line > start and cells != header
         ]
-        return Table(rows, (header[image], header[label]))
+        return rows, header[label]
 
     # Without known headers, only a table of two columns says which is which.
     for delimiter in _DELIMITERS:
@@ -58,7 +54,7 @@ def read_table(path: Path) -> Table:
         if records and max(len(cells) for _, cells in records) == 2:
             start = records[0][0]
             lines = _records(text, delimiter, path)
-            return Table([_row(line, cells, 2, 0, 1, path) for line, cells in lines if line >= start], None)
+            return [_row(line, cells, 2, 0, 1, path) for line, cells in lines if line >= start], None
     first = text.strip().partition("\n")[0].strip()[:80]
     raise InputError(
         f"cannot tell the columns of {path}, which starts {first!r}: call one 'path' and one 'label', "
@@ -80,7 +76,9 @@ def _text(path: Path) -> str:
         raise InputError(f"{path}, line {line}, is neither UTF-8 nor UTF-16: save it as CSV UTF-8") from error
 
 
-def _records(text: str, delimiter: str, path: Path, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    text: str, delimiter: str, path: Path | str, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, with their line numbers, less any empty cells at the end."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     line = 1
@@ -97,7 +95,7 @@ def _records(text: str, delimiter: str, path: Path, strict: bool = True) -> Iter
             raise InputError(f"{path}, line {line}: {error}. Is a quotation mark left open?") from error
 
 
-def _find_header(text: str, delimiter: str, path: Path) -> tuple[int, str, list[str], int, int] | None:
+def _find_header(text: str, delimiter: str, path: Path | str) -> tuple[int, str, list[str], int, int] | None:
     for line, cells in _records(text[:100_000], delimiter, path, strict=False):
         names = [re.sub(r"[\W_]", "", cell).casefold() for cell in cells]
         images, labels = _best_columns(names, _IMAGE_COLUMNS), _best_columns(names, _LABEL_COLUMNS)
@@ -115,7 +113,7 @@ def _best_columns(names: list[str], patterns: tuple[re.Pattern[str], ...]) -> li
     return next(filter(None, ranks), [])
 
 
-def _row(line: int, cells: list[str], width: int, image: int, label: int, path: Path) -> Row:
+def _row(line: int, cells: list[str], width: int, image: int, label: int, path: Path | str) -> Label:
     if len(cells) > width:
         raise InputError(
             f"{path}, line {line}, has {len(cells)} cells under {width} headers: "
@@ -126,4 +124,4 @@ def _row(line: int, cells: list[str], width: int, image: int, label: int, path: 
         raise InputError(
             f"{path}, line {line}: a name or label runs over lines. Is a quotation mark left open?"
         )
-    return Row(line, cells[image], cells[label])
+    return Label(f"line {line}", cells[image], cells[label])

@@ -4,6 +4,8 @@ import numpy as np
 
 from .image_format import BadImage
 
+OVERSHOOT = 0.1  # Interpolation leaves a few values this far past black or white.
+
 
 def stretch(samples: np.ndarray) -> np.ndarray:
     """One image's lowest value becomes 0 and its highest 255, over all its channels together.
@@ -22,6 +24,17 @@ def stretch(samples: np.ndarray) -> np.ndarray:
     scaled /= high - low
     scaled *= 255
     return np.rint(scaled, out=scaled).astype(np.uint8)
+
+
+def scale(samples: np.ndarray, white: float) -> np.ndarray:
+    if samples.dtype == np.uint8:
+        return samples
+    low, high = float(samples.min()), float(samples.max())
+    if not np.isfinite([low, high]).all():
+        raise BadImage("holds NaN or infinite values")
+    if low < -OVERSHOOT * white or high > (1 + OVERSHOOT) * white:
+        raise BadImage(f"holds {low:.4g} to {high:.4g}, where {samples.dtype} means 0 to {white:g}")
+    return np.rint(samples.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
 
 
 def nominal_white(dtype: np.dtype) -> float:

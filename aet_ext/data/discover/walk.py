@@ -8,9 +8,9 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from .._support.errors import InputError
-from .opening import is_heif
-from .tiff import TIFF_STARTS
+from ..._support.errors import InputError, reading
+from ..decode.pillow import is_heif
+from ..decode.tiff import TIFF_STARTS
 
 _IMAGE_SUFFIX = re.compile("jpe?g|jpe|jfif|png|bmp|webp|tiff?|gif|hei[cf]|hif|avif|jp2|p[pgbn]m")
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
@@ -25,10 +25,11 @@ _CLUTTER = re.compile(
 class Tree(NamedTuple):
     images: dict[tuple[str, ...], list[str]]  # Folder, as parts below the root, to sorted file names.
     others: list[str]  # Paths of broken links, and of files that are neither images, text nor clutter.
+    runs: list[str]  # Run folders kept beside the data: their figures are not training images.
 
 
 def walk(root: Path) -> Tree:
-    tree = Tree({}, [])
+    tree = Tree({}, [], [])
     real = root.resolve()
     _visit(str(root), (), frozenset(map(str, (real, *real.parents))), tree)
     return tree
@@ -42,8 +43,9 @@ def _visit(folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree:
             ]
     except OSError as error:
         raise InputError(f"cannot list {folder}: {error.strerror}") from error
-    if parts and ("metrics.jsonl", False) in entries:
-        return  # A run kept beside the data: its figures are not training images.
+    if parts and ("run.json", False) in entries and _is_run(folder):
+        tree.runs.append("/".join(parts))
+        return
     entries.sort(key=lambda entry: (unicodedata.normalize("NFC", entry[0]), entry[0]))
     prefix = os.path.join(folder, "")
     for name, is_folder in entries:
@@ -58,6 +60,12 @@ def _visit(folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree:
             tree.images.setdefault(parts, []).append(name)
         elif not name.lower().startswith(("readme", "licen")) and _is_file_or_gone(path):
             tree.others.append("/".join((*parts, name)))
+
+
+def _is_run(folder: str) -> bool:
+    """Other tools write a `run.json` too."""
+    with reading(Path(folder, "run.json"), "a run's record"):
+        return b'"written_by": "aet-ext' in Path(folder, "run.json").read_bytes()
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -4,10 +4,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from .._support import extras
+from ..._support import extras
 from .depth import over_white, stretch
 from .image_format import BadImage
-from .opening import check_pixel_limit
+from .pillow import check_pixel_limit
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2

@@ -4,15 +4,16 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .._support import messages
-from .._support.errors import InputError
-from .decode import Header, read_header
-from .image_format import BadImage
-from .listing import Listing
-from .sources import ArraySource, FileSource
+from ..._support import messages
+from ..._support.errors import InputError
+from ..decode import Header, read_header
+from ..decode.image_format import BadImage
+from ..listing import Listing
+from ..originals import Files, Originals
 from .workers import map_ahead
 
 _SAMPLE = 256
@@ -29,45 +30,44 @@ def survey(listing: Listing) -> Survey:
     """Reads the headers of a sample; of all the files only if the sample is grey."""
     if not len(listing):
         raise InputError("there are no images to look at")
-    source = listing.source
-    if isinstance(source, ArraySource):
-        _, channels, height, width = source.images.shape
-        return Survey(height, width, channels)
+    originals = listing.originals
+    if not isinstance(originals, Files) and isinstance(originals.images, np.ndarray):
+        return Survey(*read_header(originals.images[0]))
 
     # Shuffled, since a fixed stride can fall in step with a pattern in the names.
     rows = np.random.default_rng(0).permutation(listing.rows)
-    sample, rest = _headers([source.path(row) for row in rows[:_SAMPLE]]), rows[_SAMPLE:]
+    sample, rest = _headers([originals.image(row) for row in rows[:_SAMPLE]]), rows[_SAMPLE:]
     if not sample:
-        sample, rest = list(_scan(source, rest)), rest[:0]
+        sample, rest = list(_scan(originals, rest)), rest[:0]
     if not sample:
         try:
-            read_header(source.path(rows[0]))
+            read_header(originals.image(rows[0]))
         except BadImage as error:
-            raise InputError(f"none of the images can be read: {source.path(rows[0])} {error}") from error
+            raise InputError(f"none of the images can be read: {originals.name(rows[0])} {error}") from error
 
     counts = Counter(header.channels for header in sample)
     channels = counts.most_common(1)[0][0]
-    if channels == 1 and (counts[3] or any(header.channels == 3 for header in _scan(source, rest))):
+    if channels == 1 and (counts[3] or any(header.channels == 3 for header in _scan(originals, rest))):
         channels = 3
     height = statistics.median_low(header.height for header in sample)
     width = statistics.median_low(header.width for header in sample)
     return Survey(height, width, channels)
 
 
-def _scan(source: FileSource, rows: np.ndarray) -> Iterator[Header]:
+def _scan(originals: Originals, rows: np.ndarray) -> Iterator[Header]:
     starts = range(0, len(rows), _SAMPLE)
-    tasks = ([source.path(row) for row in rows[start : start + _SAMPLE]] for start in starts)
+    tasks = ([originals.image(row) for row in rows[start : start + _SAMPLE]] for start in starts)
     with messages.progress("looking at images", len(rows), "file", delay=1, leave=False) as progress:
-        for headers in map_ahead(_headers, tasks):
+        for headers in map_ahead(_headers, tasks) if isinstance(originals, Files) else map(_headers, tasks):
             progress.update(len(headers))
             yield from headers
 
 
-def _headers(paths: list[str]) -> list[Header]:
+def _headers(images: list[Any]) -> list[Header]:
     headers = []
-    for path in paths:
+    for image in images:
         try:
-            headers.append(read_header(path))
+            headers.append(read_header(image))
         except BadImage:
             continue  # Loading reports it, with all the others.
     return headers

@@ -1,22 +1,21 @@
 """Images in `.npy` and `.npz` files, paired with their labels by name."""
 
 import re
-import unicodedata
 from pathlib import Path
 
 import numpy as np
 
-from .._support.errors import InputError
-from .listing import UNLABELLED, Found, Split
-from .reading_errors import reading
-from .sources import ArraySource
-from .split_names import IMAGE_WORDS, SPLIT_WORDS, words
+from ..._support.errors import InputError, reading
+from ..listing import Catalog, Listing
+from ..originals import Arrays
+from .folders import IMAGE_WORDS, SPLIT_WORDS, words
+from .labelling import classes_in_order
 
 SUFFIXES = (".npy", ".npz")
 _LABEL_WORDS = frozenset(["y", "label", "labels", "target", "targets"])
 
 
-def read_arrays(root: Path, names: list[str]) -> Found:
+def read_arrays(root: Path, names: list[str]) -> Catalog:
     """`names` are files under `root`. An array is called `file.npy` or `file.npz:key`."""
     arrays = {title: array for name in names for title, array in _load(root, name).items()}
     images: dict[str, str] = {}
@@ -36,16 +35,18 @@ def read_arrays(root: Path, names: list[str]) -> Found:
 
     splits = {}
     for split, title in images.items():
-        source = ArraySource(title, _channels_first(arrays[title], f"{root / title}"))
+        originals = Arrays(title, channels_first(arrays[title], f"{root / title}"))
         if split in labels:
-            splits[split] = _labelled(source, arrays[labels[split]], f"{root / labels[split]}")
+            splits[split] = Listing.of(
+                originals, classes_in_order(arrays[labels[split]], len(originals), f"{root / labels[split]}")
+            )
         else:
-            splits[split] = Split(source, np.full(len(source), UNLABELLED), [])
+            splits[split] = Listing.of(originals)
     used = [each[split] for split in images for each in (images, labels) if split in each]
     unused = [title for title in arrays if title not in used]
     if len(splits) == 1 and len(names) == 1:  # One array, given by name, is all there is, whatever its name.
         splits = {"train": splits.popitem()[1]}
-    return Found(f"arrays ({', '.join(used)})", splits, (f"left out {', '.join(unused)}",) * bool(unused))
+    return Catalog(f"arrays ({', '.join(used)})", splits, [f"left out {', '.join(unused)}"] if unused else [])
 
 
 def _load(root: Path, name: str) -> dict[str, np.ndarray]:
@@ -70,7 +71,7 @@ def _claim(roles: dict[str, str], split: str, title: str, root: Path, role: str)
         )
 
 
-def _channels_first(array: np.ndarray, name: str) -> np.ndarray:
+def channels_first(array: np.ndarray, name: str) -> np.ndarray:
     layouts = "N x H x W, N x H x W x C or N x C x H x W, with 1 to 4 channels"
     if array.dtype.kind not in "buif":
         raise InputError(f"{name} holds {array.dtype}, where images need real numbers")
@@ -80,7 +81,7 @@ def _channels_first(array: np.ndarray, name: str) -> np.ndarray:
         if array.shape[2] <= 4:
             raise InputError(
                 f"{name} has the ambiguous shape {array.shape}: one H x W x C image, or many grey ones? "
-                "Save array[None] for the first, array[:, None] for the second"
+                "Give array[None] for the first, array[:, None] for the second"
             )
         return array[:, None]
     first, last = array.shape[1] <= 4, array.shape[3] <= 4
@@ -94,24 +95,10 @@ def _channels_first(array: np.ndarray, name: str) -> np.ndarray:
     return array if first else array.transpose(0, 3, 1, 2)
 
 
-def _labelled(source: ArraySource, labels: np.ndarray, name: str) -> Split:
-    if labels.shape not in ((len(source),), (len(source), 1)):
-        raise InputError(
-            f"{name} has the shape {labels.shape}; expected one label for each of {len(source):,} images"
-        )
-    labels = labels.ravel()
-    if labels.dtype.kind in "US":
-        texts = (
-            text.decode(errors="backslashreplace") if isinstance(text, bytes) else text for text in labels
-        )
-        return Split.named(
-            source, (unicodedata.normalize("NFC", str(text)).strip() or None for text in texts)
-        )
-    if labels.dtype.kind not in "buif":
-        raise InputError(f"{name} holds {labels.dtype}, where labels need whole numbers or text")
-    known = ~np.isnan(labels) & (labels != UNLABELLED)
-    if len(stray := labels[known & (np.isinf(labels) | (labels != np.floor(labels)) | (labels < 0))]):
-        raise InputError(f"{name} holds {stray[0]}; a label is a whole number from 0, or -1 for none")
-    return Split.named(
-        source, (str(int(label)) if has else None for label, has in zip(labels, known, strict=True))
-    )
+def one_channels_first(array: np.ndarray, name: str) -> np.ndarray:
+    """One image as C x H x W."""
+    if array.ndim not in (2, 3):
+        raise InputError(f"{name} has the shape {array.shape}; expected H x W, H x W x C or C x H x W")
+    return channels_first(
+        array[None, None] if array.ndim == 2 else array[None], f"{name}, as a batch of one,"
+    )[0]

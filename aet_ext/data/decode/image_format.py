@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from .._support.errors import InputError
+from ..._support.errors import InputError
 
 CENTRE = (0.5, 0.5)
 

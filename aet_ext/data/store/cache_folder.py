@@ -17,8 +17,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from .._support import messages
-from .._support.errors import InputError
+from ..._support import messages
+from ..._support.errors import InputError
 
 SIZE_LIMIT = 32 << 30  # Bytes, for the whole cache.
 _SYNC_BYTES = 1 << 23
@@ -26,7 +26,7 @@ _UNUSED_SECONDS = 30 * 24 * 3600
 RECORD = np.dtype([("stamp", "<u8"), ("checksum", "<u4"), ("was_colour", "?")])
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     path: Path
     records: np.ndarray  # One RECORD an image.
     pixels: np.ndarray  # uint8, one flat row an image; mapped.
@@ -64,7 +64,7 @@ def has_room(slot: str, size: int) -> bool:
         return size <= min(SIZE_LIMIT, shutil.disk_usage(cache_folder()).free + held) // 2
 
 
-def open_entries(slot: str, row_bytes: int) -> Iterator[Entry]:
+def open_entries(slot: str, row_bytes: int) -> Iterator[CacheEntry]:
     for path in sorted(cache_folder().glob(f"{slot}-*")):
         try:
             yield _open(path, row_bytes)
@@ -72,7 +72,7 @@ def open_entries(slot: str, row_bytes: int) -> Iterator[Entry]:
             shutil.rmtree(path, ignore_errors=True)
 
 
-class EntryWriter:
+class CacheWriter:
     """Call under the slot's lock. The entry appears whole, by a rename, or not at all."""
 
     def __init__(self, slot: str, owner: str, row_bytes: int) -> None:
@@ -102,7 +102,7 @@ class EntryWriter:
     def is_empty(self) -> bool:
         return self._file is None
 
-    def finish(self) -> Entry:
+    def finish(self) -> CacheEntry:
         assert self._file is not None
         with self._file, (self._partial / "records.npy").open("wb") as index:
             np.save(index, np.concatenate(self._records))
@@ -119,14 +119,14 @@ class EntryWriter:
             shutil.rmtree(self._partial, ignore_errors=True)
 
 
-def keep_newest(prefix: str, count: int, spare: Entry) -> None:
+def keep_newest(prefix: str, count: int, spare: CacheEntry) -> None:
     """Call under the slot's lock. A process that has mapped a removed entry goes on reading it."""
     paths = [path for path in cache_folder().glob(f"{prefix}-*") if path != spare.path]
     for path in sorted(paths, key=_last_used, reverse=True)[count:]:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def trim(spare: Entry) -> None:
+def trim(spare: CacheEntry) -> None:
     """Removes entries unused for 30 days, and the least recently used ones beyond the size limit."""
     total = 0
     for path in sorted(cache_folder().glob("[0-9a-f]" * 16 + "-*"), key=_last_used, reverse=True):
@@ -144,14 +144,14 @@ def _lock(slot: str) -> FileLock:
     return FileLock(folder / slot[:2])
 
 
-def _open(path: Path, row_bytes: int) -> Entry:
+def _open(path: Path, row_bytes: int) -> CacheEntry:
     records = np.load(path / "records.npy")
     shape = (len(records), row_bytes)
     if records.dtype != RECORD or path.name.endswith("-partial"):
         raise ValueError(f"{path} is not a finished entry")
     if not row_bytes:
-        return Entry(path, records, np.empty(shape, np.uint8))
-    return Entry(path, records, np.asarray(np.memmap(path / "pixels", np.uint8, "r", shape=shape)))
+        return CacheEntry(path, records, np.empty(shape, np.uint8))
+    return CacheEntry(path, records, np.asarray(np.memmap(path / "pixels", np.uint8, "r", shape=shape)))
 
 
 def _size(path: Path) -> int:

@@ -6,17 +6,16 @@ import os
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from .._support import messages
+from ..._support import messages
+from ..decode import decode
+from ..decode.image_format import BadImage, ImageFormat
+from ..decode.pillow import openers
+from ..originals import Files
 from . import cache_folder
-from .cache_folder import RECORD, Entry, EntryWriter
-from .decode import decode
-from .image_format import BadImage, ImageFormat
-from .opening import prepare_pillow
-from .sources import FileSource
+from .cache_folder import RECORD, CacheEntry, CacheWriter
 from .workers import map_ahead, worker_count
 
 _DECODER_VERSION = 1  # Raise it whenever the same file would give other pixels.
@@ -24,25 +23,24 @@ _PARTS_KEPT = 3  # Earlier subsets of one split.
 _CHUNK_BYTES = 1 << 20
 
 
-class Reading(NamedTuple):
-    entry: Entry | None  # None only if no file could be read.
-    places: np.ndarray  # The entry's row for each file asked for, or -1.
-    problems: dict[int, str]  # Why, by position, for each -1.
+def fits_in_cache(files: Files, count: int, format: ImageFormat) -> bool:
+    return cache_folder.has_room(_slot(files, format, True), count * math.prod(format.shape))
 
 
-def fits_in_cache(source: FileSource, count: int, format: ImageFormat) -> bool:
-    return cache_folder.has_room(_slot(source, format, True), count * math.prod(format.shape))
+def read_files(
+    files: Files, rows: np.ndarray, format: ImageFormat, *, keep_pixels: bool
+) -> tuple[CacheEntry | None, np.ndarray, dict[int, str]]:
+    """The entry, if any file could be read; its row for each file, or -1; and why, by position, for each -1.
 
-
-def read_files(source: FileSource, rows: np.ndarray, format: ImageFormat, *, keep_pixels: bool) -> Reading:
-    """Without `keep_pixels` the files are only checked, and the entry remembers that they passed."""
+    Without `keep_pixels` the files are only checked, and the entry remembers that they passed.
+    """
     if not keep_pixels and format.resize:  # The smallest window is the quickest check.
         format = replace(format, height=1, width=1)
-    slot = _slot(source, format, keep_pixels)
+    slot = _slot(files, format, keep_pixels)
     row_bytes = math.prod(format.shape) if keep_pixels else 0
-    whole = len(np.unique(rows)) == len(source)
-    split = _digest(source.title)
-    stamps = np.fromiter((_stamp(source.path(row)) for row in rows), np.uint64, len(rows))
+    whole = bool(files.title) and len(np.unique(rows)) == len(files)
+    split = _digest(files.title)
+    stamps = np.fromiter((_stamp(files.path(row)) for row in rows), np.uint64, len(rows))
 
     with cache_folder.locked(slot):
         entry, places = None, np.full(len(rows), -1)
@@ -51,9 +49,9 @@ def read_files(source: FileSource, rows: np.ndarray, format: ImageFormat, *, kee
             if (found >= 0).sum() > (places >= 0).sum():
                 entry, places = candidate, found
 
-        with closing(EntryWriter(slot, split + ("whole" if whole else "part"), row_bytes)) as writer:
+        with closing(CacheWriter(slot, split + ("whole" if whole else "part"), row_bytes)) as writer:
             problems = _decode_into(
-                writer, source, rows, stamps, np.flatnonzero(places < 0), format, row_bytes
+                writer, files, rows, stamps, np.flatnonzero(places < 0), format, row_bytes
             )
             if not writer.is_empty:
                 if entry is not None:
@@ -68,12 +66,12 @@ def read_files(source: FileSource, rows: np.ndarray, format: ImageFormat, *, kee
     if entry is not None and not writer.is_empty:
         cache_folder.trim(entry)
     places[list(problems)] = -1
-    return Reading(entry, places, problems)
+    return entry, places, problems
 
 
 def _decode_into(
-    writer: EntryWriter,
-    source: FileSource,
+    writer: CacheWriter,
+    files: Files,
     rows: np.ndarray,
     stamps: np.ndarray,
     positions: np.ndarray,
@@ -83,8 +81,8 @@ def _decode_into(
     # Large enough to hide the cost of a task, small enough to keep every worker busy to the end.
     size = max(8, min(256, len(positions) // (8 * worker_count() + 1), _CHUNK_BYTES // (row_bytes + 1)))
     chunks = [positions[start : start + size] for start in range(0, len(positions), size)]
-    tasks = ([source.path(row) for row in rows[chunk]] for chunk in chunks)
-    prepare_pillow()  # Once here, instead of in every worker.
+    tasks = ([files.path(row) for row in rows[chunk]] for chunk in chunks)
+    openers()  # Once here, instead of in every worker.
     results = map_ahead(partial(_decode_chunk, format=format, row_bytes=row_bytes), tasks)
     problems = {}
     verb = "reading" if row_bytes else "checking"
@@ -115,14 +113,14 @@ def _decode_chunk(
     return np.array(records, RECORD), pixels[: len(records)], reasons
 
 
-def _copy_into(writer: EntryWriter, entry: Entry, places: np.ndarray) -> None:
+def _copy_into(writer: CacheWriter, entry: CacheEntry, places: np.ndarray) -> None:
     size = 1 + _CHUNK_BYTES // (entry.pixels.shape[1] + 1)
     for start in range(0, len(places), size):
         chunk = places[start : start + size]
         writer.append(entry.records[chunk], entry.pixels[chunk])
 
 
-def _locate(stamps: np.ndarray, entry: Entry) -> np.ndarray:
+def _locate(stamps: np.ndarray, entry: CacheEntry) -> np.ndarray:
     held = entry.records["stamp"]
     order = np.argsort(held)
     nearest = order[np.searchsorted(held[order], stamps).clip(max=len(held) - 1)]
@@ -138,8 +136,8 @@ def _stamp(path: str) -> int:
     return int(_digest(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"), 16)
 
 
-def _slot(source: FileSource, format: ImageFormat, keep_pixels: bool) -> str:
-    return _digest(f"{_DECODER_VERSION} {source.root} {format.shape} {format.resize} {keep_pixels}")
+def _slot(files: Files, format: ImageFormat, keep_pixels: bool) -> str:
+    return _digest(f"{_DECODER_VERSION} {files.root} {format.shape} {format.resize} {keep_pixels}")
 
 
 def _digest(text: str) -> str:

@@ -1,4 +1,4 @@
-"""One file to upright 8-bit pixels, or to the reason why not."""
+"""One image to upright 8-bit pixels, or to the reason why not."""
 
 import io
 import math
@@ -12,10 +12,9 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import Image
 
-from .colour import as_viewed, is_grey
-from .depth import over_white, stretch
+from .depth import over_white, scale, stretch
 from .image_format import CENTRE, BadImage, ImageFormat, fit
-from .opening import open_image, orientation
+from .pillow import as_viewed, is_grey, open_image, orientation
 from .tiff import open_sampled_tiff
 
 _TO_UPRIGHT = {
@@ -42,7 +41,26 @@ class Decoded(NamedTuple):
     was_colour: bool
 
 
-def read_header(path: str) -> Header:
+def unread_file(image: Image.Image) -> str | None:
+    """The file behind an image fresh from `Image.open`. Reading that leaves the caller's image as it is."""
+    path = getattr(image, "filename", None)
+    unread = getattr(image, "tile", None) and not getattr(image, "decoderconfig", None) and image.tell() == 0
+    return os.fsdecode(path) if unread and path and os.path.isfile(path) else None
+
+
+def read_header(image: str | Image.Image | np.ndarray) -> Header:
+    if isinstance(image, np.ndarray):
+        return Header(image.shape[1], image.shape[2], image.shape[0])
+    if isinstance(image, str):
+        return _file_header(image)
+    if path := unread_file(image):
+        return _file_header(path)
+    with _as_bad_image():
+        picture = _viewed_upright(image)
+    return Header(picture.height, picture.width, len(picture.getbands()))
+
+
+def _file_header(path: str) -> Header:
     with _opened(path) as file:
         if tiff := open_sampled_tiff(file):
             height, width, channels, turn = tiff.height, tiff.width, tiff.channels, tiff.orientation
@@ -65,15 +83,37 @@ def decode(path: str, format: ImageFormat, place: tuple[float, float] = CENTRE) 
     return Decoded(fit(picture, format, place), checksum, was_colour)
 
 
+def decode_held(
+    image: Image.Image | np.ndarray, format: ImageFormat, place: tuple[float, float], white: float | None
+) -> Decoded:
+    """A Pillow image, or C x H x W samples. Those are stretched, unless `white` says what they run up to."""
+    if isinstance(image, np.ndarray):
+        pixels = stretch(image) if white is None else scale(image, white)
+        if pixels.shape != format.shape:
+            pixels = fit(pixels.transpose(1, 2, 0), format, place)
+        return Decoded(pixels, 0, len(image) == 3)
+    if path := unread_file(image):
+        return decode(path, format, place)
+    with _as_bad_image():
+        picture = _viewed_upright(image)
+    return Decoded(fit(picture, format, place), 0, picture.mode == "RGB")
+
+
 @contextmanager
 def _opened(path: str) -> Iterator[IO[bytes]]:
-    try:
+    with _as_bad_image():
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise BadImage("is not a regular file")
         small = status.st_size <= _SMALL_FILE
         with open(path, "rb", buffering=0 if small else -1) as file:
             yield io.BytesIO(file.read()) if small else file
+
+
+@contextmanager
+def _as_bad_image() -> Iterator[None]:
+    try:
+        yield
     except (BadImage, MemoryError):
         raise
     except Exception as error:  # Decoders answer damage with a dozen kinds of exception.
@@ -88,9 +128,15 @@ def _upright_picture(file: IO[bytes], format: ImageFormat) -> Image.Image | np.n
         pixels = over_white(samples) if samples.shape[-1] in (2, 4) else stretch(samples)
         return _upright_samples(pixels, orientation(image))
     # JPEG can decode at a fraction of its size. Twice what is needed leaves the filtering to the resize.
-    scale = 2 * max(format.height, format.width) / min(image.size)
-    if format.resize and scale <= 0.5 and image.format in ("JPEG", "MPO"):
-        image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+    factor = 2 * max(format.height, format.width) / min(image.size)
+    if format.resize and factor <= 0.5 and image.format in ("JPEG", "MPO"):
+        image.draft(None, (math.ceil(image.width * factor), math.ceil(image.height * factor)))
+    return _viewed_upright(image)
+
+
+def _viewed_upright(image: Image.Image) -> Image.Image:
+    if not (image.height and image.width):
+        raise BadImage("is empty")
     image.load()
     turn = 1 if image.format == "TIFF" else orientation(image)  # Loading has turned a TIFF already.
     image = as_viewed(image)

@@ -1,0 +1,155 @@
+"""Works out what was given: a path, a list of paths, or images in memory."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..._support import messages
+from ..._support.errors import InputError
+from ..datasets import imagenet, places, read_packed
+from ..listing import Catalog, Listing
+from ..originals import Arrays, Files
+from . import arrays
+from .folders import left_out, read_folders
+from .labelling import apply_labels
+from .walk import walk
+
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
+_KINDS = "a path, a list of paths or Pillow images, an array or a tensor"
+
+
+def find_images(images: Any, labels: Any = None) -> Catalog:
+    """Lists images without decoding them.
+
+    Args:
+        images: The path of a folder, an image, a file of arrays or a data set; a list of paths; a Pillow
+            image, an array or a tensor, or a list of those.
+        labels: In place of folder names or a data set's own: a table's path, a DataFrame, a mapping from
+            path to class, or a sequence in the images' order.
+    """
+    if isinstance(images, str | os.PathLike):
+        root, catalog = _read_path(Path(os.path.expanduser(images)))
+    else:
+        root, catalog = Path(), _read_memory(images)
+    if labels is not None:
+        catalog = apply_labels(catalog, root, labels)
+    _check_spelling(catalog)
+    return catalog
+
+
+def demo_path() -> Path:
+    """The cut of Fashion-MNIST that ships in the package."""
+    return Path(__file__).parents[1] / "demo"
+
+
+def _read_path(path: Path) -> tuple[Path, Catalog]:
+    try:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        return (path, _read_folder(path)) if path.is_dir() else (path.parent, _read_file(path))
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
+
+
+def _read_file(path: Path) -> Catalog:
+    if path.suffix.lower() in arrays.SUFFIXES:
+        return arrays.read_arrays(path.parent, [path.name])
+    if found := read_packed([path]):
+        return found
+    if path.name.lower().endswith(_ARCHIVES):
+        raise InputError(f"{path} is an archive: unpack it, and give the folder")
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise InputError(
+            f"{path} is a table: give the folder of images here, "
+            f"and the table with {messages.option('labels', ...)}"
+        )
+    return Catalog("a single file", {"train": Listing.of(Files(path.parent, [path.name], path.name))})
+
+
+def _read_folder(root: Path) -> Catalog:
+    if (root / places.LISTS).is_dir():
+        return places.read(root)
+    tree = walk(root)
+    # A data set's files at the top outrank the pictures of its documentation.
+    candidates = [name for name in tree.others if not tree.images or "/" not in name]
+    if found := read_packed(root / name for name in candidates):
+        if count := sum(map(len, tree.images.values())):
+            found.remarks += (f"left out {count:,} image files",)
+        return found
+    if tree.images:
+        found = read_folders(root, tree.images)
+        found.remarks += (
+            *left_out(tree.others, "not in an image format"),
+            *left_out(tree.runs, "run folder" if len(tree.runs) == 1 else "run folders"),
+        )
+        return imagenet.label_validation(root, found)
+    if names := [name for name in tree.others if name.lower().endswith(arrays.SUFFIXES)]:
+        return arrays.read_arrays(root, names)
+    if archives := [name for name in tree.others if name.lower().endswith(_ARCHIVES)]:
+        raise InputError(f"no images in {root}: unpack {archives[0]} first")
+    hint = f", only files such as {tree.others[0]!r}" if tree.others else ""
+    raise InputError(f"no images in {root}{hint}. JPEG, PNG, BMP, WebP, TIFF, GIF and HEIC can be read")
+
+
+def _read_memory(images: Any) -> Catalog:
+    if isinstance(images, torch.Tensor) or (
+        isinstance(images, np.ndarray) and images.dtype.kind not in "OUT"
+    ):
+        stack = arrays.channels_first(_as_array(images), "the array of images")
+        return Catalog("an array", {"train": Listing.of(Arrays("", stack))})
+    if isinstance(images, Image.Image):
+        images = [images]
+    if isinstance(images, Mapping | set | frozenset | bytes) or not isinstance(images, Iterable):
+        raise InputError(f"the images must be {_KINDS}, not {type(images).__name__}")
+    if hasattr(images, "columns"):
+        raise InputError("the images are a table: give its column of paths, and the table as the labels")
+    items = list(images)
+    if not items:
+        raise InputError("the list of images is empty")
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        names = [str(os.fspath(item)) for item in items]
+        if unusable := [name for name in names if not name or "\0" in name]:
+            raise InputError(f"image {names.index(unusable[0])} is {unusable[0]!r}, which is not a path")
+        paths = [os.path.join(os.getcwd(), os.path.expanduser(name)) for name in names]
+        return Catalog("a list of files", {"train": Listing.of(Files(Path("/"), paths, "", names))})
+    pictures = [_picture(item, number, items) for number, item in enumerate(items)]
+    return Catalog("a list of images", {"train": Listing.of(Arrays("", pictures))})
+
+
+def _picture(item: Any, number: int, items: list[Any]) -> np.ndarray | Image.Image:
+    if isinstance(item, Image.Image):
+        return item
+    if isinstance(item, np.ndarray | torch.Tensor):
+        return arrays.one_channels_first(_as_array(item), f"image {number}")
+    if isinstance(item, str | os.PathLike):
+        number, item = next(pair for pair in enumerate(items) if not isinstance(pair[1], str | os.PathLike))
+        raise InputError(f"image {number} is {type(item).__name__}, in a list of paths")
+    raise InputError(f"image {number} is {type(item).__name__}; the images must be {_KINDS}")
+
+
+def _as_array(images: np.ndarray | torch.Tensor) -> np.ndarray:
+    if isinstance(images, np.ndarray):
+        return images
+    return (images.float() if images.dtype == torch.bfloat16 else images).numpy(force=True)
+
+
+def _check_spelling(catalog: Catalog) -> None:
+    """`Cat` in train and `cat` in test would otherwise score zero without a word."""
+    present = {
+        split: {catalog.classes[label] for label in np.unique(listing.labels.numpy()) if label >= 0}
+        for split, listing in catalog.splits.items()
+    }
+    trained = present.get("train", set())
+    for split, names in present.items():
+        absent = {name.casefold(): name for name in trained - names}
+        for name in sorted(names - trained):
+            if name.casefold() in absent:
+                raise InputError(
+                    f"the class {absent[name.casefold()]!r} of train is spelt {name!r} in {split}: "
+                    "give them the same name"
+                )

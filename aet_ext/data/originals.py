@@ -1,0 +1,74 @@
+"""One split's images as they were given: files, an array, or a list of pictures in memory."""
+
+import itertools
+import os
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from .decode import unread_file
+
+
+class Files:
+    """Paths under a root, packed in one buffer: a million `str` objects would take twice the memory."""
+
+    def __init__(self, root: Path, paths: Sequence[str], title: str, names: Sequence[str] = ()) -> None:
+        """`title` tells a split from the others under `root`. With `names`, `paths` are absolute."""
+        self.root, self.title, self._names = root.resolve(), title, names
+        self._prefix = "" if names else os.path.join(self.root, "")
+        self._packed = os.fsencode("\0".join(itertools.chain([""], paths, [""])))
+        self._bounds = np.flatnonzero(np.frombuffer(self._packed, np.uint8) == 0)
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def name(self, row: int) -> str:
+        if self._names:
+            return self._names[row]
+        # A name that is not UTF-8 is escaped, so that it can be printed and written to a table.
+        return unicodedata.normalize("NFC", self._bytes(row).decode(errors="backslashreplace"))
+
+    def path(self, row: int) -> str:
+        return self._prefix + os.fsdecode(self._bytes(row))
+
+    image = path  # As `decode` takes it.
+
+    def content(self, row: int) -> bytes:
+        return Path(self.path(row)).read_bytes()
+
+    def _bytes(self, row: int) -> bytes:
+        return self._packed[self._bounds[row] + 1 : self._bounds[row + 1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Arrays:
+    """`images` is N x C x H x W, often a mapped file; or a list of C x H x W arrays and Pillow images."""
+
+    title: str  # Of the file. Empty for what the caller holds in memory.
+    images: np.ndarray | list[np.ndarray | Image.Image]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def name(self, row: int) -> str:
+        return f"{unicodedata.normalize('NFC', self.title)}[{row}]" if self.title else str(row)
+
+    def image(self, row: int) -> np.ndarray | Image.Image:
+        return self.images[row]
+
+    def content(self, row: int) -> bytes:
+        image = self.images[row]
+        if isinstance(image, np.ndarray):
+            return image.tobytes()
+        if path := unread_file(image):
+            return Path(path).read_bytes()
+        # In an array's order, so that an image is known again in either form.
+        pixels = np.asarray(image.convert() if image.mode == "P" else image)
+        return np.atleast_3d(pixels).transpose(2, 0, 1).tobytes()
+
+
+Originals = Files | Arrays
