@@ -1,0 +1,70 @@
+"""The two promises: released programs keep working, and stored runs keep their answers."""
+
+import importlib
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from aet_ext.runs.record import FORMAT_VERSION
+from python_tests.compatibility import pin
+
+FOLDERS = [Path(__file__).with_name(f"format-{version}") for version in range(1, FORMAT_VERSION + 1)]
+each_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+# Format 1's manual called these constructors private.
+PRIVATE_THEN = {"format-1": {"aet_ext.models.Model", "aet_ext.models.Classifier"}}
+
+
+def pinned(folder, name):
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+@each_release
+def test_every_released_call_still_binds_with_the_same_defaults(folder):
+    today = pin.signatures()
+    for name, released in pinned(folder, "surface")["signatures"].items():
+        if ":" in name:
+            module, member = name.split(":")
+            assert hasattr(importlib.import_module(module), member), name
+        elif name not in PRIVATE_THEN.get(folder.name, ()):
+            positional = [each for each in released if each.startswith("POSITIONAL")]
+            assert today[name][: len(positional)] == positional, name
+            assert set(released) <= set(today[name]), name
+            assert all("=" in each for each in set(today[name]) - set(released)), name
+
+
+@each_release
+def test_every_released_flag_and_preset_is_still_there(folder):
+    surface, today = pinned(folder, "surface"), pin.flags()
+    for name, released in surface["flags"].items():
+        assert today[name]["takes_value"] == released["takes_value"], name
+    commands = {name.split()[0] for name in surface["flags"]}
+    for name, flag in today.items():
+        if flag["required"] and name.split()[0] in commands:
+            assert surface["flags"][name]["required"], name
+    assert set(surface["presets"]) <= set(pin.presets())
+
+
+def test_every_released_json_key_is_still_printed(tmp_path):
+    today = pin.json_keys(FOLDERS[0], tmp_path)
+    for folder in FOLDERS:
+        for command, keys in pinned(folder, "surface")["json_keys"].items():
+            assert set(keys) <= set(today[command]), command
+
+
+@each_release
+@pytest.mark.parametrize("name", pin.RUNS)
+def test_a_stored_run_answers_and_resumes_as_it_did(folder, name, tmp_path):
+    expected = pinned(folder, "answers")[name]
+    found = pin.answers(folder / "runs" / name, folder / pin.RUNS[name].split()[0], tmp_path)
+    assert found["paths"] == expected["paths"]
+    assert found["metrics"]["steps"] == expected["metrics"]["steps"] == [*range(1, pin.STEPS + 1)]
+    assert set(expected["metrics"]["keys"]) <= set(found["metrics"]["keys"])
+    for key, value in expected["evaluate"].items():
+        assert found["evaluate"][key] == value or value.items() <= found["evaluate"][key].items(), key
+    # Another processor rounds in another way, which fitting and further steps enlarge.
+    for key, tolerance in {"model": 1e-5, "features": 1e-4, "confidence": 2e-3, "resumed": 2e-3}.items():
+        torch.testing.assert_close(
+            torch.tensor(found[key]), torch.tensor(expected[key]), atol=tolerance, rtol=0, msg=key
+        )
