@@ -4,14 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._support.errors import InputError
+    from .api import Run, load, resume, train
+    from .learner import Learner
     from .models import AET, AVT, SAT
-    from .runs.folder import load
+    from .reproduction.reproduce import reproduce
 
 __version__ = "0.1.0"
-__all__ = ["AET", "AVT", "SAT", "load"]
+__all__ = ["AET", "AVT", "SAT", "InputError", "Learner", "Run", "load", "reproduce", "resume", "train"]
 
 # Imported on first use, so that `aet --help` does not wait for torch.
-_HOMES = {"AET": ".models", "AVT": ".models", "SAT": ".models", "load": ".runs.folder"}
+_HOMES = {
+    **dict.fromkeys(["AET", "AVT", "SAT"], ".models"),
+    **dict.fromkeys(["Run", "load", "resume", "train"], ".api"),
+    "InputError": "._support.errors",
+    "Learner": ".learner",
+    "reproduce": ".reproduction.reproduce",
+}
 _PUBLIC_MODULES = ("models", "ops", "transforms")
 
 

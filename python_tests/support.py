@@ -16,14 +16,8 @@ from aet_ext.cli import main
 from aet_ext.engine.trainer import Trainer
 
 CLASSES = ("across", "checked", "down")
-TINY = (
-    "--set",
-    "backbone.width=4",
-    "--set",
-    "training.batch_size=8",
-    "--set",
-    "training.labeled_batch_size=4",
-)
+SMALL = {"backbone.width": 4, "training.batch_size": 8, "training.labeled_batch_size": 4}
+TINY = tuple(word for key, value in SMALL.items() for word in ("--set", f"{key}={value}"))
 
 
 def picture(label, rng, size=(16, 16)):

@@ -28,7 +28,8 @@ def numbers(pattern, text):
 
 
 def test_every_example_has_a_test():
-    assert all(f"test_{path.stem}" in globals() for path in EXAMPLES.glob("*.py"))
+    tests = "".join(path.read_text(encoding="utf-8") for path in Path(__file__).parent.rglob("test_*.py"))
+    assert [path.stem for path in EXAMPLES.glob("*.py") if path.stem not in tests] == []
 
 
 def test_plain_loop(run, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from python_tests.support import finish, python
 
 PUBLIC = {
-    "aet_ext": "AET AVT SAT load",
+    "aet_ext": "AET AVT InputError Learner Run SAT load reproduce resume train",
     "aet_ext.ops": "gaussian_nll homography_from_points reparameterize reparameterized_gaussian_nll "
     "warp_perspective",
     "aet_ext.transforms": "Affine Compose Flip Pair PairSampler Preprocessing Projective QuarterTurn "

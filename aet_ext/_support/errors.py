@@ -7,17 +7,25 @@ from pathlib import Path
 
 
 class InputError(ValueError):
-    """A file, row or option cannot be used. The command exits with 2."""
+    """An image, label, run or option cannot be used. The message names it, and the command exits with 2.
+
+    Example:
+        >>> try:
+        ...     aet_ext.Run("nowhere")
+        ... except aet_ext.InputError as error:
+        ...     print(error)
+        nowhere is not a run: no such folder
+    """
 
 
 class Stopped(RuntimeError):
     """The input was in order, but the work could not go on. The command exits with 1."""
 
 
-class Interrupted(BaseException):
+class Interrupted(KeyboardInterrupt):
     """A signal stopped the work. The command exits with 128 plus the signal's number.
 
-    Like `KeyboardInterrupt` it is no `Exception`, or a decoder's guard would take it for a damaged file.
+    It is no `Exception`, or a decoder's guard would take it for a damaged file.
     """
 
     def __init__(self, message: str, signal_number: int) -> None:

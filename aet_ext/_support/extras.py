@@ -12,9 +12,8 @@ _PACKAGES = {
     "tensorboard": ("tensorboard",),
     "tiff": ("imagecodecs",),
     "timm": ("timm",),
-    "tsne": ("scikit-learn",),
 }
-_IMPORTED_AS = {"pillow-heif": "pillow_heif", "scikit-learn": "sklearn"}
+_IMPORTED_AS = {"pillow-heif": "pillow_heif"}
 
 
 def installed(extra: str) -> bool:

@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or absent, whenever the process dies."""
+"""Paths from callers, and writing a file so that it is whole or absent, whenever the process dies."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from .errors import InputError
+from .messages import option
+
 PARTIAL = ".partial"
+
+
+def as_path(given: object, keyword: str, suffix: str = "") -> Path:
+    if not isinstance(given, str | os.PathLike) or given == "":
+        raise InputError(f"{keyword}: expected a path, got {given!r}")
+    # Path.expanduser would raise on a file called `~photo.jpg`.
+    path = Path(os.path.expanduser(given))
+    if not path.name.lower().endswith(suffix):
+        raise InputError(f"{option(keyword, path)}: expected a name that ends in {suffix}")
+    return path
 
 
 @contextmanager

@@ -44,6 +44,14 @@ def warn(message: str) -> None:
         logger.warning(message)
 
 
+def result(text: str, *, is_warning: bool = False) -> None:
+    """An outcome: standard output for the command, and one more note for Python."""
+    if not _from_command.get():
+        (warn if is_warning else note)(text)
+    elif processes.is_first():
+        print(text)
+
+
 def progress(description: str, total: int, unit: str, *, any_process: bool = False, **options: Any) -> tqdm:
     """`any_process` is for work that whichever process comes first does for all."""
     if not (logger.isEnabledFor(logging.INFO) and (any_process or processes.is_first())):
@@ -90,3 +98,10 @@ def option(keyword: str, value: object = None) -> str:
 def setting(key: str, value: object) -> str:
     typed = value if isinstance(value, str) else json.dumps(value)
     return either(f"--set {key}={typed}", f"settings={{{key!r}: {value!r}}}")
+
+
+def how_to_resume(run: os.PathLike[str], *, with_data: bool = False) -> str:
+    return either(
+        f"aet train {'DATA ' if with_data else ''}--resume {run}",
+        f"aet_ext.resume({os.fspath(run)!r}{', data=...' if with_data else ''})",
+    )

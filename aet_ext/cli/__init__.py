@@ -1,36 +1,35 @@
-"""The `aet` command: argument parsing and printing only.
+"""The `aet` command: flags to calls, and printing.
 
-Each command's module has `add_arguments` and `run`, and imports torch only inside `run`.
+Each command is a function that adds its flags and returns what to call. Only that call imports torch.
 """
 
 import argparse
-import importlib
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
 from .._support.errors import InputError, Interrupted, Stopped
+from . import doctor, training, using
 
 _COMMANDS = (
-    "demo",
-    "train",
-    "evaluate",
-    "embed",
-    "predict",
-    "export",
-    "report",
-    "reproduce",
-    "doctor",
+    *(training.demo, training.train),
+    *(using.evaluate, using.embed, using.predict, using.export, using.report),
+    *(training.reproduce, doctor.doctor),
 )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    keywords = vars(_parser().parse_args(arguments))
     try:
-        from .._support.messages import from_command  # Here, since it imports torch.
+        from .._support import messages
+        from ..config.tables import parse_override
 
-        with from_command():
-            return options.run(options) or 0
+        if keywords.get("settings"):
+            keywords["settings"] = [parse_override(text) for text in keywords["settings"]]
+        with messages.from_command():
+            if text := keywords.pop("command")(**keywords):
+                messages.result(text)
+        return 0
     except InputError as error:
         return _fail(str(error), 2)
     except Interrupted as error:
@@ -48,13 +47,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"aet-ext {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name in _COMMANDS:
-        module = importlib.import_module(f".{name}", __name__)
-        command = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
-        )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+    for declare in _COMMANDS:
+        text = declare.__doc__
+        command = commands.add_parser(declare.__name__, help=text, description=text, allow_abbrev=False)
+        command.set_defaults(command=declare(command))
     return parser
 
 

@@ -1,4 +1,4 @@
-"""Say what was built and which path will run, and check the kernels on each device."""
+"""The command that checks an installation. It has to work when the kernels do not load."""
 
 import argparse
 import dataclasses
@@ -7,17 +7,21 @@ import platform
 from typing import Any
 
 from .. import __version__
-from . import _options
+from .._support.errors import Stopped
+from . import options
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _options.add_json(parser)
+def doctor(parser: argparse.ArgumentParser) -> options.Command:
+    """Say what was built and which path will run, and check the kernels on each device."""
+    options.add_json(parser)
 
+    def command(as_json: bool) -> None:
+        findings = _examine()
+        print(json.dumps(findings) if as_json else _describe(findings))
+        if not findings["ok"]:
+            raise Stopped("the checks failed")
 
-def run(options: argparse.Namespace) -> int:
-    findings = _examine()
-    print(json.dumps(findings) if options.json else _describe(findings))
-    return 0 if findings["ok"] else 1
+    return command
 
 
 def _examine() -> dict[str, Any]:

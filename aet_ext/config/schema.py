@@ -1,10 +1,11 @@
-"""Everything that decides a run's result. `docs/configuration.md` describes each key."""
+"""Everything that decides a run's result. `docs/training.md` describes each key."""
 
 import itertools
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from .._support.messages import option
 from ..data import ImageFormat
 from .tables import Settings
 
@@ -86,7 +87,9 @@ class Labels(Settings, frozen=True):
     monitor: Fraction = 0.1
 
 
-class Config(Settings, frozen=True, kw_only=True):
+class Draft(Settings, frozen=True, kw_only=True):
+    """Settings that may still leave something to be chosen."""
+
     description: str = ""
     unconfirmed: tuple[str, ...] = ()
     seed: Seed = 0
@@ -104,6 +107,19 @@ class Config(Settings, frozen=True, kw_only=True):
     def upright(self) -> bool:
         return bool(self.model.get("upright", True))
 
+
+class Config(Draft, frozen=True, kw_only=True):
+    """Final settings, as a run stores them."""
+
+    def __post_init__(self) -> None:
+        if self.training.steps is None:
+            raise ValueError("final settings give their length in steps")
+
+    @property
+    def steps(self) -> int:
+        assert self.training.steps is not None
+        return self.training.steps
+
     @property
     def method_label(self) -> str:
-        return f"{self.model['method']}{'' if self.upright else ' --no-up'}"
+        return self.model["method"] + ("" if self.upright else f" {option('upright', False)}")

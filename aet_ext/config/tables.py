@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -80,6 +80,61 @@ def parse_override(text: str) -> Table:
         except tomllib.TOMLDecodeError:
             continue
     raise InputError(f"--set {text}: expected KEY=VALUE, such as training.weight_decay=0.01")
+
+
+def from_keywords(settings: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None) -> list[Table]:
+    """`{"training.batch_size": 8, "labels": {"monitor": 0}}` as layers, one for each key."""
+    layers = []
+    for table in settings if isinstance(settings, list | tuple) else [settings or {}]:
+        if not isinstance(table, Mapping):
+            raise InputError(
+                f"settings: expected a dict such as {{'training.batch_size': 128}}, got {table!r}"
+            )
+        for key, value in table.items():
+            try:
+                layers.append(_with_leaf(tomllib.loads(f"{key} = 0"), plain(value, key)))
+            except tomllib.TOMLDecodeError:
+                raise InputError(
+                    f"settings: expected a key such as training.batch_size, got {key!r}"
+                ) from None
+    return layers
+
+
+def present(**values: Any) -> Table:
+    """The values that a caller gave, as a table."""
+    return {
+        key: plain(value, key)
+        for key, value in values.items()
+        if value is not None and not (isinstance(value, dict) and not value)
+    }
+
+
+def plain(value: Any, where: str) -> Any:
+    """NumPy's numbers, which a parameter search hands out, become Python's."""
+    try:
+        return msgspec.to_builtins(value, enc_hook=lambda number: number.tolist())
+    except (AttributeError, TypeError):
+        raise InputError(f"{where}: expected numbers, text, lists or dicts, got {value!r}") from None
+
+
+def describe(table: Table, prefix: str = "") -> list[str]:
+    """Each value as `training.steps=5`."""
+    return [
+        text
+        for key, value in table.items()
+        for text in (
+            describe(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key}={value}"]
+        )
+    ]
+
+
+def same(ours: object, stored: object) -> bool:
+    """Tuples come back from a run's JSON as lists."""
+    return msgspec.json.encode(ours, order="sorted") == msgspec.json.encode(stored, order="sorted")
+
+
+def _with_leaf(path: Any, value: Any) -> Any:
+    return {key: _with_leaf(rest, value) for key, rest in path.items()} if isinstance(path, dict) else value
 
 
 def convert(value: Any, annotation: type[T], where: str = "") -> T:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from .._support.errors import InputError
+from .._support.messages import option
 from .._support.seeds import Use, generator
-from .store.image_set import ImageSet
+from . import ImageSet, Listing
 
 _MOST_MONITORED = 2000
 
@@ -45,7 +46,7 @@ def split_labels(
     rows = labeled_rows(images)
     if (trains_on_labels or per_class) and len(images.labels[rows].unique()) < 2:
         raise InputError(
-            "labelled images of at least two classes are needed: use class folders, or --labels FILE"
+            f"labels of at least two classes are needed: use class folders, or {option('labels', ...)}"
         )
     rows, held_out = hold_out(images, rows, held_out_share if trains_on_labels and not has_test_images else 0)
     if per_class:
@@ -63,7 +64,7 @@ def split_labels(
     return LabelSplit(everything[~torch.isin(everything, held_out)], labeled, monitor, held_out)
 
 
-def labeled_rows(images: ImageSet) -> Tensor:
+def labeled_rows(images: ImageSet | Listing) -> Tensor:
     return (images.labels >= 0).nonzero().squeeze(1)
 
 
@@ -79,7 +80,7 @@ def take_per_class(images: ImageSet, rows: Tensor, count: int, seed: int) -> tup
         if len(group) < count:
             name = images.classes[int(images.labels[group[0]])]
             raise InputError(
-                f"--labels-per-class {count}: the class {name!r} has only {len(group)} to train on"
+                f"{option('labels_per_class', count)}: the class {name!r} has only {len(group)} to train on"
             )
     return _join([group[:count] for group in groups]), _join([group[count:] for group in groups])
 

@@ -14,7 +14,10 @@ from torch import Tensor, nn
 
 from .._support.errors import InputError
 from .._support.files import write_atomically
+from .._support.messages import how_to_resume
 from .capture import Terms
+
+Metrics = dict[str, Any]
 
 WEIGHTS, RESUME, METRICS = "weights.safetensors", "resume.safetensors", "metrics.jsonl"
 
@@ -72,7 +75,7 @@ class Checkpoints:
         path = self.folder / WEIGHTS
         if not path.exists():
             raise InputError(
-                f"{path} is missing; if training stopped early, run: aet train --resume {self.folder}"
+                f"{path} is missing; if training stopped early, go on with: {how_to_resume(self.folder)}"
             )
         _load(model, _read(path)[0], path)
 
@@ -86,7 +89,7 @@ class Checkpoints:
         if path.exists() and path.stat().st_size > length:
             os.truncate(path, length)
 
-    def metrics(self) -> list[dict[str, Any]]:
+    def metrics(self) -> list[Metrics]:
         path = self.folder / METRICS
         # What follows the last newline is a row still being written, or cut short by a crash.
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []

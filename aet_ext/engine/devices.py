@@ -1,10 +1,11 @@
 """Choosing this process's device, and joining the others that `torchrun` started."""
 
+import atexit
 import gc
 import importlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 import torch.distributed as dist
@@ -16,32 +17,47 @@ from ..ops._library import has_kernel
 
 
 @contextmanager
-def joined(device_name: str | None) -> Iterator[torch.device]:
-    """Picks the device, a GPU by default if there is one, and joins the group if `torchrun` made one."""
-    device = _choose_device(device_name)
-    joining = int(os.environ.get("WORLD_SIZE", "1")) > 1 and processes.count() == 1
-    if joining:
+def working_on(name: str | torch.device | None) -> Iterator[torch.device]:
+    """Picks the device, a GPU by default if there is one. Torch's state is as it was afterwards."""
+    device = _choose_device(name)
+    gpus = [device.index] if device.type == "cuda" else []
+    with ExitStack() as stack:
+        stack.enter_context(torch.cuda.device(device.index if gpus else -1))
+        stack.enter_context(torch.random.fork_rng(gpus))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        torch.backends.cudnn.benchmark = True
+        _join_group(device)
+        try:
+            yield device
+        except torch.OutOfMemoryError as error:
+            raise Stopped(
+                f"{device} ran out of memory. Try a smaller {option('size')} or training.batch_size, or the "
+                f"same batch in parts with {setting('training.accumulate', 4)}.\n{error}"
+            ) from None
+
+
+def _join_group(device: torch.device) -> None:
+    """The group lasts until the process ends, since a second one would meet the first one's addresses."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and processes.count() == 1:
         # Optimisers import this, and its default arguments would then keep the group alive for good.
         importlib.import_module("torch._dynamo")
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield device
-    except torch.OutOfMemoryError as error:
-        raise Stopped(
-            f"{device} ran out of memory. Try a smaller {option('size')} or training.batch_size, or the same "
-            f"batch in parts with {setting('training.accumulate', 4)}.\n{error}"
-        ) from None
-    finally:
-        if joining:
-            # Its threads end with its last reference. One that lives into Python's shutdown can abort it.
-            gc.collect()
-            dist.destroy_process_group()
+        atexit.register(_leave_group)
 
 
-def _choose_device(name: str | None) -> torch.device:
+def _leave_group() -> None:
+    # Its threads end with its last reference. One that lives into Python's shutdown can abort it.
+    gc.collect()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _choose_device(name: str | torch.device | None) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError:
+    except (RuntimeError, TypeError):
         raise InputError(f"{option('device', name)}: expected cpu, cuda or cuda:N") from None
     if device.type == "cpu":
         return device
@@ -50,9 +66,8 @@ def _choose_device(name: str | None) -> torch.device:
     index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(f"{option('device', f'cuda:{index}')}: torch sees {torch.cuda.device_count()} GPUs")
-    torch.cuda.set_device(index)
     try:
-        has_kernel(torch.empty(0, device="cuda"))
+        has_kernel(torch.empty(0, device=torch.device("cuda", index)))
     except RuntimeError as error:
         raise Stopped(f"{error}\nOr run on the CPU, with {option('device', 'cpu')}") from None
     return torch.device("cuda", index)

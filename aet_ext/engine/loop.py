@@ -6,17 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._support import messages, processes
 from .._support.errors import Interrupted, Stopped
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, Metrics
 from .trainer import Trainer
-
-Row = dict[str, Any]
 
 # Reading a loss waits for the device, so losses are read this seldom.
 _LOG_STEPS = 25
@@ -26,8 +23,8 @@ _MEASUREMENTS = 5
 def train(
     trainer: Trainer,
     checkpoints: Checkpoints | None = None,
-    measure: Callable[[], Row] | None = None,
-    listeners: Sequence[Callable[[Row], None]] = (),
+    measure: Callable[[], Metrics] | None = None,
+    listeners: Sequence[Callable[[Metrics], None]] = (),
 ) -> None:
     """Takes the steps that are left. `measure` scores the model a few times on the way, and at the end."""
     model, steps = trainer.model, trainer.steps
@@ -73,7 +70,7 @@ def train(
         raise _interrupted(received, steps, steps, checkpoints)
 
 
-def _pool(losses: list[dict[str, Tensor]], step: int) -> Row:
+def _pool(losses: list[dict[str, Tensor]], step: int) -> Metrics:
     """Each term's mean over the waiting steps and the processes. Empties `losses`."""
     names = list(losses[-1])
     means = torch.stack([torch.stack([terms[name] for name in names]) for terms in losses]).mean(0)
@@ -84,7 +81,7 @@ def _pool(losses: list[dict[str, Tensor]], step: int) -> Row:
     return row
 
 
-def _measure(trainer: Trainer, measure: Callable[[], Row]) -> Row:
+def _measure(trainer: Trainer, measure: Callable[[], Metrics]) -> Metrics:
     processes.share_buffers(trainer.model)
     trainer.model.eval()
     row = measure()

@@ -1,14 +1,14 @@
-"""Muon (Jordan and others, 2024) for convolutions' filters, with AdamW for every other parameter.
-
-`torch.optim.Muon` takes only matrices, and works in bfloat16, which most CPUs have to emulate.
-"""
+"""SGD, AdamW and Muon, with a group of parameters for each schedule."""
 
 import math
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+
+from .._support.errors import InputError
+from ..config.schema import Training
 
 # Its authors' odd polynomial, which drives singular values in (0, 1] to near 1 in a few rounds.
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)
@@ -17,8 +17,36 @@ _ROUNDS = 4
 _STEP_SIZE = 0.2
 
 
+def make_optimizer(
+    model: nn.Module, settings: Training, device: torch.device, graph: bool
+) -> torch.optim.Optimizer:
+    groups: dict[str, list[nn.Parameter]] = {prefix: [] for prefix in ("", *settings.schedule_for)}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            prefix = max((p for p in groups if not p or f"{name}.".startswith(f"{p}.")), key=len)
+            groups[prefix].append(parameter)
+    if unused := [prefix for prefix in settings.schedule_for if not groups[prefix]]:
+        raise InputError(f"training.schedule_for: no trained parameter's name starts with {unused[0]!r}")
+    # A captured step reads its rate from the device.
+    parameters = [
+        {"params": members, "prefix": prefix, "lr": torch.zeros((), device=device) if graph else 0.0}
+        for prefix, members in groups.items()
+    ]
+    momentum, decay = settings.momentum, settings.weight_decay
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(
+            parameters, momentum=momentum, nesterov=momentum > 0, weight_decay=decay, fused=True
+        )
+    adaptive = Muon if settings.optimizer == "muon" else torch.optim.AdamW
+    return adaptive(parameters, betas=(momentum, 0.999), weight_decay=decay, fused=True, capturable=graph)
+
+
 class Muon(torch.optim.AdamW):
-    """Takes AdamW's arguments; its first beta is the filters' momentum. A step uses up their gradients."""
+    """Muon (Jordan and others, 2024) for convolutions' filters, with AdamW for every other parameter.
+
+    `torch.optim.Muon` takes only matrices, and works in bfloat16, which most CPUs have to emulate. This takes
+    AdamW's arguments; its first beta is the filters' momentum. A step uses up their gradients.
+    """
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]

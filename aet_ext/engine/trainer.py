@@ -1,14 +1,10 @@
 """One optimiser step, for any model that returns a loss."""
 
 import contextlib
-import copy
-import math
-import time
 from collections.abc import Callable, Iterator
 
-import msgspec
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from .._support import processes
@@ -18,9 +14,7 @@ from ..config.schema import Training
 from ..models import Model, Output
 from .capture import CapturedStep, Terms
 from .feed import Feed
-from .optimizers import Muon
-
-_TIMING_SECONDS = 4.0
+from .optimizers import make_optimizer
 
 
 class Trainer:
@@ -41,7 +35,7 @@ class Trainer:
         graph = capturable if settings.cuda_graph == "auto" else settings.cuda_graph
         if graph and not capturable:
             raise InputError("training.cuda_graph needs one process on a GPU, and training.accumulate=1")
-        self.optimizer = _optimizer(model, settings, feed.device, graph)
+        self.optimizer = make_optimizer(model, settings, feed.device, graph)
         self.shared = (
             DistributedDataParallel(model, broadcast_buffers=False) if processes.count() > 1 else None
         )
@@ -90,79 +84,10 @@ class Trainer:
                 # A graph cannot be captured with autocast's cache of weights on.
                 with torch.autocast(self.feed.device.type, torch.bfloat16, halved, not self.captured):
                     output = self.network(*arguments)
+                if not isinstance(output, Output):
+                    raise InputError(f"{type(self.model).__name__}.forward must return an Output(loss)")
                 (output.loss / accumulate).backward()
             for name, value in ({"loss": output.loss} | output.terms).items():
                 totals[name] = totals.get(name, 0) + value.detach().float() / accumulate
         self.optimizer.step()
         return totals
-
-
-def rehearse(model: Model, feed: Feed, settings: Training, what: str) -> None:
-    """Takes one step with a copy, to find what does not fit before there is a folder to clean up."""
-    once = msgspec.structs.replace(settings, steps=1, compile=False)
-    trainer = Trainer(copy.deepcopy(model), feed, once)
-    try:
-        next(trainer.run(range(1)))
-    except (InputError, torch.OutOfMemoryError):
-        raise
-    except (ValueError, RuntimeError) as error:
-        shape, size = feed.streams[0].images.format.shape, settings.batch_size // trainer.parts
-        raise InputError(f"{what} cannot run on images of {shape}, {size} at a time: {error}") from error
-
-
-def count_steps(model: Model, feed: Feed, settings: Training) -> Training:
-    """`settings` with its length in steps: the fewest that its steps, epochs and minutes allow."""
-    limits = [] if settings.steps is None else [settings.steps]
-    if settings.epochs is not None:
-        first = feed.streams[0]
-        limits.append(
-            math.ceil(settings.epochs * (settings.epoch_size or len(first.images)) / first.batch_size)
-        )
-    if settings.minutes is not None:
-        seconds = 60 * settings.minutes
-        step = seconds_per_step(model, feed, settings, min(_TIMING_SECONDS, seconds / 10))
-        limits.append(max(1, round(seconds / step)))
-    return msgspec.structs.replace(settings, steps=min(limits))
-
-
-def estimate_seconds(model: Model, feed: Feed, settings: Training) -> float:
-    return (count_steps(model, feed, settings).steps or 0) * seconds_per_step(model, feed, settings, 0.3)
-
-
-def seconds_per_step(model: Model, feed: Feed, settings: Training, seconds: float) -> float:
-    """Times real steps of a copy of `model` for about `seconds`. Every process gets the same answer."""
-    trainer = Trainer(copy.deepcopy(model), feed, msgspec.structs.replace(settings, steps=2**62))
-    steps = trainer.run(range(trainer.steps))
-
-    def timed(count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            terms = next(steps)
-        terms["loss"].item()
-        return processes.from_first((time.perf_counter() - start) / count)
-
-    # The first steps allocate memory and choose algorithms.
-    timed(5 if trainer.captured else 2)
-    return timed(max(1, round(seconds / timed(1))))
-
-
-def _optimizer(model: Model, settings: Training, device: torch.device, graph: bool) -> torch.optim.Optimizer:
-    groups: dict[str, list[nn.Parameter]] = {prefix: [] for prefix in ("", *settings.schedule_for)}
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            prefix = max((p for p in groups if not p or f"{name}.".startswith(f"{p}.")), key=len)
-            groups[prefix].append(parameter)
-    if unused := [prefix for prefix in settings.schedule_for if not groups[prefix]]:
-        raise InputError(f"training.schedule_for: no trained parameter's name starts with {unused[0]!r}")
-    # A captured step reads its rate from the device.
-    parameters = [
-        {"params": members, "prefix": prefix, "lr": torch.zeros((), device=device) if graph else 0.0}
-        for prefix, members in groups.items()
-    ]
-    momentum, decay = settings.momentum, settings.weight_decay
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(
-            parameters, momentum=momentum, nesterov=momentum > 0, weight_decay=decay, fused=True
-        )
-    adaptive = Muon if settings.optimizer == "muon" else torch.optim.AdamW
-    return adaptive(parameters, betas=(momentum, 0.999), weight_decay=decay, fused=True, capturable=graph)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._support.errors import InputError
+from .._support.messages import option
 from ..data import ImageSet
 from ..inference.features import apply, device_of
 from ..models import Model
@@ -26,8 +27,10 @@ class Decoding(Protocol, frozen=True):
     def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
         if not isinstance(model, Autoencoder):
             raise InputError(
-                "--protocol decoding measures decoded corners, so it needs a run of aet, avt or sat"
+                f"{option('protocol', 'decoding')} measures corners, so it needs a run of aet, avt or sat"
             )
+        if not model.sampler.transform.has_matrices:
+            raise InputError("decoded corners can be measured only if the transformation defines to_matrices")
         measured = torch.cat(list(apply(lambda pixels: _measure(model, pixels), test, device_of(model))))
         true, decoded = measured[:, :16].unflatten(1, (2, 4, 2)).unbind(1)
         errors = (decoded - true).norm(dim=2).mean(1)
@@ -47,7 +50,7 @@ class Decoding(Protocol, frozen=True):
 
 def _measure(model: Autoencoder, pixels: Tensor) -> Tensor:
     """For each image: the true corners, the decoded ones, and each target's error in deviations."""
-    output = model._autoencode(pixels)
+    output = model.autoencode(pixels)
     pair, posterior = output.pair, output.posterior
     assert pair is not None and posterior is not None
     height, width = pair.original.shape[2:]

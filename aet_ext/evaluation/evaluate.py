@@ -7,14 +7,14 @@ import torch
 
 from .._support import messages
 from .._support.errors import InputError, choose
-from .._support.seeds import Use, reseed
+from .._support.messages import option
 from ..config.schema import Labels
-from ..config.tables import Table, convert
-from ..data import ImageSet, find_images, load_images
+from ..config.tables import Table, convert, present, read_preset, with_options
+from ..data import ImageSet
+from ..data.inputs import Inputs
 from ..data.splits import hold_out, labeled_rows, take_per_class
-from ..inference.features import untrained_model
-from ..models import Model
-from ..runs.folder import Run
+from ..runs.folder import RunFolder
+from .baseline import score_beside, untrained_model
 from .classifier import OwnClassifier
 from .decoding import Decoding
 from .heads import Heads
@@ -37,43 +37,42 @@ def make_protocol(table: Table) -> Protocol:
     return convert({key: value for key, value in table.items() if key != "kind"}, kind)
 
 
+def choose_protocol(name: str, length: Table, options: list[Table]) -> Protocol:
+    preset = read_preset(name, PRESETS)
+    if length and "training" not in preset:
+        units = f"{option('steps')}, {option('epochs')} or {option('minutes')}"
+        raise InputError(f"{option('protocol', name)} trains nothing, so it takes no {units}")
+    return make_protocol(with_options(preset, present(training=length), *options))
+
+
 def evaluate(
-    run: Run,
+    run: RunFolder,
     protocol: Protocol,
-    data: Path,
+    inputs: Inputs,
     device: torch.device,
     *,
-    labels: Path | None = None,
-    skip_bad: bool = False,
     with_untrained: bool = True,
     workspace: Path | None = None,
 ) -> Scores:
     model = run.model_for_use(device)
-    train, test, origin = scored_split(run, protocol, data, labels=labels, skip_bad=skip_bad)
-
-    def score(protocol: Protocol, model: Model, workspace: Path | None) -> Scores:
-        reseed(device, protocol.seed, Use.EVALUATION)
-        return protocol.score(model, train, test, workspace)
-
+    train, test, origin = scored_split(run, protocol, inputs)
     messages.note(f"scoring {len(test):,} images ({origin})")
-    scores = score(protocol, model, workspace)
+    untrained = None
     if with_untrained and protocol.needs_labels:
-        messages.note("scoring the untrained network")
-        baseline = untrained_model(run.config, run.record.classes, train if len(train) else test, device)
-        untrained = score(protocol.at_the_budget_of(scores), baseline, None)
-        scores |= {f"untrained_{key}": untrained[key] for key in ("accuracy", "scores") if key in untrained}
+        untrained = untrained_model(run.config, run.record.classes, train if len(train) else test, device)
+    scores = score_beside(protocol, model, untrained, train, test, workspace)
     sizes = {"train_images": len(train) if protocol.needs_bank else 0, "test_images": len(test)}
-    return scores | sizes | {"split": origin, "settings": msgspec.to_builtins(protocol)}
+    # Through JSON, so that Python gets the very lists and keys that the command prints.
+    return scores | sizes | {"split": origin, "settings": msgspec.json.decode(msgspec.json.encode(protocol))}
 
 
-def scored_split(
-    run: Run, protocol: Protocol, data: Path, *, labels: Path | None = None, skip_bad: bool = False
-) -> tuple[ImageSet, ImageSet, str]:
+def scored_split(run: RunFolder, protocol: Protocol, inputs: Inputs) -> tuple[ImageSet, ImageSet, str]:
     """The images that a protocol may fit on, those it scores, and in words where the latter came from."""
-    catalog = find_images(data, labels)
-    messages.note(f"{data}: {catalog.layout}")
+    catalog, data = inputs.catalog, inputs.title
     if protocol.needs_labels and not catalog.classes:
-        raise InputError(f"{data} has no labels to score against: use class folders, or --labels FILE")
+        raise InputError(
+            f"{data} has no labels to score against: use class folders, or {option('labels', ...)}"
+        )
     form = protocol.format(run.config.images.format())
 
     def usable(images: ImageSet) -> ImageSet:
@@ -81,26 +80,20 @@ def scored_split(
 
     stored = run.split()
     if given := catalog.scored(needs_labels=protocol.needs_labels):
-        origin, test = f"its {given[0]} split", usable(load_images(given[1], form, skip_bad=skip_bad))
+        origin, test = f"its {given[0]} split", usable(inputs.load(given[1], form))
         needed = protocol.needs_labels and len(catalog.train)
-        train = (
-            usable(load_images(catalog.train, form, skip_bad=skip_bad))
-            if needed
-            else test.subset(torch.arange(0))
-        )
+        train = usable(inputs.train(form)) if needed else test.subset(torch.arange(0))
     else:
-        train, test, origin = _divide(
-            usable(load_images(catalog.train, form, skip_bad=skip_bad)), protocol, stored.held_out
-        )
+        train, test, origin = _divide(usable(inputs.train(form)), protocol, stored.held_out)
 
     if stored.labeled and protocol.needs_labels:
         trained_on = test.among(stored.labeled.values())
         if trained_on.all():
             raise InputError(
-                f"{run.folder} was trained on the labels of all the images that {data} offers for scoring"
+                f"{run.path} was trained on the labels of all the images that {data} offers for scoring"
             )
         if trained_on.any():
-            messages.note(f"leaving out {int(trained_on.sum()):,} images whose labels the run was trained on")
+            messages.warn(f"leaving out {int(trained_on.sum()):,} images whose labels the run was trained on")
             test = test.subset((~trained_on).nonzero().squeeze(1))
     if protocol.needs_bank and (copies := train.copies_of(test)).any():
         messages.note(f"not fitting on {int(copies.sum()):,} images that are copies of scored ones")

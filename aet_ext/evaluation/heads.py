@@ -17,7 +17,8 @@ from ..data import ImageSet
 from ..engine import loop
 from ..engine.checkpoints import Checkpoints
 from ..engine.feed import Feed, Stream
-from ..engine.trainer import Trainer, count_steps, estimate_seconds, rehearse
+from ..engine.trainer import Trainer
+from ..engine.trial import count_steps, estimate_seconds, rehearse
 from ..inference.features import apply, device_of, layer_name
 from ..models import Model, Output
 from ..models.backbones.base import by_name
@@ -146,7 +147,7 @@ def _dense_head(example: Tensor, depth: int, classes: int, side: int | None, poo
 def _conv_head(model: Model, layer: str, classes: int) -> nn.Sequential:
     """The rest of the network from `layer` on, with new weights."""
     trunk = model.encoder.backbone.classifier_trunk()
-    starts = [model._representation_layer, *by_name(trunk.layers)][:-1]
+    starts = [model.representation_layer, *by_name(trunk.layers)][:-1]
     if layer not in starts:
         raise InputError(f"a conv head goes on {' or '.join(starts)}, not on {layer}")
     return nn.Sequential(*trunk.layers[starts.index(layer) :], linear(trunk.width, classes))

@@ -1,14 +1,17 @@
 """Logistic regression on pooled, standardised features: a linear probe with no rate or epochs to tune."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._support import messages
+from .._support.errors import InputError
 from ..config.schema import Count, Positive, Seed
-from ..data import ImageSet
+from ..data import ImageFormat, ImageSet
+from ..data.inputs import Inputs
 from ..inference.features import POOL, pooled_features, standardiser
 from ..models import Model
 from .protocol import Protocol, Scores
@@ -40,6 +43,24 @@ class Linear(Protocol, frozen=True):
             standardise(features), labels, len(train.classes), self.penalty, self.iterations
         )
         return lambda values: F.linear(standardise(values), weight, bias)
+
+
+def fitted_head(
+    model: Model, examples: Inputs, format: ImageFormat
+) -> Callable[[ImageSet], Iterator[Tensor]]:
+    """From images to batches of probabilities, by a linear head on the labelled training images given."""
+    catalog = examples.catalog
+    images = examples.load(catalog.train.subset(catalog.train.labels >= 0), format)
+    classes = len(images.labels.unique())
+    splits = " (test and val are never fitted on)" if catalog.test or catalog.val else ""
+    if classes < 2:
+        raise InputError(
+            f"{examples.title} has labelled examples of fewer than two classes{splits}: "
+            f"use class folders, or {messages.option('labels', ...)}"
+        )
+    messages.note(f"fitting a linear head on {len(images):,} examples of {classes:,} classes{splits}")
+    logits = Linear().fit(model, images)
+    return lambda part: (logits(batch).softmax(1) for batch in pooled_features(model, part))
 
 
 @torch.enable_grad()

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from .. import __version__
 from .._support.errors import InputError, Stopped
+from .._support.messages import option
 from ..config.schema import Images
 from ..inference.features import pooled
 from ..models import Model
@@ -72,7 +73,7 @@ def to_onnx(model: Model, images: Images, pool: int) -> tuple[bytes, list[str], 
     """The file's content, its outputs' names, and how far onnxruntime's answers were from torch's."""
     if sum(tensor.nbytes for tensor in model.encoder.state_dict().values()) >= _LARGEST_BYTES:
         raise InputError(
-            "one ONNX file holds at most 2 GB, and this model is larger; use --format state-dict"
+            f"this model is over the 2 GB that an ONNX file holds; use {option('format', 'state-dict')}"
         )
     outputs = _Outputs(model, pool).eval()
     network = _trace(outputs, images)

@@ -8,16 +8,11 @@ from torch import Tensor
 
 from .._support import messages, processes
 from .._support.errors import InputError, choose
-from .._support.seeds import Use, generator
-from ..config.schema import Config
 from ..data import ImageSet
 from ..models import Model
-from ..models.batch_norm import momentum
 from ..models.classifier import Classifier
-from ..runs.build import build_model
 
 POOL = 4
-_CALIBRATION_IMAGES = 2048
 _QUIET_SECONDS = 3.0
 # Pixels in a batch: on a CPU, few enough that a layer's output stays in the cache.
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**23}
@@ -45,7 +40,7 @@ def apply(function: Callable[[Tensor], Tensor], images: ImageSet, device: torch.
 
 def layer_name(model: Model, name: str | None) -> str:
     """`name`, checked; by default the layer that `encode` returns."""
-    return model._representation_layer if name is None else choose(name, model.layer_names, "layer")
+    return model.representation_layer if name is None else choose(name, model.layer_names, "layer")
 
 
 def pooled(features: Tensor, side: int) -> Tensor:
@@ -71,38 +66,17 @@ def pooled_features(
         yield features
 
 
+def probabilities(model: Classifier, images: ImageSet) -> Iterator[Tensor]:
+    """Each batch's `N x classes`, on the CPU."""
+    for batch in apply(model.predict, images, device_of(model)):
+        if not batch.isfinite().all():
+            raise InputError("the model's probabilities are not finite")
+        yield batch.cpu()
+
+
 def standardiser(features: Tensor) -> Callable[[Tensor], Tensor]:
     """Gives each column the mean 0 and deviation 1 that it would have in `features`."""
     std, mean = torch.std_mean(features, dim=0, correction=0)
     # A unit that is all but dead in this sample would otherwise outweigh the rest whenever it fires.
     std = std.clamp(min=max(1e-2 * float(std.mean()), 1e-12))
     return lambda values: (values - mean) / std
-
-
-def untrained_model(
-    config: Config, classes: tuple[str, ...], images: ImageSet, device: torch.device
-) -> Model:
-    """The run's network with random weights, and batch-norm statistics taken from `images`."""
-    model = build_model(config, classes).to(device).eval()
-    order = torch.randperm(len(images), generator=generator(config.seed, Use.EVALUATION))[
-        :_CALIBRATION_IMAGES
-    ]
-    # Batch norm needs two values, and weighs each batch alike: so equal batches of at least two.
-    order = order.repeat(2) if len(order) == 1 else order
-    batches = order.tensor_split(max(1, len(order) // batch_size(images, device)))
-    with torch.no_grad(), momentum(model, None) as norms:
-        for norm in norms:
-            norm.reset_running_stats()
-            norm.train()
-        for pixels in images.batches((rows, None) for rows in batches):
-            _run_every_layer(model, pixels.to(device))
-    return model.eval()
-
-
-def _run_every_layer(model: Model, pixels: Tensor) -> None:
-    mean = model.encode(pixels)
-    model.encoder.around(mean)
-    if trunk := model._trunk():
-        trunk(mean)
-    if isinstance(model, Classifier) and model.classifier.trunk is not trunk:
-        model.classifier(mean)

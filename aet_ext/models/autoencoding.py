@@ -32,7 +32,8 @@ class Autoencoder(Model):
             )
         if not likelihood_scale > 0:
             raise ValueError(f"likelihood_scale must be positive, got {likelihood_scale}")
-        super().__init__(Encoder(backbone, noise_scale if variational else 0.0), preprocessing)
+        super().__init__(backbone, preprocessing)
+        self.encoder = Encoder(backbone, noise_scale if variational else 0.0)
         self.sampler = PairSampler(Projective() if transform is None else transform, self.preprocessing)
         self.variational, self.likelihood_scale = variational, likelihood_scale
         if decoder is None:
@@ -49,7 +50,7 @@ class Autoencoder(Model):
             )
         self.decoder = decoder
 
-    def _autoencode(self, images: Tensor) -> Output:
+    def autoencode(self, images: Tensor) -> Output:
         pair = self.sampler(images, dtype=self._dtype)
         # Separate calls, so that each view has its own batch statistics.
         return self._decode(pair, self.encoder(pair.original), self.encoder(pair.transformed))
@@ -65,7 +66,11 @@ class Autoencoder(Model):
             loss = posterior.error(pair.target)
         return Output(loss, posterior=posterior, pair=pair)
 
-    def _trunk(self) -> Trunk | None:
+    def reusable_parts(self, same_transform: bool) -> dict[str, nn.Module]:
+        parts = {} if self.encoder.log_var is None else {"encoder.log_var": self.encoder.log_var}
+        return parts | {"decoder": self.decoder} if same_transform else parts
+
+    def top_layers(self) -> Trunk | None:
         return self.decoder.trunk if isinstance(self.decoder, Decoder) else None
 
 
@@ -91,7 +96,7 @@ class AET(Autoencoder):
         super().__init__(backbone, transform, decoder, preprocessing, variational=False)
 
     def forward(self, images: Tensor) -> Output:
-        return self._autoencode(images)
+        return self.autoencode(images)
 
 
 class AVT(Autoencoder):
@@ -131,4 +136,4 @@ class AVT(Autoencoder):
         )
 
     def forward(self, images: Tensor) -> Output:
-        return self._autoencode(images)
+        return self.autoencode(images)

@@ -34,14 +34,45 @@ class Output:
 
 
 class Model(nn.Module):
-    """`forward` takes unlabelled images if `uses_unlabeled`, then images and labels if `uses_labels`."""
+    """A method: a backbone, and a `forward` that turns a batch of uint8 images into an `Output` with a loss.
+
+    Subclass it, or `Classifier`, for a method of your own. Training gives the constructor whichever of
+    `backbone`, `preprocessing`, `num_classes` and `transform` it has arguments for. Its other arguments are
+    the settings `model.NAME`.
+
+    Args:
+        backbone: The network whose output is the representation.
+        preprocessing: `Preprocessing()` by default.
+
+    Attributes:
+        uses_unlabeled: Whether `forward` takes a batch of unlabelled images.
+        uses_labels: Whether it takes, after those, labelled images and their labels.
+        gauges: The terms that are shares and not losses, each with the title of its chart in the report.
+
+    Example:
+        >>> class Brightness(Model):
+        ...     def __init__(self, backbone, preprocessing):
+        ...         super().__init__(backbone, preprocessing)
+        ...         self.head = nn.Linear(backbone.out_channels, 1)
+        ...
+        ...     def forward(self, images):
+        ...         shift = torch.randn(len(images), 1, 1, 1, device=images.device)
+        ...         features = self.backbone(self.preprocessing.augment(images) + shift).mean((2, 3))
+        ...         return Output((self.head(features).flatten() - shift.flatten()).square().mean())
+        >>> Brightness(Small(), Preprocessing())(torch.rand(4, 3, 32, 32)).loss.backward()
+    """
 
     uses_unlabeled: ClassVar[bool] = True
     uses_labels: ClassVar[bool] = False
+    gauges: ClassVar[dict[str, str]] = {}
+    # The name of the copy of the backbone that the optimiser moves.
+    trained_backbone: ClassVar[str] = "encoder.backbone"
+    # The term, if any, that stays at the level of guessing when images have no "up".
+    turn_term: ClassVar[str | None] = None
 
-    def __init__(self, encoder: Encoder, preprocessing: Preprocessing | None) -> None:
+    def __init__(self, backbone: Backbone, preprocessing: Preprocessing | None = None) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder = Encoder(backbone)
         self._preprocessing = or_default(preprocessing)
 
     @property
@@ -51,7 +82,7 @@ class Model(nn.Module):
 
     def encode(self, images: Tensor) -> Tensor:
         """The representation's mean, `N x C x h x w`, of uint8 images or float ones in [0, 1]."""
-        return self._backbone(self._orient(self.preprocessing.prepare(images, dtype=self._dtype)))
+        return self.backbone(self.orient(self.preprocessing.prepare(images, dtype=self._dtype)))
 
     @property
     def layer_names(self) -> list[str]:
@@ -68,11 +99,11 @@ class Model(nn.Module):
         available = self._layers()
         if unknown := [name for name in layers if name not in available]:
             raise ValueError(f"there is no layer {unknown[0]!r}; the layers are {', '.join(available)}")
-        views = self._orient(views)
+        views = self.orient(views)
         found: dict[str, Tensor] = {}
         for name, layer in available.items():
             views = layer(views)
-            if draws and name == self._representation_layer:
+            if draws and name == self.representation_layer:
                 views = self.encoder.around(views).sample(draws)
             if name in layers:
                 found[name] = views
@@ -83,33 +114,42 @@ class Model(nn.Module):
     def after_step(self, progress: float) -> None:
         """Call after each optimiser step, with the fraction of training done, for ramps and averages."""
 
+    def reusable_parts(self, same_transform: bool) -> dict[str, nn.Module]:
+        """The modules above the backbone that a new run takes over from its parent, by name.
+
+        Args:
+            same_transform: Whether the two runs decode the same family of transformations.
+        """
+        return {}
+
     @property
-    def _backbone(self) -> Backbone:
+    def backbone(self) -> Backbone:
         return self.encoder.backbone
 
     @property
-    def _representation_layer(self) -> str:
-        return list(by_name(self._backbone.layers))[-1]
+    def representation_layer(self) -> str:
+        return list(by_name(self.backbone.layers))[-1]
 
     @property
     def _dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
 
     @property
-    def _turns_images(self) -> bool:
-        """Whether `_orient` does anything."""
+    def turns_images(self) -> bool:
+        """Whether `orient` does anything."""
         return False
 
-    def _orient(self, views: Tensor) -> Tensor:
+    def orient(self, views: Tensor) -> Tensor:
         """`views` the way up that the model wants them in use."""
         return views
 
-    def _trunk(self) -> Trunk | None:
+    def top_layers(self) -> Trunk | None:
+        """Layers that were trained on top of the backbone, and can be probed by name like its own."""
         return None
 
     def _layers(self) -> dict[str, nn.Module]:
-        trunk = self._trunk()
-        below, above = by_name(self._backbone.layers), by_name(trunk.layers) if trunk else {}
+        trunk = self.top_layers()
+        below, above = by_name(self.backbone.layers), by_name(trunk.layers) if trunk else {}
         if shared := below.keys() & above.keys():
             raise ValueError(
                 f"the backbone and the trunk on it both have a layer {min(shared)!r}; rename one"

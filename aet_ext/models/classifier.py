@@ -11,18 +11,38 @@ from .base import Model
 
 
 class Classifier(Model):
-    """A model with a `classifier` on its representation. A loaded run names its outputs in `classes`."""
+    """A method that learns from labels. It is made as a `Model` is, and must set `classifier`.
+
+    Attributes:
+        classifier: A module from the representation to `N x classes` logits.
+        classes: The names of those columns, in a model that came from a run.
+
+    Example:
+        >>> class Plain(Classifier):
+        ...     uses_unlabeled = False
+        ...
+        ...     def __init__(self, num_classes, backbone, preprocessing):
+        ...         super().__init__(backbone, preprocessing)
+        ...         last = nn.Linear(backbone.out_channels, num_classes)
+        ...         self.classifier = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), last)
+        ...
+        ...     def forward(self, images, labels):
+        ...         logits = self.classifier(self.backbone(self.preprocessing.augment(images)))
+        ...         return Output(nn.functional.cross_entropy(logits, labels))
+        >>> Plain(5, Small(), Preprocessing()).eval().predict(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 5])
+    """
 
     uses_labels = True
-    classifier: nn.Sequential
+    classifier: nn.Module
     classes: tuple[str, ...] = ()
 
     def predict(self, images: Tensor) -> Tensor:
         """`N x classes` probabilities for uint8 images, or float ones in [0, 1]."""
         return self.classifier(self.encode(images)).softmax(1)
 
-    def _trunk(self) -> Trunk | None:
-        trunk = self.classifier.trunk
+    def top_layers(self) -> Trunk | None:
+        trunk = getattr(self.classifier, "trunk", None)
         return trunk if isinstance(trunk, Trunk) else None
 
 

@@ -8,7 +8,6 @@ from ..transforms import Preprocessing, ViewSampler
 from .backbones import Backbone, Small
 from .base import Model, Output
 from .decoder import full_precision
-from .encoder import Encoder
 from .orientation import TURNS, face_one_way, relative_turn_loss
 
 _POOL, _HIDDEN, _PROJECTED = 4, 256, 64
@@ -29,6 +28,8 @@ class ContrastiveAET(Model):
         temperature: Divides the cosine similarities in the contrastive term.
     """
 
+    turn_term = "turn"
+
     def __init__(
         self,
         backbone: Backbone | None = None,
@@ -45,7 +46,7 @@ class ContrastiveAET(Model):
             raise ValueError(
                 f"turn_weight must be at least 0 and temperature positive, got {turn_weight}, {temperature}"
             )
-        super().__init__(Encoder(Small() if backbone is None else backbone), preprocessing)
+        super().__init__(Small() if backbone is None else backbone, preprocessing)
         self.sampler = ViewSampler(
             self.preprocessing,
             smallest_area=smallest_area,
@@ -53,8 +54,8 @@ class ContrastiveAET(Model):
             gray_share=gray_share,
         )
         self.upright, self.turn_weight, self.temperature = upright, turn_weight, temperature
-        self.projector = _head(self._backbone.out_channels, _PROJECTED)
-        self.turn_decoder = _head(self._backbone.out_channels, TURNS)
+        self.projector = _head(self.backbone.out_channels, _PROJECTED)
+        self.turn_decoder = _head(self.backbone.out_channels, TURNS)
 
     def forward(self, images: Tensor) -> Output:
         count, device = len(images), images.device
@@ -76,15 +77,18 @@ class ContrastiveAET(Model):
         terms = {"contrast": contrast} | ({name: turn} if self.turn_weight else {})
         return Output(contrast + self.turn_weight * turn, terms)
 
+    def reusable_parts(self, same_transform: bool) -> dict[str, nn.Module]:
+        return {"projector": self.projector, "turn_decoder": self.turn_decoder}
+
     def _pooled(self, views: Tensor) -> Tensor:
-        return F.adaptive_avg_pool2d(self._backbone(views), _POOL).flatten(1)
+        return F.adaptive_avg_pool2d(self.backbone(views), _POOL).flatten(1)
 
     @property
-    def _turns_images(self) -> bool:
+    def turns_images(self) -> bool:
         return not self.upright and self.turn_weight > 0
 
-    def _orient(self, views: Tensor) -> Tensor:
-        if not self._turns_images:
+    def orient(self, views: Tensor) -> Tensor:
+        if not self.turns_images:
             return views
         return face_one_way(views, lambda turned: self.turn_decoder(self._pooled(turned)))
 

@@ -38,6 +38,8 @@ class PseudoLabelSAT(Averaged):
         decay: The average's decay a step.
     """
 
+    gauges = {"share_sure": "Pseudo-labels sure enough to learn from"}
+    turn_term = "turn"
     label_counts: Tensor
     guess_shares: Tensor
 
@@ -114,6 +116,9 @@ class PseudoLabelSAT(Averaged):
             terms["turn"] = F.cross_entropy(self.turn_decoder(on_turned), turns)
             loss = loss + self.turn_weight * terms["turn"]
         return Output(loss, terms)
+
+    def reusable_parts(self, same_transform: bool) -> dict[str, nn.Module]:
+        return {} if self.turn_decoder is None else {"turn_decoder": self.turn_decoder}
 
     def after_step(self, progress: float) -> None:
         self._follow_student(self.decay)

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from ..transforms import Preprocessing
 from .backbones import NIN, Backbone, Trunk
 from .base import Model, Output
-from .encoder import Encoder
 
 
 class RotNet(Model):
@@ -19,8 +18,8 @@ class RotNet(Model):
     def __init__(
         self, backbone: Backbone | None = None, *, preprocessing: Preprocessing | None = None
     ) -> None:
-        super().__init__(Encoder(NIN() if backbone is None else backbone), preprocessing)
-        self.trunk = self._backbone.decoder_trunk()
+        super().__init__(NIN() if backbone is None else backbone, preprocessing)
+        self.trunk = self.backbone.decoder_trunk()
         self.head = nn.Linear(self.trunk.width, 4)
 
     def forward(self, images: Tensor) -> Output:
@@ -28,9 +27,9 @@ class RotNet(Model):
         if views.shape[2] != views.shape[3]:
             raise ValueError(f"RotNet needs square crops, got {tuple(views.shape[2:])}")
         turned = torch.cat([views.rot90(turns, (2, 3)) for turns in range(4)])
-        logits = self.head(self.trunk(self._backbone(turned.contiguous(memory_format=torch.channels_last))))
+        logits = self.head(self.trunk(self.backbone(turned.contiguous(memory_format=torch.channels_last))))
         turns = torch.arange(len(turned), device=views.device) // len(views)
         return Output(F.cross_entropy(logits, turns))
 
-    def _trunk(self) -> Trunk:
+    def top_layers(self) -> Trunk:
         return self.trunk

@@ -63,7 +63,7 @@ class SAT(Autoencoder, Classifier):
             variance_floor=variance_floor,
             likelihood_scale=likelihood_scale,
         )
-        self.classifier = classifier_head(self._backbone.classifier_trunk(), num_classes)
+        self.classifier = classifier_head(self.backbone.classifier_trunk(), num_classes)
         self.label_weight, self.draws = label_weight, draws
         self.entropy = Ramp(entropy_weight, entropy_ramp)
 

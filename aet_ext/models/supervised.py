@@ -9,7 +9,6 @@ from .backbones import NIN, Backbone, Trunk
 from .backbones.layers import dense
 from .base import Output
 from .classifier import Classifier, classifier_head
-from .encoder import Encoder
 
 
 class Supervised(Classifier):
@@ -31,12 +30,12 @@ class Supervised(Classifier):
         preprocessing: Preprocessing | None = None,
         hidden_layers: int = 0,
     ) -> None:
-        super().__init__(Encoder(NIN() if backbone is None else backbone), preprocessing)
-        trunk = self._dense_trunk(hidden_layers) if hidden_layers else self._backbone.classifier_trunk()
+        super().__init__(NIN() if backbone is None else backbone, preprocessing)
+        trunk = self._dense_trunk(hidden_layers) if hidden_layers else self.backbone.classifier_trunk()
         self.classifier = classifier_head(trunk, num_classes)
 
     def forward(self, images: Tensor, labels: Tensor) -> Output:
-        return Output(F.cross_entropy(self.classifier(self._backbone(self._augment(images))), labels))
+        return Output(F.cross_entropy(self.classifier(self.backbone(self._augment(images))), labels))
 
     def _augment(self, images: Tensor) -> Tensor:
         return self.preprocessing.augment(images, dtype=self._dtype)
@@ -47,9 +46,7 @@ class Supervised(Classifier):
                 "hidden_layers must be positive, and needs Preprocessing(size=...) for its width"
             )
         with torch.no_grad():
-            features = self.eval().encode(
-                torch.zeros(1, self._backbone.in_channels, *self.preprocessing.size)
-            )
+            features = self.eval().encode(torch.zeros(1, self.backbone.in_channels, *self.preprocessing.size))
         self.train()
         layers, width = dense(features.numel(), depth)
         return Trunk({"hidden": layers}, width)

@@ -2,20 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+
+from ..engine.checkpoints import Metrics
 
 WIDTH, HEIGHT = 320, 170
 LEFT, RIGHT, TOP, BOTTOM = 46, 302, 8, 148
 _MOST_POINTS = 200
 
-Row = dict[str, Any]
 # Each chart's title and format, then its lines as metric and legend.
 _MEASURED = (
     ("Validation accuracy", "%", {"accuracy": "classifier", "knn": "kNN", "untrained_knn": "untrained kNN"}),
     ("Effective rank of the features", "g", {"rank": "trained", "untrained_rank": "untrained"}),
-    ("Guesses sure enough to learn from", "%", {"share_sure": "share"}),
 )
 
 
@@ -35,10 +34,11 @@ class Chart:
     y_ticks: list[tuple[float, str]]
 
 
-def charts(rows: list[Row]) -> list[Chart]:
-    known = {"step", "rate", "validation_images"}.union(*(lines for _, _, lines in _MEASURED))
+def charts(rows: list[Metrics], gauges: dict[str, str]) -> list[Chart]:
+    measured = [*_MEASURED, *((title, "%", {term: "share"}) for term, title in gauges.items())]
+    known = {"step", "rate", "validation_images"}.union(*(lines for _, _, lines in measured))
     losses = {key: key.replace("_", " ") for row in rows[:1] for key in row if key not in known}
-    wanted = [*_MEASURED, ("Loss", "g", losses), ("Learning rate", "g", {"rate": "rate"})]
+    wanted = [*measured, ("Loss", "g", losses), ("Learning rate", "g", {"rate": "rate"})]
     return [chart for title, kind, lines in wanted if (chart := _chart(title, kind, lines, rows))]
 
 
@@ -53,7 +53,7 @@ def ticks(low: float, high: float, count: int = 4) -> list[float]:
     return [index * step for index in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
 
 
-def _chart(title: str, kind: str, names: dict[str, str], rows: list[Row]) -> Chart | None:
+def _chart(title: str, kind: str, names: dict[str, str], rows: list[Metrics]) -> Chart | None:
     series = {key: _thin([(row["step"], row[key]) for row in rows if key in row]) for key in names}
     series = {key: values for key, values in series.items() if len(values)}
     if not series:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
+from sklearn.manifold import TSNE
 from torch import Tensor
 
-from .._support import extras
 from .pictures import data_uri
 from .sample import Sample
 
@@ -43,7 +43,9 @@ def feature_map(sample: Sample, features: Tensor) -> FeatureMap:
     points = (points - low) / (high - low).clamp(min=1e-12)
     counts = Counter(label for label in sample.labels if label is not None)
     legend = sorted(label for label, _ in counts.most_common(COLOURS))
-    others = ["other classes"] * (len(counts) > COLOURS) + ["no label"] * (None in sample.labels)
+    others = ["other classes"] if len(counts) > COLOURS else []
+    if None in sample.labels:
+        others.append("no label")
     dots = [
         Dot(round(100 * x, 1), round(100 * y, 1), legend.index(label) if label in legend else None, name)
         for (x, y), label, name in zip(points.tolist(), sample.labels, sample.names, strict=True)
@@ -61,11 +63,6 @@ def _project(features: Tensor) -> tuple[Tensor, str]:
     components = (vectors * values.clamp(min=0).sqrt()).flip(1)[:, :_COMPONENTS]
     if len(features) < _FEWEST_FOR_TSNE or not components[:, 0].any():
         return components[:, :2], "the first two principal components"
-    if not extras.installed("tsne"):
-        hint = f"t-SNE shows more, and needs {extras.advice('tsne')}"
-        return components[:, :2], f"the first two principal components ({hint})"
-    from sklearn.manifold import TSNE
-
     return torch.from_numpy(TSNE(max_iter=500, random_state=0).fit_transform(components.numpy())), "t-SNE"
 
 

@@ -2,25 +2,25 @@
 
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import torch
 
 from .._support import messages
 from .._support.errors import InputError
-from .._support.seeds import Use, reseed
-from ..data import ImageSet, find_images, load_images
+from .._support.messages import option
+from ..data import ImageSet
+from ..data.inputs import Inputs
 from ..data.splits import spread
+from ..evaluation.baseline import score_beside, untrained_model
 from ..evaluation.classifier import OwnClassifier
 from ..evaluation.decoding import Decoding
 from ..evaluation.evaluate import scored_split
 from ..evaluation.knn import KNN
 from ..evaluation.protocol import Protocol, Scores
-from ..inference.features import untrained_model
 from ..models import Model
 from ..models.autoencoding import Autoencoder
 from ..models.classifier import Classifier
-from ..runs.folder import Run
+from ..runs.folder import RunFolder
 from .feature_map import FeatureMap, feature_map
 from .mistakes import Mistakes, mistakes
 from .pictures import data_uri, thumbnail
@@ -62,28 +62,25 @@ class Findings:
     map: FeatureMap | None = None
 
 
-def examine(
-    run: Run, model: Model, device: torch.device, data: Path, labels: Path | None, skip_bad: bool
-) -> Findings:
+def examine(run: RunFolder, model: Model, device: torch.device, inputs: Inputs) -> Findings:
     found = Findings()
-    catalog = find_images(data, labels)
-    listing = next(each for each in (catalog.train, catalog.val, catalog.test) if each)
-    images = load_images(listing, run.config.images.format(), skip_bad=skip_bad)
+    images = inputs.load(inputs.listings()[0], run.config.images.format())
     bank, test = images.subset([]), images.subset([])
-    if catalog.classes:
+    if inputs.catalog.classes:
         try:
-            bank, test, found.origin = scored_split(run, KNN(), data, labels=labels, skip_bad=skip_bad)
+            bank, test, found.origin = scored_split(run, KNN(), inputs)
         except InputError as error:
             found.notes.append(f"No accuracy is shown: {error}")
     else:
-        messages.note(f"{data}: {catalog.layout}")  # Otherwise `scored_split` prints it.
         found.notes.append(
             "These images have no labels, so no accuracy is shown. To see whether training helped, label a "
-            "few and add --labels FILE."
+            f"few and add {option('labels', ...)}."
         )
     # Not the labelled training images, which a classifier's features separate better than any others.
     sample = Sample([test, images.subset(images.labels < 0)] if len(test) else [images])
-    if isinstance(model, Autoencoder):
+    decodes = isinstance(model, Autoencoder) and model.sampler.transform.has_matrices
+    if decodes:
+        assert isinstance(model, Autoencoder)
         rows = decoded_warps(model, sample.parts[0].read(spread(len(sample.parts[0]), _WARPS)))
         found.warps = [
             tuple(data_uri(thumbnail(view)) for view in views) for views in zip(*rows, strict=True)
@@ -94,10 +91,11 @@ def examine(
     if len(test):
         messages.note(f"scoring {len(test):,} images ({found.origin})")
         _score(found, model, untrained, bank, test)
-    if isinstance(model, Autoencoder):
-        reseed(device, 0, Use.EVALUATION)
+    if decodes:
         shown = sample.parts[0]
-        found.decoding = Decoding().score(model, bank, shown.subset(spread(len(shown), _DECODED_IMAGES)))
+        found.decoding = score_beside(
+            Decoding(), model, None, bank, shown.subset(spread(len(shown), _DECODED_IMAGES))
+        )
     if len(sample) > 2:
         messages.note(f"mapping the features of {len(sample):,} images")
         features = sample.features(model)
@@ -117,5 +115,5 @@ def _score(found: Findings, model: Model, untrained: Model, bank: ImageSet, test
                 "The classifier is not scored: none of these images' classes is one of its own."
             )
     for name, protocol in protocols.items():
-        after, before = (protocol.score(each, bank, test)["accuracy"] for each in (model, untrained))
-        found.accuracies.append(Accuracy(name, after, before, len(test)))
+        scores = score_beside(protocol, model, untrained, bank, test)
+        found.accuracies.append(Accuracy(name, scores["accuracy"], scores["untrained_accuracy"], len(test)))

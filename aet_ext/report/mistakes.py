@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from ..data import ImageSet
-from ..inference.features import apply, device_of
+from ..inference.features import probabilities
 from ..models.classifier import Classifier
 from .pictures import Picture, data_uri, thumbnail
 
@@ -34,14 +34,11 @@ class Mistakes:
 
 
 def mistakes(model: Classifier, images: ImageSet) -> Mistakes:
-    def answer(pixels: torch.Tensor) -> torch.Tensor:
-        confidence, number = model.predict(pixels).max(1)
-        return torch.stack([confidence, number.to(confidence.dtype)], dim=1)
-
-    confidence, numbers = torch.cat(list(apply(answer, images, device_of(model)))).cpu().unbind(1)
+    best = [batch.max(1) for batch in probabilities(model, images)]
+    confidence, numbers = (torch.cat(column) for column in zip(*best, strict=True))
     # By name: the images may have classes that the run never had, or lack some.
     true = [images.classes[label] for label in images.labels.tolist()]
-    predicted = [model.classes[number] for number in numbers.long().tolist()]
+    predicted = [model.classes[number] for number in numbers.tolist()]
     wrong = [row for row in confidence.argsort(descending=True).tolist() if true[row] != predicted[row]]
 
     involved = Counter(name for row in wrong for name in (true[row], predicted[row]))

@@ -8,36 +8,35 @@ import torch
 
 from .. import __version__
 from .._support import messages
-from ..runs.folder import Run
-from ..training.monitor import warnings
+from ..data.inputs import Inputs
+from ..runs.folder import RunFolder
+from ..training.monitor import last_measurement, warnings
 from . import curves
 from .findings import Findings, examine
 
 
-def page(run: Run, device: torch.device, data: Path | None, labels: Path | None, *, skip_bad: bool) -> str:
-    """`data` and `labels` are by default those that the run was trained on."""
-    model, source = run.model(), run.record.source
-    if data is None and labels is None and source.labels:
-        labels = Path(source.labels)
-    if data is None and not Path(source.data).exists():
-        note = f"{source.data} is gone, so only the curves are shown. Name its new place: aet report RUN DATA"
-        found = Findings([note])
+def page(run: RunFolder, device: torch.device, inputs: Inputs | None) -> str:
+    model = run.model()
+    if inputs is None:
+        gone = f"{run.record.source.data} is gone" if run.record.source.data else "The images were in memory"
+        again = messages.either("aet report RUN DATA", "run.report(data)")
+        found = Findings([f"{gone}, so only the curves are shown. Name the images again: {again}"])
     else:
-        found = examine(run, model, device, data or Path(source.data), labels, skip_bad or source.skip_bad)
+        found = examine(run, model, device, inputs)
 
     step, rows = run.checkpoints.step(), run.checkpoints.metrics()
     if not run.finished:
-        found.notes.append(f"The run is not finished: at step {step:,} of {run.config.training.steps:,}.")
-    for last in [row for row in rows if "rank" in row][-1:]:
-        found.notes += warnings(last)
+        found.notes.append(f"The run is not finished: at step {step:,} of {run.config.steps:,}.")
+    if last := last_measurement(rows):
+        found.notes += warnings(last, type(model))
     for note in found.notes:
         messages.note(note)
     return _template().render(
-        name=run.folder.resolve().name,
+        name=run.path.resolve().name,
         config=run.config,
         settings=msgspec.json.format(msgspec.json.encode(run.config)).decode(),
         step=step,
-        charts=curves.charts(rows),
+        charts=curves.charts(rows, model.gauges),
         frame=curves,
         found=found,
         version=__version__,

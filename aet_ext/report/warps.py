@@ -1,13 +1,17 @@
 """A picture of originals, their warps, and the warps as the model decoded them."""
 
+from pathlib import Path
+
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from ..data import ImageSet
+from .._support import processes
+from ..data.inputs import Inputs
 from ..data.splits import spread
 from ..models.autoencoding import Autoencoder
 from ..ops import warp_perspective
+from ..runs.folder import RunFolder
 from ..transforms.pair import GREY
 from .pictures import to_pillow
 
@@ -20,7 +24,7 @@ def decoded_warps(model: Autoencoder, pixels: Tensor) -> tuple[Tensor, Tensor, T
     """Crops of `pixels`, random warps of them, and the crops under the decoded warps, all in [0, 1]."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        output = model._autoencode(pixels)
+        output = model.autoencode(pixels)
     pair, posterior = output.pair, output.posterior
     assert pair is not None and posterior is not None
     mean, std = (values[:, None, None] for values in model.preprocessing._statistics(pixels))
@@ -30,7 +34,13 @@ def decoded_warps(model: Autoencoder, pixels: Tensor) -> tuple[Tensor, Tensor, T
     return original, warped, warp_perspective(original, matrices, fill=GREY, validate=False)
 
 
-def warp_picture(model: Autoencoder, images: ImageSet) -> Image.Image:
+def save_warp_picture(run: Path, data: Path, out: Path) -> None:
+    """For a run of AET, AVT or SAT, on the last split of `data`."""
+    if not processes.is_first():
+        return
+    folder = RunFolder(run)
+    model, images = folder.model(), Inputs(data).every_split(folder.config.images.format())[-1]
+    assert isinstance(model, Autoencoder)
     rows = decoded_warps(model, images.read(spread(len(images), _COLUMNS)))
     height, width = rows[0].shape[2:]
     tile = (max(1, round(width * _TILE / height)), _TILE)
@@ -46,4 +56,4 @@ def warp_picture(model: Autoencoder, images: ImageSet) -> Image.Image:
                 to_pillow(image).resize(tile, Image.Resampling.NEAREST),
                 (_MARGIN + column * (tile[0] + _GAP), top),
             )
-    return picture
+    picture.save(out)

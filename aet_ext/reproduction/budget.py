@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from .._support.errors import InputError
+from .._support.messages import option
 from ..config.schema import Count
 from ..config.tables import Settings, Table, convert, merge, preset_names, read_preset
 from ..evaluation.evaluate import PRESETS as PROTOCOL_PRESETS
@@ -35,7 +36,9 @@ class Budget(Settings, frozen=True):
     def run_settings(self, preset: str) -> Table:
         settings = _changed(preset, PRESETS, self.runs)
         if "seed" in settings:
-            raise InputError("a table's runs take the seeds 0, 1, 2 and so on; --seeds says how many")
+            raise InputError(
+                f"a table's runs take the seeds 0, 1, 2 and so on; {option('seeds')} says how many"
+            )
         return settings
 
     def protocol_settings(self, preset: str) -> Table:
@@ -68,7 +71,7 @@ def read_budget(name: str | None) -> Budget:
         for pattern in (pattern for change in changes for pattern in change.presets):
             if not any(fnmatchcase(preset, pattern) for preset in preset_names(folder)):
                 raise InputError(
-                    f"--budget {name}: {pattern!r} matches none of {', '.join(preset_names(folder))}"
+                    f"{option('budget', name)}: {pattern!r} matches none of {', '.join(preset_names(folder))}"
                 )
     return budget
 

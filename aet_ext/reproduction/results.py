@@ -28,8 +28,8 @@ def collect(study: Study) -> Results:
         "measure": table.measure,
         "reduced_budget": study.budget.description if study.budget.reduced else None,
         "data": {
-            name: f"{study.data[name].resolve().name}: {found.layout}"
-            for name, found in sorted(study.catalogs.items())
+            name: f"{study.data[name].resolve().name}: {found.catalog.layout}"
+            for name, found in sorted(study.inputs.items())
         },
         "note": table.note,
         "columns": columns,

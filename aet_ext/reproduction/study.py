@@ -8,11 +8,13 @@ import torch
 from .._support.errors import InputError
 from ..config.schema import Images
 from ..config.tables import Table, convert, merge
-from ..data import Catalog, ImageFormat, ImageSet, find_images, load_images
+from ..data import ImageFormat, ImageSet
+from ..data.inputs import Inputs
+from ..engine.trial import estimate_seconds
 from ..evaluation.evaluate import make_protocol
 from ..evaluation.protocol import Protocol
-from ..runs.build import METHODS
-from ..runs.folder import RECORD, Run, Source
+from ..runs.build import find_method
+from ..runs.folder import RECORD, RunFolder
 from ..training import job
 from .budget import Budget
 from .table import Cell, PaperTable
@@ -26,7 +28,7 @@ class Study:
         self.table, self.budget, self.out, self.device = table, budget, out, device
         names = {table.train_data, table.test_data}
         self.data = {name: locate(root, name, alone=len(names) == 1) for name in names}
-        self.catalogs: dict[str, Catalog] = {name: find_images(path) for name, path in self.data.items()}
+        self.inputs = {name: Inputs(path) for name, path in self.data.items()}
         self._splits = functools.cache(self._load)
         self._fingerprint = functools.cache(lambda *key: [part.fingerprint() for part in self._splits(*key)])
 
@@ -47,14 +49,14 @@ class Study:
                 continue
             kind = digest(task.settings | {"seed": 0}, task.score_folder.name.partition("-seed")[0])
             if kind not in timed:
-                prepared = job.prepare(Source(str(task.train_data)), task.settings, self.device)
+                prepared = job.prepare(self.inputs[self.table.train_data], task.settings, self.device)
                 train, test = self._splits(self.table.test_data, _format(task.settings, task.protocol))
                 timed[kind] = (
-                    prepared.estimate_seconds(),
+                    estimate_seconds(prepared.model, prepared.feed, prepared.config.training),
                     task.protocol.estimate_seconds(prepared.model.eval(), train, test),
                 )
-            run = Run(task.run_folder) if (task.run_folder / RECORD).exists() else None
-            done = run.checkpoints.step() / (run.config.training.steps or 1) if run else 0
+            run = RunFolder(task.run_folder) if (task.run_folder / RECORD).exists() else None
+            done = run.checkpoints.step() / run.config.steps if run else 0
             seconds.setdefault(task.run_folder, timed[kind][0] * (1 - done))
             seconds[task.score_folder] = timed[kind][1]
         return seconds
@@ -63,7 +65,7 @@ class Study:
         settings = merge(self.budget.run_settings(cell.preset), {"seed": seed})
         options = merge(self.budget.protocol_settings(cell.protocol), {"seed": seed})
         names = [cell.preset, cell.protocol]
-        if cell.labels_per_class and METHODS[settings["model"]["method"]].uses_labels:
+        if cell.labels_per_class and find_method(settings["model"]["method"]).uses_labels:
             settings = merge(settings, {"labels": {"per_class": cell.labels_per_class}})
             names[0] += f"-labels{cell.labels_per_class}"
         elif cell.labels_per_class:
@@ -78,15 +80,13 @@ class Study:
         return Task(settings, protocol, *data, self.out / "runs" / run, self.out / "scores" / run / score)
 
     def _load(self, name: str, form: ImageFormat) -> tuple[ImageSet, ImageSet]:
-        catalog = self.catalogs[name]
-        scored = catalog.scored()
+        inputs = self.inputs[name]
+        scored = inputs.catalog.scored()
         if scored is None and name == self.table.test_data:
             raise InputError(
                 f"{self.data[name]} has no test or val split with labels, which the tables score"
             )
-        return load_images(catalog.train, form), load_images(
-            scored[1] if scored else catalog.train.subset([]), form
-        )
+        return inputs.train(form), inputs.load(scored[1], form) if scored else inputs.train(form).subset([])
 
 
 def locate(root: Path, name: str, *, alone: bool) -> Path:

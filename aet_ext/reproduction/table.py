@@ -29,7 +29,7 @@ class Column(Settings, frozen=True):
     seeds: int = 1
 
 
-class Row(Settings, frozen=True):
+class PaperRow(Settings, frozen=True):
     """A row without a preset is quoted from the paper. In `score`, `{}` stands for the column's."""
 
     name: str
@@ -50,9 +50,9 @@ class PaperTable(Settings, frozen=True, kw_only=True):
     protocol: str
     note: str = ""
     columns: tuple[Column, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[PaperRow, ...]
 
-    def cells(self, row: Row) -> list[Cell]:
+    def cells(self, row: PaperRow) -> list[Cell]:
         if row.preset is None:
             return []
         protocol = row.protocol or self.protocol

@@ -15,9 +15,10 @@ from .._support import messages, processes
 from .._support.errors import InputError
 from .._support.files import write_atomically
 from ..config.tables import Table
+from ..data.inputs import Inputs
 from ..evaluation.evaluate import evaluate
 from ..evaluation.protocol import Protocol, Scores
-from ..runs.folder import RECORD, Run, Source, lock
+from ..runs.folder import RECORD, RunFolder, lock
 from ..training import job
 
 
@@ -47,7 +48,7 @@ class Task:
             scores = evaluate(
                 run,
                 self.protocol,
-                self.test_data,
+                Inputs(self.test_data),
                 device,
                 with_untrained=self.with_untrained,
                 workspace=self.score_folder,
@@ -56,10 +57,10 @@ class Task:
                 write_atomically(self.result, json.dumps(scores, indent=2).encode())
         return scores
 
-    def finished_run(self, device: torch.device) -> Run:
+    def finished_run(self, device: torch.device) -> RunFolder:
         if processes.from_first((self.run_folder / RECORD).exists()):
-            return job.resume(self.run_folder, device, self.train_data)
-        return job.start(Source(str(self.train_data)), self.settings, self.run_folder, device)
+            return job.resume(RunFolder(self.run_folder), device, self.train_data)
+        return job.start(Inputs(self.train_data), self.settings, self.run_folder, device)
 
     def _stored(self) -> Scores:
         try:

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from .. import models, transforms
+from .._support import user_code
 from .._support.errors import InputError, Stopped, choose
+from .._support.messages import option
 from .._support.seeds import Use, derive
-from ..config.schema import Config
-from ..config.tables import Table, convert, merge
+from ..config.schema import Draft
+from ..config.tables import Table, convert, plain
 from ..models.backbones import external_names
 from ..models.classifier import Classifier
 
@@ -41,46 +43,50 @@ TRANSFORMS: dict[str, Callable[..., transforms.Transformation]] = {
     "affine": transforms.Affine,
     "quarter-turn": transforms.QuarterTurn,
     "flip": transforms.Flip,
+    "compose": transforms.Compose,
 }
 # Arguments that come from the data or from another table, and so are not options.
 _SUPPLIED = {"num_classes", "backbone", "transform", "decoder", "preprocessing", "in_channels", "size"}
 
 
-def method_of(config: Config) -> type[models.Model]:
-    return METHODS[choose(config.model.get("method"), METHODS, "method")]
+def method_of(config: Draft) -> type[models.Model]:
+    return find_method(config.model.get("method"))
 
 
-def spell_out(config: Config) -> Config:
+def find_method(name: Any) -> type[models.Model]:
+    method = _find(METHODS, name, "method")
+    if not (isinstance(method, type) and issubclass(method, models.Model)):
+        raise InputError(f"the method {name} must be a subclass of aet_ext.models.Model")
+    return method
+
+
+def name_of_method(method: user_code.Code) -> str:
+    return next((name for name, ours in METHODS.items() if ours is method), None) or user_code.name_of(method)
+
+
+def spell_out(config: Draft) -> Draft:
     """`config` checked, with every default written in, so that a later default cannot change a stored run."""
     method = method_of(config)
-    if config.transform and not _takes(method, "transform"):
+    if config.transform and not takes(method, "transform"):
         raise InputError(
             f"[transform] is set, but the method {config.model['method']} does not use one; "
-            f"these do: {', '.join(_methods_taking('transform'))}"
+            f"these do: {', '.join(methods_taking('transform'))}"
         )
     return msgspec.structs.replace(
         config,
         model=spell_model(config.model),
         backbone=_spell_backbone(config.backbone),
-        transform=_spell_transform(config.transform, "transform") if _takes(method, "transform") else {},
+        transform=_spell_transform(config.transform, "transform") if takes(method, "transform") else {},
         preprocessing=_options(transforms.Preprocessing, config.preprocessing, "preprocessing"),
     )
 
 
 def spell_model(table: Table) -> Table:
-    return _spell_choice(METHODS, table, "model", "method")
-
-
-def with_no_up(settings: Table) -> Table:
-    """`settings` for images that have no natural orientation."""
-    able = _methods_taking("upright")
-    if (method := convert(settings.get("model", {}), Table, "model").get("method")) not in able:
-        raise InputError(f"--no-up needs the method {' or '.join(able)}, not {method}")
-    return merge(settings, {"model": {"upright": False}})
+    return _spell_choice(find_method(table.get("method")), table, "model", "method")
 
 
 def build_model(
-    config: Config, classes: tuple[str, ...] = (), backbone_weights: Mapping[str, Tensor] | None = None
+    config: Draft, classes: tuple[str, ...] = (), backbone_weights: Mapping[str, Tensor] | None = None
 ) -> models.Model:
     """The model with the weights that its seed gives, on the CPU. Torch's own generator is left as it was.
 
@@ -102,11 +108,13 @@ def build_model(
         }
         model = _call(method_of(config), config.model, "model", **parts)
     if isinstance(model, Classifier):
+        if not hasattr(model, "classifier"):
+            raise InputError(f"the method {config.model['method']} must set self.classifier")
         model.classes = classes
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def pretrained_weights(config: Config) -> Mapping[str, Tensor] | None:
+def pretrained_weights(config: Draft) -> Mapping[str, Tensor] | None:
     """What a new run's backbone starts from, if it is pretrained. Only this may download."""
     if not config.backbone.get("pretrained"):
         return None
@@ -129,16 +137,16 @@ def _spell_backbone(table: Table) -> Table:
     if table.get("pretrained"):
         raise InputError(
             f"the backbone {table.get('name')} has no pretrained weights; "
-            "choose one that has, such as --backbone torchvision:resnet18"
+            f"choose one that has, such as {option('backbone', 'torchvision:resnet18')}"
         )
     try:
         choose(table.get("name"), BACKBONES, "backbone.name")
     except InputError as error:
         raise InputError(f"{error}, torchvision:NAME, timm:NAME, python:FILE.py:NAME") from None
-    return _spell_choice(BACKBONES, table, "backbone")
+    return _spell_choice(BACKBONES[table["name"]], table, "backbone")
 
 
-def _build_backbone(config: Config, *, pretrained: bool) -> models.Backbone:
+def _build_backbone(config: Draft, *, pretrained: bool) -> models.Backbone:
     name, images = config.backbone["name"], config.images
     if not external_names.is_external(name):
         return _call(BACKBONES[name], config.backbone, "backbone", in_channels=images.channels)
@@ -148,8 +156,9 @@ def _build_backbone(config: Config, *, pretrained: bool) -> models.Backbone:
 
 
 def _spell_transform(table: Table, where: str) -> Table:
-    if choose(table.setdefault("name", "projective"), [*TRANSFORMS, "compose"], f"{where}.name") != "compose":
-        return _spell_choice(TRANSFORMS, table, where)
+    table = {"name": "projective"} | table
+    if table["name"] != "compose":
+        return _spell_choice(_find(TRANSFORMS, table["name"], f"{where}.name"), table, where)
     for key in table:
         choose(key, ["name", "parts"], f"key in [{where}]")
     parts = convert(table.get("parts"), list[dict[str, Any]], f"{where}.parts")
@@ -161,35 +170,54 @@ def _build_transform(table: Table) -> transforms.Transformation:
         return _call(
             transforms.Compose, {"parts": [_build_transform(p) for p in table["parts"]]}, "transform"
         )
-    return _call(TRANSFORMS[table["name"]], table, "transform")
+    return _call(_find(TRANSFORMS, table["name"], "transform.name"), table, "transform")
 
 
-def _spell_choice(
-    known: Mapping[str, Callable[..., Any]], table: Table, where: str, key: str = "name"
-) -> Table:
-    name = choose(table.get(key), known, f"{where}.{key}")
-    return {key: name} | _options(known[name], {k: v for k, v in table.items() if k != key}, where)
+def methods_taking(argument: str) -> list[str]:
+    return [name for name, method in METHODS.items() if takes(method, argument)]
 
 
-def _options(factory: Callable[..., Any], given: Table, where: str) -> Table:
-    parameters = inspect.signature(factory).parameters
-    defaults = {name: parameter.default for name, parameter in parameters.items() if name not in _SUPPLIED}
-    for key in given:
-        choose(key, defaults, f"key in [{where}]")
-    hints = typing.get_type_hints(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
-    return {key: convert(value, hints[key], f"{where}.{key}") for key, value in (defaults | given).items()}
-
-
-def _methods_taking(argument: str) -> list[str]:
-    return [name for name, method in METHODS.items() if _takes(method, argument)]
-
-
-def _takes(factory: Callable[..., Any], name: str) -> bool:
+def takes(factory: Callable[..., Any], name: str) -> bool:
     return name in inspect.signature(factory).parameters
 
 
+def _find(known: Mapping[str, Callable[..., Any]], name: Any, what: str) -> Callable[..., Any]:
+    return user_code.find(name) if user_code.is_named(name) else known[choose(name, known, what)]
+
+
+def _spell_choice(factory: Callable[..., Any], table: Table, where: str, key: str = "name") -> Table:
+    return {key: table[key]} | _options(factory, {k: v for k, v in table.items() if k != key}, where)
+
+
+def _options(factory: Callable[..., Any], given: Table, where: str) -> Table:
+    """`given`, checked against the factory's arguments, with the defaults of the others."""
+    parameters = {
+        name: parameter
+        for name, parameter in inspect.signature(factory).parameters.items()
+        if name not in _SUPPLIED and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    for key in given:
+        choose(key, parameters, f"key in [{where}]")
+    hints = typing.get_type_hints(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
+    options = {}
+    for name, parameter in parameters.items():
+        value = given.get(name, parameter.default)
+        if value is parameter.empty:
+            raise InputError(f"{where}.{name} has no default, so it must be set")
+        # A default such as `activation=nn.ReLU` cannot be stored, and stays the code's own.
+        if name in given or isinstance(value, bool | int | float | str | tuple | list | dict | None):
+            unannotated = tuple if isinstance(parameter.default, tuple) else Any
+            annotation = Any if value is None is parameter.default else hints.get(name, unannotated)
+            options[name] = convert(plain(value, f"{where}.{name}"), annotation, f"{where}.{name}")
+    return options
+
+
 def _call(factory: Callable[..., T], options: Table, where: str, **supplied: Any) -> T:
+    arguments = {key: value for key, value in (options | supplied).items() if takes(factory, key)}
+    if not factory.__module__.startswith("aet_ext."):
+        with user_code.reporting(factory.__name__):
+            return factory(**arguments)
     try:
-        return factory(**{key: value for key, value in (options | supplied).items() if _takes(factory, key)})
+        return factory(**arguments)
     except (ValueError, TypeError) as error:
         raise InputError(f"[{where}]: {error}") from error

@@ -1,10 +1,10 @@
-"""The run folder. `docs/runs.md` describes its format."""
+"""The run folder. `docs/using.md` describes its files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import filelock
 import msgspec
@@ -13,76 +13,53 @@ import torch
 from .._support import messages, processes
 from .._support.errors import InputError
 from .._support.files import PARTIAL, write_atomically
-from ..config.schema import Config
+from .._support.messages import how_to_resume, option
 from ..config.tables import Settings
+from ..data.inputs import Inputs
 from ..engine.checkpoints import Checkpoints
 from ..models import Model
 from .build import build_model
+from .record import FORMAT_VERSION, Record, StoredSplit, migrate
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
 RECORD, SPLIT, LOCK = "run.json", "split.json", ".lock"
-
-
-class Source(Settings, frozen=True):
-    """Where a run's inputs were. Only resuming and reports go back to them."""
-
-    data: str
-    labels: str | None = None
-    start_from: str | None = None
-    skip_bad: bool = False
-
-
-class Record(Settings, frozen=True, kw_only=True):
-    format_version: int = FORMAT_VERSION
-    written_by: str
-    config: Config
-    classes: tuple[str, ...]
-    source: Source
-    fingerprint: str
-
-
-class StoredSplit(Settings, frozen=True):
-    """Image names, each with a digest of its content, by which it is known again wherever it has moved."""
-
-    labeled: dict[str, str] = {}
-    held_out: dict[str, str] = {}
-    monitor: tuple[str, ...] = ()
 
 
 class _Version(msgspec.Struct):
     format_version: int
 
 
-class Run:
+class RunFolder:
     """An existing run, finished or not."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        if not (folder / RECORD).is_file():
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not (path / RECORD).is_file():
             raise InputError(
-                f"{folder} is not a run: " + (f"it has no {RECORD}" if folder.exists() else "no such folder")
+                f"{path} is not a run: " + (f"it has no {RECORD}" if path.exists() else "no such folder")
             )
-        version = self._read(RECORD, _Version).format_version
+        version = self._read(RECORD, lambda stored: msgspec.convert(stored, _Version)).format_version
         if version > FORMAT_VERSION:
             raise InputError(
-                f"{folder} is in the newer run format {version} (ours is {FORMAT_VERSION}); upgrade aet-ext"
+                f"{path} is in the newer run format {version} (ours is {FORMAT_VERSION}); upgrade aet-ext"
             )
-        self.record = self._read(RECORD, Record)
+        self.record = self._read(RECORD, migrate)
         self.config = self.record.config
-        self.checkpoints = Checkpoints(folder)
+        self.checkpoints = Checkpoints(path)
 
     @classmethod
-    def create(cls, folder: Path, record: Record) -> "Run":
-        """Call while holding the folder's `lock`."""
-        require_unused(folder)
-        _write(folder / RECORD, record)
-        return cls(folder)
+    def create(cls, path: Path, record: Record) -> "RunFolder":
+        """Call in every process, while holding the folder's `lock`."""
+        if processes.is_first():
+            require_unused(path)
+            _write(path / RECORD, record)
+        processes.from_first("the record is written")
+        return cls(path)
 
     @property
     def finished(self) -> bool:
-        return self.checkpoints.step() == self.config.training.steps
+        return self.checkpoints.step() == self.config.steps
 
     def model(self) -> Model:
         model = build_model(self.config, self.record.classes)
@@ -90,37 +67,41 @@ class Run:
         return model.eval()
 
     def model_for_use(self, device: torch.device) -> Model:
-        """`model` on `device`, with a note if training has not finished."""
+        """`model` on `device`, with a warning if training has not finished."""
         model = self.model().to(device)
         if not self.finished:
-            messages.note(f"{self.folder} is not finished: it is at step {self.checkpoints.step():,}")
+            messages.warn(f"{self.path} is not finished: it is at step {self.checkpoints.step():,}")
         return model
 
+    def inputs(self, data: Any = None, labels: Any = None, *, skip_bad: bool = False) -> Inputs | None:
+        """The caller's images and labels, or by default the run's own. None if those are no longer there."""
+        origin = self.record.source
+        if data is None:
+            if origin.data is None or not Path(origin.data).exists():
+                return None
+            data, labels = origin.data, origin.labels if labels is None else labels
+        return Inputs(data, labels, skip_bad=skip_bad or origin.skip_bad)
+
     def split(self) -> StoredSplit:
-        return self._read(SPLIT, StoredSplit)
+        return self._read(SPLIT, lambda stored: msgspec.convert(stored, StoredSplit))
 
     def store_split(self, split: StoredSplit) -> None:
-        _write(self.folder / SPLIT, split)
+        _write(self.path / SPLIT, split)
 
-    def _read(self, name: str, kind: type[T]) -> T:
+    def _read(self, name: str, convert: Callable[[Any], T]) -> T:
         try:
-            return msgspec.json.decode((self.folder / name).read_bytes(), type=kind)
+            return convert(msgspec.json.decode((self.path / name).read_bytes()))
         except (FileNotFoundError, msgspec.DecodeError) as error:
-            raise InputError(f"{self.folder / name} is damaged: {error}") from None
+            raise InputError(f"{self.path / name} is damaged: {error}") from None
 
 
-def load(run: str | os.PathLike[str]) -> Model:
-    """A run's model, on the CPU, in eval mode, with its own preprocessing. No pickled code is run."""
-    return Run(Path(run)).model()
-
-
-def require_unused(folder: Path) -> None:
-    if (folder / RECORD).exists():
+def require_unused(path: Path) -> None:
+    if (path / RECORD).exists():
         raise InputError(
-            f"--out {folder} is a run already; choose another, or go on with: aet train --resume {folder}"
+            f"{option('out', path)} is a run already; choose another, or go on with: {how_to_resume(path)}"
         )
-    if folder.exists() and (not folder.is_dir() or set(os.listdir(folder)) - {LOCK, RECORD + PARTIAL}):
-        raise InputError(f"--out {folder} exists and is not an empty folder")
+    if path.exists() and (not path.is_dir() or set(os.listdir(path)) - {LOCK, RECORD + PARTIAL}):
+        raise InputError(f"{option('out', path)} exists and is not an empty folder")
 
 
 @contextmanager

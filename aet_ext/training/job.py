@@ -1,30 +1,36 @@
-"""A whole training job: from a folder and settings to a finished run."""
+"""A whole training job: from images and a request to a finished run."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import msgspec
 import torch
+from torch import nn
 
 from .. import __version__
-from .._support import messages, processes
-from .._support.errors import InputError
-from .._support.extras import require
+from .._support import extras, messages, processes
+from .._support.errors import InputError, Interrupted
+from .._support.messages import how_to_resume, option
 from ..config.schema import Config
-from ..config.tables import Table, convert, merge
-from ..data import ImageSet, find_images, load_images
-from ..data.splits import LabelSplit, split_labels
+from ..config.tables import Table, same
+from ..data import ImageSet
+from ..data.inputs import Inputs, is_path
+from ..data.splits import LabelSplit, labeled_rows
 from ..engine import loop
-from ..engine.feed import Feed, Stream
-from ..engine.trainer import Trainer, count_steps, estimate_seconds, rehearse
-from ..inference.features import untrained_model
+from ..engine.checkpoints import Metrics
+from ..engine.feed import Feed
+from ..engine.trainer import Trainer
+from ..evaluation.baseline import untrained_model
 from ..models import Model
-from ..runs.build import build_model, method_of, pretrained_weights
-from ..runs.folder import Record, Run, Source, StoredSplit, lock, require_unused
+from ..runs.build import build_model, pretrained_weights
+from ..runs.folder import RunFolder, lock, require_unused
+from ..runs.record import Origin, Record, StoredSplit
+from .batches import make_feed, make_split
 from .monitor import Monitor
-from .resolve import plan, with_pixel_statistics
+from .resolve import resolve
 
 _INHERITED = "(from the parent run) "
 
@@ -34,160 +40,126 @@ class Job:
     """What a run trains on, and the model at its first step."""
 
     config: Config
-    source: Source
     images: ImageSet
     split: LabelSplit
     inherited: dict[str, str]
     model: Model
     feed: Feed
 
-    def estimate_seconds(self) -> float:
-        return estimate_seconds(self.model, self.feed, self.config.training)
 
-
-def start(source: Source, given: Table, out: Path, device: torch.device) -> Run:
+def start(
+    inputs: Inputs, given: Table, out: Path, device: torch.device, parent: RunFolder | None = None
+) -> RunFolder:
     require_unused(out)
-    job = prepare(source, given, device)
-    network = f"{job.config.model['method']} on the backbone {job.config.backbone['name']}"
-    rehearse(job.model, job.feed, job.config.training, network)
-    training = count_steps(job.model, job.feed, job.config.training)
+    job = prepare(inputs, given, device, parent)
     record = Record(
         written_by=f"aet-ext {__version__}, torch {torch.__version__}",
-        config=msgspec.structs.replace(job.config, training=training),
+        config=job.config,
         classes=job.images.classes,
-        source=job.source,
+        source=_origin(inputs, parent),
         fingerprint=job.images.fingerprint(),
     )
-    trainer = Trainer(job.model, job.feed, training)
+    trainer = Trainer(job.model, job.feed, job.config.training)
     with lock(out):
-        if processes.is_first():
-            Run.create(out, record)
-        processes.from_first("the record is written")
-        run = Run(out)
+        run = RunFolder.create(out, record)
         _train(run, job, trainer)
     return run
 
 
-def resume(folder: Path, device: torch.device, data: Path | None = None, labels: Path | None = None) -> Run:
-    """Goes on from the last checkpoint. `data` and `labels` say where the inputs are, if they have moved."""
-    run = Run(folder)
+def resume(run: RunFolder, device: torch.device, data: Any = None, labels: Any = None) -> RunFolder:
+    """Goes on from the last checkpoint. `data` and `labels` give the inputs again, if they have moved."""
     if run.finished:
-        messages.note(f"{folder} is finished already")
+        messages.note(f"{run.path} is finished already")
         return run
-    with lock(folder):
-        moved = {name: str(path) for name, path in (("data", data), ("labels", labels)) if path}
-        source = msgspec.structs.replace(run.record.source, **moved)
-        if not Path(source.data).exists():
-            raise InputError(f"{source.data} is gone; name its new place: aet train DATA --resume {folder}")
-        job = prepare(
-            source, msgspec.to_builtins(run.config), device, run if run.checkpoints.step() else None
-        )
-        if job.images.fingerprint() != run.record.fingerprint:
+    config, origin = run.config, run.record.source
+    with lock(run.path):
+        inputs = run.inputs(data, origin.labels if labels is None else labels)
+        if inputs is None:
+            gone = f"{origin.data} is gone" if origin.data else f"{run.path} was given its images in memory"
+            raise InputError(f"{gone}; name the images again: {how_to_resume(run.path, with_data=True)}")
+        if inputs.train(config.images.format()).fingerprint() != run.record.fingerprint:
             raise InputError(
-                f"the images or labels of {source.data} have changed since {folder} began, so it cannot "
-                f"resume; start a new run from its weights with --from {folder} "
-                f"--method {run.config.model['method']}"
+                f"the images or labels of {inputs.title} have changed since {run.path} began, so it cannot "
+                f"resume; start a new run from its weights with {option('start_from', run.path)} "
+                f"{option('method', config.model['method'])}"
             )
-        _train(run, job, Trainer(job.model, job.feed, run.config.training))
+        if run.checkpoints.step():
+            # The checkpoint has the weights, so no parent run or download is needed.
+            inherited = {
+                name: value for name, value in run.split().labeled.items() if name.startswith(_INHERITED)
+            }
+            job = _assemble(config, inputs, build_model(config, run.record.classes), inherited, device)
+        else:
+            job = _first_step(
+                config, inputs, device, RunFolder(Path(origin.start_from)) if origin.start_from else None
+            )
+        _train(run, job, Trainer(job.model, job.feed, config.training))
     return run
 
 
-def prepare(source: Source, given: Table, device: torch.device, resumed: Run | None = None) -> Job:
-    """A job `resumed` from a checkpoint gets its weights there, so it needs no parent run or download."""
-    fresh = resumed is None
-    stored = resumed.split().labeled if resumed else {}
-    inherited = {name: digest for name, digest in stored.items() if name.startswith(_INHERITED)}
-    paths = {
-        name: str(Path(p).absolute())
-        for name in ("data", "labels", "start_from")
-        if (p := getattr(source, name))
-    }
-    catalog = find_images(Path(source.data), Path(source.labels) if source.labels else None)
-    messages.note(f"{source.data}: {catalog.layout}")
-    if not len(catalog.train):
-        raise InputError(f"{source.data} has no training images; test and val are never trained on")
-    parent = Run(Path(source.start_from)) if source.start_from and fresh else None
-    config = plan(_inherit(given, parent) if parent else given, catalog.train, device)
+def prepare(inputs: Inputs, given: Table, device: torch.device, parent: RunFolder | None = None) -> Job:
+    if not len(inputs.catalog.train):
+        raise InputError(f"{inputs.title} has no training images; test and val are never trained on")
+    return _first_step(resolve(given, inputs, device, parent), inputs, device, parent)
+
+
+def _first_step(config: Config, inputs: Inputs, device: torch.device, parent: RunFolder | None) -> Job:
+    classes = inputs.catalog.classes
+    if parent is None:
+        return _assemble(config, inputs, build_model(config, classes, pretrained_weights(config)), {}, device)
+    # What the parent learned from labels is in these weights too.
+    inherited = {_INHERITED + name: digest for name, digest in parent.split().labeled.items()}
+    return _assemble(config, inputs, _model_from(parent, config, classes), inherited, device)
+
+
+def _assemble(
+    config: Config, inputs: Inputs, model: Model, inherited: dict[str, str], device: torch.device
+) -> Job:
     if config.tensorboard:
-        require("tensorboard", "logging to TensorBoard")
-    images = load_images(catalog.train, config.images.format(), skip_bad=source.skip_bad)
-    config = with_pixel_statistics(config, images)
-
-    method = method_of(config)
-    if parent:
-        # What the parent learned from labels is in these weights too.
-        inherited = {_INHERITED + name: digest for name, digest in parent.split().labeled.items()}
-    split = split_labels(
-        images,
-        config.seed,
-        per_class=config.labels.per_class,
-        held_out_share=config.labels.held_out,
-        monitor_share=config.labels.monitor,
-        trains_on_labels=method.uses_labels,
-        has_test_images=catalog.scored() is not None,
-        learned=inherited.values(),
-    )
-    streams = (
-        [Stream(images.subset(split.unlabeled), config.training.batch_size)] if method.uses_unlabeled else []
-    )
-    if method.uses_labels:
-        size = config.training.labeled_batch_size if streams else config.training.batch_size
-        streams.append(Stream(images.subset(split.labeled), size, with_labels=True))
-    if parent:
-        model = _model_from(parent, config, images.classes)
-    else:
-        model = build_model(config, images.classes, pretrained_weights(config) if fresh else None)
-    torch.backends.cudnn.benchmark = True
-    source = msgspec.structs.replace(source, **paths)
-    return Job(config, source, images, split, inherited, model.to(device), Feed(streams, config.seed, device))
+        extras.require("tensorboard", "logging to TensorBoard")
+    images = inputs.train(config.images.format())
+    split = make_split(config, inputs, images, inherited.values())
+    return Job(config, images, split, inherited, model.to(device), make_feed(config, images, split, device))
 
 
-def _inherit(given: Table, parent: Run) -> Table:
-    """A parent's weights are of use only in its own network, fed its own kind of input."""
-    theirs = msgspec.to_builtins(parent.config)
-    fixed = {
-        "backbone": theirs["backbone"],
-        "images": {"channels": theirs["images"]["channels"]},
-        "preprocessing": {key: theirs["preprocessing"][key] for key in ("mean", "std")},
-    }
-    inherited = {key: theirs[key] for key in ("backbone", "images")} | {
-        "preprocessing": theirs["preprocessing"]
-    }
-    if given.get("model", {}).get("method") == theirs["model"]["method"]:
-        inherited["model"] = theirs["model"]
-    merged = merge(inherited, given)
-    for table, values in fixed.items():
-        for key, value in values.items():
-            if not _same(convert(merged[table], Table, table).get(key), value):
-                raise InputError(
-                    f"--from {parent.folder} has {table}.{key} = {value}, which cannot be changed"
-                )
-    return merged
+def _origin(inputs: Inputs, parent: RunFolder | None) -> Origin:
+    def place(path: Any) -> str:
+        return str(Path(os.path.expanduser(path)).absolute())
+
+    labels: str | dict[str, str] | None = None
+    if is_path(inputs.labels):
+        labels = place(inputs.labels)
+    elif inputs.labels is not None and is_path(inputs.images):
+        labelled = [listing.subset(labeled_rows(listing)) for listing in inputs.listings()]
+        labels = {
+            name: listing.classes[label]
+            for listing in labelled
+            for name, label in zip(listing.names, listing.labels.tolist(), strict=True)
+        }
+    data = place(inputs.images) if is_path(inputs.images) else None
+    return Origin(data, labels, place(parent.path) if parent else None, inputs.skip_bad)
 
 
-def _same(ours: object, stored: object) -> bool:
-    """Tuples come back from a run's JSON as lists."""
-    return msgspec.json.encode(ours, order="sorted") == msgspec.json.encode(stored, order="sorted")
+def _model_from(parent: RunFolder, config: Config, classes: tuple[str, ...]) -> Model:
+    def shapes(module: nn.Module) -> dict[str, torch.Size]:
+        return {name: tensor.shape for name, tensor in module.state_dict().items()}
 
-
-def _model_from(parent: Run, config: Config, classes: tuple[str, ...]) -> Model:
     trained = parent.model_for_use(torch.device("cpu"))
     if config.upright and not parent.config.upright:
-        messages.note(f"{parent.folder} was trained with --no-up, and this run is not")
-    model = build_model(config, classes, trained.encoder.backbone.state_dict())
+        messages.warn(f"{parent.path} was trained with {option('upright', False)}, and this run is not")
+    model = build_model(config, classes, trained.backbone.state_dict())
     taken = ["encoder.backbone"]
-    same_targets = _same(config.transform, parent.config.transform)
-    for part in ["encoder.log_var", "projector", "turn_decoder"] + ["decoder"] * same_targets:
-        with contextlib.suppress(AttributeError):
-            ours, theirs = model.get_submodule(part), trained.get_submodule(part)
-            if ours.state_dict().keys() == theirs.state_dict().keys():
-                ours.load_state_dict(theirs.state_dict())
-                taken.append(part)
-    messages.note(f"starting from {parent.folder}: {', '.join(taken)}")
+    same_transform = same(config.transform, parent.config.transform)
+    theirs = trained.reusable_parts(same_transform)
+    for name, ours in model.reusable_parts(same_transform).items():
+        if name in theirs and shapes(ours) == shapes(theirs[name]):
+            ours.load_state_dict(theirs[name].state_dict())
+            taken.append(name)
+    messages.note(f"starting from {parent.path}: {', '.join(taken)}")
     return model
 
 
-def _train(run: Run, job: Job, trainer: Trainer) -> None:
+def _train(run: RunFolder, job: Job, trainer: Trainer) -> None:
     config, images, split = run.config, job.images, job.split
     messages.note(_describe(config, job, trainer))
     # With no checkpoint yet, a crash may have come before the split was stored.
@@ -197,7 +169,11 @@ def _train(run: Run, job: Job, trainer: Trainer) -> None:
     untrained = untrained_model(config, images.classes, seen, job.feed.device)
     monitor = Monitor(seen, images.subset(split.labeled), images.subset(split.monitor), untrained)
     with _listeners(run) as listeners:
-        loop.train(trainer, run.checkpoints, lambda: monitor.measure(job.model), listeners)
+        try:
+            loop.train(trainer, run.checkpoints, lambda: monitor.measure(job.model), listeners)
+        except Interrupted as error:
+            advice = how_to_resume(run.path, with_data=run.record.source.data is None)
+            raise Interrupted(f"{error}; go on with: {advice}", error.signal_number) from None
 
 
 def _stored_split(job: Job) -> StoredSplit:
@@ -228,7 +204,7 @@ def _describe(config: Config, job: Job, trainer: Trainer) -> str:
         split = job.split
         lines.append(
             f"labels: {len(split.labeled):,} trained on, {len(split.monitor):,} to monitor progress, "
-            f"{len(split.held_out):,} held out for aet evaluate"
+            f"{len(split.held_out):,} held out for evaluation"
         )
     if config.unconfirmed:
         lines.append(f"not confirmed by the paper or its authors' code: {', '.join(config.unconfirmed)}")
@@ -236,15 +212,15 @@ def _describe(config: Config, job: Job, trainer: Trainer) -> str:
 
 
 @contextlib.contextmanager
-def _listeners(run: Run) -> Iterator[list[Callable[[loop.Row], None]]]:
+def _listeners(run: RunFolder) -> Iterator[list[Callable[[Metrics], None]]]:
     if not (run.config.tensorboard and processes.is_first()):
         yield []
         return
     from torch.utils.tensorboard import SummaryWriter
 
-    def write(row: loop.Row) -> None:
+    def write(row: Metrics) -> None:
         for name in row.keys() - {"step"}:
             writer.add_scalar(name, row[name], row["step"])
 
-    with SummaryWriter(str(run.folder / "tensorboard"), purge_step=run.checkpoints.step() + 1) as writer:
+    with SummaryWriter(str(run.path / "tensorboard"), purge_step=run.checkpoints.step() + 1) as writer:
         yield [write]

@@ -5,9 +5,10 @@ import math
 import torch
 
 from .._support import messages
+from .._support.messages import option
 from ..data import ImageSet
 from ..data.splits import spread
-from ..engine.loop import Row
+from ..engine.checkpoints import Metrics
 from ..evaluation.classifier import OwnClassifier
 from ..evaluation.knn import KNN
 from ..inference.features import pooled_features
@@ -32,15 +33,15 @@ class Monitor:
         self.bank, self.queries = bank.subset(spread(len(bank), _BANK_IMAGES)), queries
         self.baseline = {f"untrained_{name}": value for name, value in self._score(untrained).items()}
 
-    def measure(self, model: Model) -> Row:
+    def measure(self, model: Model) -> Metrics:
         row = self._score(model) | self.baseline | {"validation_images": len(self.queries)}
         if isinstance(model, Classifier) and len(self.queries):
             row["accuracy"] = OwnClassifier().score(model, self.bank, self.queries)["accuracy"]
         messages.note(describe(row))
         return row
 
-    def _score(self, model: Model) -> Row:
-        row: Row = {"rank": effective_rank(torch.cat(list(pooled_features(model, self.sample))))}
+    def _score(self, model: Model) -> Metrics:
+        row: Metrics = {"rank": effective_rank(torch.cat(list(pooled_features(model, self.sample))))}
         if len(self.queries) and len(self.bank):
             row |= {"knn": KNN().score(model, self.bank, self.queries)["accuracy"]}
         return row
@@ -54,7 +55,7 @@ def effective_rank(features: torch.Tensor) -> float:
     return math.exp(torch.special.entr(values / values.sum()).sum())
 
 
-def describe(row: Row) -> str:
+def describe(row: Metrics) -> str:
     parts = [f"feature rank {row['rank']:.0f} (untrained {row['untrained_rank']:.0f})"]
     if "knn" in row:
         parts.insert(0, f"validation kNN {row['knn']:.1%} (untrained {row['untrained_knn']:.1%})")
@@ -63,20 +64,25 @@ def describe(row: Row) -> str:
     return ", ".join(parts)
 
 
-def warnings(row: Row) -> list[str]:
+def last_measurement(rows: list[Metrics]) -> Metrics | None:
+    return next((row for row in reversed(rows) if "rank" in row), None)
+
+
+def warnings(row: Metrics, method: type[Model]) -> list[str]:
     """What a user must be told about a run's last measurement."""
     found = []
     if row["rank"] <= _COLLAPSED * row["untrained_rank"]:
         found.append("The features have collapsed: they barely tell images apart. Try lower learning rates.")
-    if row.get("turn", 0) > _GUESSING and row["step"] >= _STEPS_TO_FIND_UP:
-        found.append("The network cannot tell which way up these images are. Train again with --no-up.")
+    no_up = option("upright", False)
+    if row.get(method.turn_term or "", 0) > _GUESSING and row["step"] >= _STEPS_TO_FIND_UP:
+        found.append(f"The network cannot tell which way up these images are. Train again with {no_up}.")
     if "knn" not in row or row["knn"] > row["untrained_knn"]:
         return found
     if (count := row["validation_images"]) < _ENOUGH_TO_JUDGE:
         # Twice the largest standard error that a fraction of `count` can have.
         advice = f"But on {count} validation images either can be {100 / math.sqrt(count):.0f} points off."
-    elif "turn" in row:
-        advice = "Train for longer or, if the images have no natural orientation, with --no-up."
+    elif method.turn_term in row:
+        advice = f"Train for longer or, if the images have no natural orientation, with {no_up}."
     else:
-        advice = "Train for longer, or with another --method or --backbone."
+        advice = f"Train for longer, or with another {option('method')} or {option('backbone')}."
     return [*found, f"Training has not helped validation kNN: the untrained network does as well. {advice}"]

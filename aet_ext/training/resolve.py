@@ -1,16 +1,31 @@
-"""Choices that a preset leaves to the data and the machine."""
+"""Every automatic choice, made once: keywords become a draft, and the draft a final `Config`.
+
+From weakest to strongest, a setting comes from the choices here, a parent run, the preset, and the caller.
+Resuming and loading never come through here.
+"""
 
 import math
+from collections.abc import Sequence
 
 import msgspec
 import torch
+from msgspec.structs import asdict, replace
 
-from ..config.schema import Config
-from ..config.tables import Table, convert, merge
+from .._support import messages, user_code
+from .._support.errors import InputError, choose
+from .._support.messages import option
+from ..config.schema import Config, Draft, Phase, Schedule
+from ..config.tables import Table, convert, merge, read_preset, same, with_options
 from ..data import ImageSet, Listing, survey
+from ..data.inputs import Inputs
 from ..data.splits import spread
-from ..runs.build import spell_out
-from .plan_external import for_external_backbone, with_backbone_rate
+from ..engine.trial import count_steps, rehearse
+from ..models.backbones import external_names
+from ..models.backbones.external import Traits
+from ..runs.build import METHODS, build_model, find_method, method_of, methods_taking, spell_out, takes
+from ..runs.folder import RunFolder
+from . import PRESETS
+from .batches import make_feed, make_split
 
 # The side of a square with as many pixels as each device trains on at a useful pace.
 _LARGEST_SIDE = {"cpu": 64, "cuda": 128}
@@ -18,9 +33,57 @@ _LARGEST_SIDE = {"cpu": 64, "cuda": 128}
 _NEARLY_SQUARE = 1.8
 _STATISTICS_IMAGES = 1024
 
+# A library's networks halve an image five times, so below 64 pixels their last map is a single value.
+_LIBRARY_SMALLEST_SIDE, _LIBRARY_STRIDE = 64, 32
+# On a CPU, a third of the work of the usual 224.
+_PRETRAINED_SIDE_ON_CPU = 128
+_LIBRARY_BATCHES = {"cpu": (16, 16), "cuda": (64, 32)}
+# The usual peaks, by optimiser and whether the weights are pretrained. SGD from scratch needs no limit.
+_LIBRARY_HIGHEST_RATE = {
+    ("adamw", True): 1e-4,
+    ("adamw", False): 1e-3,
+    ("muon", True): 1e-4,
+    ("muon", False): 1e-3,
+    ("sgd", True): 1e-3,
+}
 
-def plan(given: Table, listing: Listing, device: torch.device) -> Config:
-    """`given`, with size, channels, backbone, batch and precision chosen where it names none."""
+
+def request(
+    options: Sequence[Table], *, method: str | None, preset: str | None, labelled: bool, upright: bool
+) -> Table:
+    """The caller's `options`, in order, on top of their preset or of the default one for their method."""
+    default = "pseudo-label-sat" if labelled else "contrastive-aet"
+    if method is not None:
+        options = [{"model": {"method": method}}, *options]
+    if preset is None and user_code.is_named(method):
+        preset = "quick"
+    elif preset is None:
+        preset = f"quick-{default if method is None else choose(method, METHODS, option('method'))}"
+    # A preset need not name a method.
+    given = merge({"model": {"method": default}}, with_options(read_preset(preset, PRESETS), *options))
+    if upright:
+        return given
+    name = convert(given["model"], Table, "model").get("method")
+    if not takes(find_method(name), "upright"):
+        able = " or ".join(methods_taking("upright"))
+        raise InputError(f"{option('upright', False)} needs the method {able}, not {name}")
+    return merge(given, {"model": {"upright": False}})
+
+
+def resolve(given: Table, inputs: Inputs, device: torch.device, parent: RunFolder | None = None) -> Config:
+    """The final settings of a new run. A trial step shows that they work, before there is a folder."""
+    draft = choose_network(_inherit(given, parent) if parent else given, inputs.catalog.train, device)
+    images = inputs.train(draft.images.format())
+    draft = _with_pixel_statistics(draft, images)
+
+    feed = make_feed(draft, images, make_split(draft, inputs, images), device)
+    model = build_model(draft, images.classes).to(device)
+    rehearse(model, feed, draft.training, f"{draft.model['method']} on the backbone {draft.backbone['name']}")
+    return Config(**asdict(replace(draft, training=count_steps(model, feed, draft.training))))
+
+
+def choose_network(given: Table, listing: Listing, device: torch.device) -> Draft:
+    """`given`, with size, channels, backbone, batch, precision and rates chosen where it names none."""
     on_gpu = device.type == "cuda"
     chosen: Table = {"backbone": {"name": "small", "width": 64 if on_gpu else 32}, "training": {}}
     if on_gpu:
@@ -29,21 +92,51 @@ def plan(given: Table, listing: Listing, device: torch.device) -> Config:
             chosen["training"]["precision"] = "bfloat16"
     if not {"size", "channels"} <= convert(given.get("images", {}), Table, "images").keys():
         typical = survey(listing)
-        size = _choose_size(typical.height, typical.width, _LARGEST_SIDE[device.type])
+        size = _size(typical.height, typical.width, _LARGEST_SIDE[device.type])
         chosen["images"] = {"size": size, "channels": typical.channels}
 
-    draft = convert(merge(chosen, given), Config)
-    chosen = merge(chosen, for_external_backbone(draft, given, device))
-    height, width = convert(merge(chosen, given), Config).images.size
+    chosen = merge(chosen, _for_library(convert(merge(chosen, given), Draft), given, device))
+    height, width = convert(merge(chosen, given), Draft).images.size
     chosen["backbone"]["stem"] = max(0, round(math.log2(math.sqrt(height * width) / 32)))
     chosen.setdefault("preprocessing", {})["padding"] = min(height, width) // 8
-    return with_backbone_rate(spell_out(convert(merge(chosen, given), Config)))
+    return _with_backbone_rate(spell_out(convert(merge(chosen, given), Draft)))
 
 
-def with_pixel_statistics(config: Config, images: ImageSet) -> Config:
-    """`config` normalising by the images' own mean and deviation, where it names none."""
-    if config.preprocessing["mean"] and config.preprocessing["std"]:
-        return config
+def _inherit(given: Table, parent: RunFolder) -> Table:
+    """A parent's weights are of use only in its own network, fed its own kind of input."""
+    theirs = msgspec.to_builtins(parent.config)
+    fixed = {
+        "backbone": theirs["backbone"],
+        "images": {"channels": theirs["images"]["channels"]},
+        "preprocessing": {key: theirs["preprocessing"][key] for key in ("mean", "std")},
+    }
+    inherited = {key: theirs[key] for key in fixed}
+    if given.get("model", {}).get("method") == theirs["model"]["method"]:
+        inherited["model"] = theirs["model"]
+    merged = merge(inherited, given)
+    for table, values in fixed.items():
+        for key, value in values.items():
+            if not same(convert(merged[table], Table, table).get(key), value):
+                raise InputError(
+                    f"{option('start_from', parent.path)} has {table}.{key} = {value}, "
+                    "which cannot be changed"
+                )
+    return merged
+
+
+def _size(height: int, width: int, largest: int) -> tuple[int, int]:
+    if height * width <= largest**2:
+        return height, width
+    if max(height, width) / min(height, width) <= _NEARLY_SQUARE:
+        return (min(largest, height, width),) * 2
+    factor = largest / math.sqrt(height * width)
+    return max(1, round(height * factor)), max(1, round(width * factor))
+
+
+def _with_pixel_statistics(draft: Draft, images: ImageSet) -> Draft:
+    """`draft` normalising by the images' own mean and deviation, where it names none."""
+    if draft.preprocessing["mean"] and draft.preprocessing["std"]:
+        return draft
     rows = spread(len(images), _STATISTICS_IMAGES)
     moments = torch.zeros(2, images.format.channels, dtype=torch.float64)
     for batch in images.batches((part, None) for part in rows.split(32)):
@@ -53,16 +146,66 @@ def with_pixel_statistics(config: Config, images: ImageSet) -> Config:
     # A constant channel has no spread to divide by; one grey level stands in.
     measured = {"mean": mean, "std": (square - mean.square()).clamp(min=255**-2).sqrt()}
     filled = {
-        key: config.preprocessing[key] or tuple(round(value, 4) for value in values.tolist())
+        key: draft.preprocessing[key] or tuple(round(value, 4) for value in values.tolist())
         for key, values in measured.items()
     }
-    return msgspec.structs.replace(config, preprocessing=config.preprocessing | filled)
+    return replace(draft, preprocessing=draft.preprocessing | filled)
 
 
-def _choose_size(height: int, width: int, largest: int) -> tuple[int, int]:
-    if height * width <= largest**2:
-        return height, width
-    if max(height, width) / min(height, width) <= _NEARLY_SQUARE:
-        return (min(largest, height, width),) * 2
-    factor = largest / math.sqrt(height * width)
-    return max(1, round(height * factor)), max(1, round(width * factor))
+def _for_library(draft: Draft, given: Table, device: torch.device) -> Table:
+    """Size, channels, normalisation and batch to choose in place of `draft`'s, which suit the data alone."""
+    name = draft.backbone["name"]
+    if not external_names.is_external(name) or (traits := external_names.traits(name)) is None:
+        return {}
+    pretrained = draft.backbone.get("pretrained", False)
+    # Grey is read as colour, so that the weights fit the library's model as it comes.
+    channels = given.get("images", {}).get(
+        "channels", 3 if draft.images.channels == 1 else draft.images.channels
+    )
+    batch, labeled_batch = _LIBRARY_BATCHES[device.type]
+    chosen: Table = {
+        "images": {
+            "size": _library_size(draft.images.size, traits, pretrained, device),
+            "channels": channels,
+        },
+        "training": {"batch_size": batch, "labeled_batch_size": labeled_batch},
+    }
+    if pretrained and channels == len(traits.mean):
+        chosen["preprocessing"] = {"mean": traits.mean, "std": traits.std}
+    return chosen
+
+
+def _with_backbone_rate(draft: Draft) -> Draft:
+    """`draft` with the backbone on a scaled-down copy of the schedule, unless it has one of its own."""
+    name, training = draft.backbone["name"], draft.training
+    prefix = method_of(draft).trained_backbone
+    if not external_names.is_external(name) or any(
+        f"{prefix}.".startswith(f"{p}.") for p in training.schedule_for
+    ):
+        return draft
+    highest = _LIBRARY_HIGHEST_RATE.get((training.optimizer, draft.backbone["pretrained"]), math.inf)
+    phases = training.schedule.phases
+    peak = max(max(phase.rate, phase.end_rate or 0) for phase in phases)
+    if peak <= highest:
+        return draft
+    messages.note(f"the backbone's learning rate peaks at {highest:g}, that of the other layers at {peak:g}")
+    factor = highest / peak
+    scaled = tuple(Phase(p.start, p.rate * factor, p.end_rate and p.end_rate * factor) for p in phases)
+    schedules = training.schedule_for | {prefix: Schedule(scaled, training.schedule.length)}
+    return replace(draft, training=replace(training, schedule_for=schedules))
+
+
+def _library_size(
+    size: tuple[int, int], traits: Traits, pretrained: bool, device: torch.device
+) -> tuple[int, ...]:
+    if traits.fixed_size:
+        return traits.side, traits.side
+    side = math.sqrt(size[0] * size[1])
+    if pretrained:
+        wanted: float = min(traits.side, _PRETRAINED_SIDE_ON_CPU) if device.type == "cpu" else traits.side
+    else:
+        wanted = max(side, _LIBRARY_SMALLEST_SIDE)
+    least = math.ceil(traits.smallest / _LIBRARY_STRIDE)
+    return tuple(
+        _LIBRARY_STRIDE * max(least, round(length * wanted / side / _LIBRARY_STRIDE)) for length in size
+    )

@@ -27,6 +27,11 @@ class Transformation(ABC):
     ) -> tuple[Tensor, Tensor]:
         """Source-to-destination matrices, `count x 3 x 3`, and their targets, both float32."""
 
+    @property
+    def has_matrices(self) -> bool:
+        """Whether the family defines `to_matrices`."""
+        return type(self).to_matrices is not Transformation.to_matrices
+
     def to_matrices(self, target: Tensor, size: tuple[int, int]) -> Tensor:
         """The matrices that targets stand for. Only pictures and the corner error need this."""
         raise NotImplementedError(f"{type(self).__name__} does not define to_matrices(target, size)")

@@ -42,6 +42,10 @@ class Compose(Transformation):
             categorical.append(target[:, part.continuous :])
         return _chain(matrices), torch.cat(continuous + categorical, dim=1)
 
+    @property
+    def has_matrices(self) -> bool:
+        return all(part.has_matrices for part in self.parts)
+
     def to_matrices(self, target: Tensor, size: tuple[int, int]) -> Tensor:
         widths = [part.continuous for part in self.parts] + [len(part.categories) for part in self.parts]
         columns = target.split(widths, dim=1)

@@ -17,7 +17,7 @@ from .variants import write_variant
 
 
 @dataclass(frozen=True)
-class Entry:
+class Trial:
     """One method with one seed: a run, and a task for each of the plan's protocols."""
 
     method: str
@@ -34,7 +34,7 @@ class Comparison:
         self.steps = {method: pace.steps(self.settings[method], plan.minutes) for method in plan.methods}
         self.entries = [self._entry(method, seed) for seed in plan.seeds for method in plan.methods]
 
-    def _entry(self, method: str, seed: int) -> Entry:
+    def _entry(self, method: str, seed: int) -> Trial:
         settings = merge(self.settings[method], {"seed": seed, "training": {"steps": self.steps[method]}})
         run = f"{settings['model']['method']}-seed{seed}-{digest(settings, self.data.stem)}"
         # A seed gives every method the same first weights, so one of them scores the untrained network.
@@ -52,7 +52,7 @@ class Comparison:
             tasks.append(
                 Task(settings, protocol, self.data, self.data, self.out / "runs" / run, scores, untrained)
             )
-        return Entry(method, tuple(tasks))
+        return Trial(method, tuple(tasks))
 
 
 def _with_defaults(settings: Table) -> Table:

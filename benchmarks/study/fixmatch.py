@@ -6,7 +6,6 @@ from torch import Tensor
 
 from aet_ext.models import Backbone, Output
 from aet_ext.models.classifier import Classifier, classifier_head, join
-from aet_ext.models.encoder import Encoder
 from aet_ext.transforms import Preprocessing
 
 from .rand_augment import cut_out, rand_augment
@@ -36,7 +35,7 @@ class FixMatch(Classifier):
     ) -> None:
         if not (0 <= threshold <= 1 and 0 <= cutout <= 1 and unlabeled_weight >= 0 and operations >= 0):
             raise ValueError("expected threshold and cutout in [0, 1], and no negative weight or operations")
-        super().__init__(Encoder(backbone), preprocessing)
+        super().__init__(backbone, preprocessing)
         self.classifier = classifier_head(backbone.classifier_trunk(), num_classes)
         self.threshold, self.unlabeled_weight = threshold, unlabeled_weight
         self.operations, self.cutout = operations, cutout
@@ -55,4 +54,4 @@ class FixMatch(Classifier):
         return Output(terms["labels"] + self.unlabeled_weight * terms["guesses"], terms)
 
     def _logits(self, images: Tensor) -> Tensor:
-        return self.classifier(self._backbone(self.preprocessing.augment(images)))
+        return self.classifier(self.backbone(self.preprocessing.augment(images)))

@@ -16,9 +16,9 @@ from aet_ext._support import messages
 from aet_ext._support.files import write_atomically
 from aet_ext.config.tables import Table, merge, read_preset
 from aet_ext.data import find_images, survey
+from aet_ext.data.inputs import Inputs
 from aet_ext.engine.trainer import Trainer
 from aet_ext.reproduction.task import digest
-from aet_ext.runs.folder import Source
 from aet_ext.training import PRESETS, job
 
 CPU = torch.device("cpu")
@@ -45,7 +45,7 @@ class Pace:
 
     def _timer(self, settings: Table) -> Callable[[], float]:
         length = {"training": {"steps": _WARM_UP + _ROUNDS}}
-        prepared = job.prepare(Source(str(self.data)), merge(settings, length), CPU)
+        prepared = job.prepare(Inputs(self.data), merge(settings, length), CPU)
         trainer = Trainer(prepared.model, prepared.feed, prepared.config.training)
         steps = trainer.run(range(trainer.steps))
 

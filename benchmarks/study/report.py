@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from aet_ext.runs.folder import Run
+from aet_ext.runs.folder import RunFolder
 
-from .comparison import Comparison, Entry
+from .comparison import Comparison, Trial
 from .pace import CPU
 
 _UNTRAINED = "untrained"
@@ -51,18 +51,19 @@ def table(rows: dict[str, dict[str, Any]], columns: tuple[str, ...]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _scores(entries: list[Entry], protocols: tuple[str, ...], key: str) -> dict[str, list[float]]:
+def _scores(entries: list[Trial], protocols: tuple[str, ...], key: str) -> dict[str, list[float]]:
     return {
         protocol: [100 * entry.tasks[index].scores(CPU)[key] for entry in entries]
         for index, protocol in enumerate(protocols)
     }
 
 
-def _chart(by_method: dict[str, list[Entry]], comparison: Comparison) -> Figure:
+def _chart(by_method: dict[str, list[Trial]], comparison: Comparison) -> Figure:
     """From the measurements that training makes on the way: the mean over the seeds, and their range."""
     plan = comparison.plan
     runs = {
-        name: [Run(entry.tasks[0].run_folder) for entry in entries] for name, entries in by_method.items()
+        name: [RunFolder(entry.tasks[0].run_folder) for entry in entries]
+        for name, entries in by_method.items()
     }
     measured = {
         name: [[row for row in run.checkpoints.metrics() if "knn" in row] for run in each]

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from aet_ext.inference.features import POOL
 from aet_ext.models import Backbone, Model, Output, Trunk
-from aet_ext.models.encoder import Encoder
 from aet_ext.transforms import Preprocessing, ViewSampler
 
 
@@ -35,7 +34,7 @@ class SimCLR(Model):
         head_on: Literal["trunk", "map"] = "trunk",
         head_width: int = 512,
     ) -> None:
-        super().__init__(Encoder(backbone), preprocessing)
+        super().__init__(backbone, preprocessing)
         self.sampler = ViewSampler(
             preprocessing, smallest_area=smallest_area, color_strength=color_strength, gray_share=gray_share
         )
@@ -47,11 +46,11 @@ class SimCLR(Model):
         self.contrast = NTXentLoss(temperature)
 
     def forward(self, images: Tensor) -> Output:
-        first, second = (self.head(self.trunk(self._backbone(self._view(images)))) for _ in range(2))
+        first, second = (self.head(self.trunk(self.backbone(self._view(images)))) for _ in range(2))
         return Output(self.contrast(first, second))
 
     def _view(self, images: Tensor) -> Tensor:
         return self.sampler(images, turns=torch.randint(4, (len(images),)) if self.quarter_turns else None)
 
-    def _trunk(self) -> Trunk:
+    def top_layers(self) -> Trunk:
         return self.trunk

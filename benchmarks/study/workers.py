@@ -8,11 +8,11 @@ import torch
 
 from aet_ext.reproduction.task import Task
 
-from .comparison import Entry, add_peers
+from .comparison import Trial, add_peers
 from .pace import CPU
 
 
-def finish(entries: list[Entry], workers: int) -> None:
+def finish(entries: list[Trial], workers: int) -> None:
     # Plans may share a run, which only one process can hold.
     by_run: dict[Path, list[Task]] = {}
     for task in (task for entry in entries for task in entry.tasks if not task.result.exists()):

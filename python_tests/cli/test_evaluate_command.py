@@ -4,12 +4,13 @@ import pytest
 import torch
 
 from aet_ext.data import find_images, load_images
-from aet_ext.engine import loop, trainer
+from aet_ext.data.inputs import Inputs
+from aet_ext.engine import loop, trial
+from aet_ext.evaluation.baseline import untrained_model
 from aet_ext.evaluation.evaluate import scored_split
 from aet_ext.evaluation.knn import KNN
-from aet_ext.inference.features import untrained_model
 from aet_ext.runs.build import build_model
-from aet_ext.runs.folder import Run
+from aet_ext.runs.folder import RunFolder
 from python_tests.support import aet, class_folder, split_folder, train
 
 
@@ -38,24 +39,24 @@ def test_json_is_one_repeatable_object_with_both_accuracies(options, root):
     )
     assert scores == again
     assert (scores["train_images"], scores["test_images"]) == (36, 12)
-    assert 0 <= scores["accuracy"] <= 1
-    assert 0 <= scores["untrained_accuracy"] <= 1
+    # Each is a count of right answers among the 12.
+    assert {round(12 * scores[key], 9) for key in ("accuracy", "untrained_accuracy")} <= {*range(1, 13)}
 
 
 def test_without_splits_a_stratified_fifth_is_scored(root):
-    train, test, _ = scored_split(Run(root / "avt"), KNN(), root / "classes")
+    train, test, _ = scored_split(RunFolder(root / "avt"), KNN(), Inputs(root / "classes"))
     assert test.labels.bincount().tolist() == [4, 4, 4]
     assert not set(train.names) & set(test.names)
 
 
 def test_a_classifier_is_scored_on_what_its_run_held_out_even_after_the_folder_changes(root, tmp_path):
-    stored = Run(root / "supervised").split()
+    stored = RunFolder(root / "supervised").split()
     assert not stored.held_out.keys() & (stored.labeled.keys() | set(stored.monitor))
     changed = shutil.copytree(root / "classes", tmp_path / "changed")
     for path in list(changed.rglob("*.png")):
         path.rename(path.with_name(f"new {path.name}"))
     shutil.copy(root / "split/test/down/down000.png", changed / "down")
-    _, test, _ = scored_split(Run(root / "supervised"), KNN(), changed)
+    _, test, _ = scored_split(RunFolder(root / "supervised"), KNN(), Inputs(changed))
     assert {name.replace("new ", "") for name in test.names} == stored.held_out.keys()
     scores = aet("evaluate", root / "supervised", changed, "--json").json()
     assert scores["protocol"] == "classifier"
@@ -66,7 +67,7 @@ def test_no_label_is_both_trained_on_and_scored(root, tmp_path):
     shutil.copytree(root / "split/train", tmp_path / "data/train")
     shutil.copytree(root / "classes", tmp_path / "data/test")
     result = aet("evaluate", root / "supervised", tmp_path / "data", "--json")
-    trained_on = len(Run(root / "supervised").split().labeled)
+    trained_on = len(RunFolder(root / "supervised").split().labeled)
     assert result.json()["test_images"] == 60 - trained_on
     assert f"leaving out {trained_on} images" in result.err
 
@@ -87,7 +88,7 @@ def test_classes_are_matched_by_name_not_position(root, tmp_path):
 
 
 def test_the_untrained_network_has_first_weights_and_calibrated_statistics(root):
-    run = Run(root / "avt")
+    run = RunFolder(root / "avt")
     images = load_images(find_images(root / "classes").train, run.config.images.format())
     untrained = untrained_model(run.config, (), images, torch.device("cpu"))
     assert all(map(torch.equal, untrained.parameters(), build_model(run.config).parameters()))
@@ -130,7 +131,7 @@ def test_a_parent_s_labels_are_neither_scored_nor_monitored_at_any_size(root, tm
     train(
         root / "classes", tmp_path / "child", "--method", "sat", "--from", tmp_path / "parent", "--size", 20
     )
-    assert not Run(tmp_path / "child").split().monitor
+    assert not RunFolder(tmp_path / "child").split().monitor
     assert (
         "trained on the labels of all" in aet("evaluate", tmp_path / "child", root / "classes", expect=2).err
     )
@@ -152,12 +153,12 @@ def test_a_copy_of_an_image_is_never_both_fitted_on_and_scored(root, tmp_path):
     twice = shutil.copytree(root / "classes", tmp_path / "twice")
     for path in list(twice.rglob("*.png")):
         shutil.copy(path, path.with_name(f"copy {path.name}"))
-    bank, test, _ = scored_split(Run(root / "avt"), KNN(), twice)
+    bank, test, _ = scored_split(RunFolder(root / "avt"), KNN(), Inputs(twice))
     assert not set(bank.digests()) & set(test.digests())
     assert len(bank) == 2 * (60 - len(set(test.digests())))
 
     train(twice, tmp_path / "run", "--method", "supervised")
-    split = Run(tmp_path / "run").split()
+    split = RunFolder(tmp_path / "run").split()
     labeled, monitor = (
         {name.replace("copy ", "") for name in names} for names in (split.labeled, split.monitor)
     )
@@ -167,7 +168,7 @@ def test_a_copy_of_an_image_is_never_both_fitted_on_and_scored(root, tmp_path):
 
 def test_the_untrained_heads_get_the_steps_that_the_minutes_gave_the_trained_ones(root, monkeypatch):
     seconds, steps, train_heads = iter([0.02, 0.01]), [], loop.train
-    monkeypatch.setattr(trainer, "seconds_per_step", lambda *_: next(seconds))
+    monkeypatch.setattr(trial, "seconds_per_step", lambda *_: next(seconds))
     monkeypatch.setattr(
         loop, "train", lambda each, *rest: (steps.append(each.steps), train_heads(each, *rest))
     )

@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 
 from aet_ext import load
-from aet_ext.runs.folder import Run
+from aet_ext.runs.folder import RunFolder
 from python_tests.support import TINY, aet, class_folder, split_folder, train
 
 
@@ -23,9 +23,11 @@ def test_progress_and_choices_go_to_stderr_and_the_result_to_stdout(data, tmp_pa
 
 def test_minutes_and_epochs_become_stored_steps(data, tmp_path):
     aet("train", data, "--out", tmp_path / "a", "--minutes", 0.005, *TINY)
-    assert Run(tmp_path / "a").checkpoints.step() == Run(tmp_path / "a").config.training.steps >= 1
+    assert (
+        RunFolder(tmp_path / "a").checkpoints.step() == RunFolder(tmp_path / "a").config.training.steps >= 1
+    )
     aet("train", data, "--out", tmp_path / "b", "--epochs", 2, *TINY)
-    assert Run(tmp_path / "b").config.training.steps == 2 * 36 / 8
+    assert RunFolder(tmp_path / "b").config.training.steps == 2 * 36 / 8
 
 
 def test_a_seed_decides_the_run_and_the_test_folder_plays_no_part(tmp_path):
@@ -53,7 +55,7 @@ def test_a_single_image_is_enough_and_its_size_is_chosen_for_it(mode, size, opti
     (tmp_path / "data").mkdir()
     Image.new(mode, size, "orange").save(tmp_path / "data/only.png")
     train(tmp_path / "data", tmp_path / "run", "--device", "cpu", *options)
-    images = Run(tmp_path / "run").config.images
+    images = RunFolder(tmp_path / "run").config.images
     assert (images.channels, *images.size) == expected
 
 
@@ -88,7 +90,7 @@ def test_no_up_is_refused_by_a_method_that_needs_an_up(data, tmp_path):
 
 def test_an_automatic_graph_is_left_out_where_there_can_be_none(data, tmp_path):
     train(data, tmp_path / "run", "--device", "cpu", "--set", "training.cuda_graph=auto", steps=6)
-    assert Run(tmp_path / "run").finished
+    assert RunFolder(tmp_path / "run").finished
 
 
 def test_a_bad_image_stops_before_there_is_a_run_unless_skipped(tmp_path):

@@ -93,7 +93,9 @@ def key_paths(value, prefix=""):
         return sorted({path for item in value for path in key_paths(item, prefix)})
     if not isinstance(value, dict):
         return []
-    return [path for key, item in value.items() for path in [prefix + key, *key_paths(item, f"{prefix}{key}.")]]
+    return [
+        path for key, item in value.items() for path in [prefix + key, *key_paths(item, f"{prefix}{key}.")]
+    ]
 
 
 def json_keys(folder, scratch):
@@ -150,7 +152,11 @@ def _train(arguments, out):
     def hook(module, _):
         # A rehearsal comes before the folder does.
         log = out / "metrics.jsonl"
-        if isinstance(module, Model) and log.exists() and len(log.read_bytes().splitlines()) == STOPPED_AT - 1:
+        if (
+            isinstance(module, Model)
+            and log.exists()
+            and len(log.read_bytes().splitlines()) == STOPPED_AT - 1
+        ):
             handle.remove()
             signal.raise_signal(signal.SIGTERM)
 

@@ -10,7 +10,7 @@ from aet_ext.engine import trainer
 from aet_ext.reproduction.budget import read_budget
 from aet_ext.reproduction.results import describe_orderings, orderings
 from aet_ext.reproduction.table import NUMERALS, read_table
-from aet_ext.runs.folder import Run
+from aet_ext.runs.folder import RunFolder
 from python_tests.support import aet, class_folder, split_folder
 
 # AlexNet stays, since tables V to VII name its layers.
@@ -88,7 +88,7 @@ def test_a_cell_is_what_aet_evaluate_gives_for_its_run(root):
 def test_sat_and_dat_get_the_same_saved_balanced_labels(root):
     reproduce(root, "xi")
     rows = json.loads((root / "out/table-XI.json").read_text())["rows"]
-    dat, sat = (Run(root / "out/runs" / row["ours"][0]["runs"][0]).split().labeled for row in rows)
+    dat, sat = (RunFolder(root / "out/runs" / row["ours"][0]["runs"][0]).split().labeled for row in rows)
     assert dat == sat
     assert len(sat) == 2 * 100
 

@@ -7,7 +7,7 @@ import pytest
 from aet_ext._support.errors import InputError
 from aet_ext.config.tables import preset_names
 from aet_ext.models import ContrastiveAET
-from aet_ext.runs.folder import Run
+from aet_ext.runs.folder import RunFolder
 from benchmarks.study.comparison import Comparison
 from benchmarks.study.pace import CPU, compare
 from benchmarks.study.plan import PLANS, read_plan
@@ -46,7 +46,7 @@ def test_one_command_runs_the_plans_and_a_second_redoes_only_what_is_missing(dat
     (folder,) = out.glob("runs/simclr-seed1-*")
     (result,) = out.glob(f"scores/{folder.name}/linear-*/result.json")
     assert rows["simclr"]["scores"]["linear"][1] == 100 * json.loads(result.read_text())["accuracy"]
-    assert Run(folder).checkpoints.step() == rows["simclr"]["steps"]
+    assert RunFolder(folder).checkpoints.step() == rows["simclr"]["steps"]
     assert "| fixmatch |" in printed and (out / "few-stripes.png").read_bytes().startswith(b"\x89PNG")
 
     result.unlink()

@@ -14,9 +14,9 @@ from aet_ext._support.errors import InputError
 from aet_ext.config.tables import merge, read_preset
 from aet_ext.data import find_images
 from aet_ext.runs.build import build_model, pretrained_weights
-from aet_ext.runs.folder import Run
+from aet_ext.runs.folder import RunFolder
 from aet_ext.training import PRESETS
-from aet_ext.training.resolve import plan
+from aet_ext.training.resolve import choose_network
 from python_tests.support import aet, class_folder, finish, python
 
 NAME = "shufflenet_v2_x0_5"
@@ -82,7 +82,7 @@ def test_pretrained_weights_start_a_run_once_and_go_back_into_torchvision(data, 
     images = torch.rand(2, 3, 64, 64)
     normalised = torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])(images)
     torch.testing.assert_close(aet_ext.load(run).encode(images).mean((2, 3)), source(normalised))
-    untrained = build_model(Run(run).config, ("a", "b")).encoder.backbone.network
+    untrained = build_model(RunFolder(run).config, ("a", "b")).encoder.backbone.network
     assert (untrained.conv1[0].weight - weights["conv1.0.weight"]).abs().max() > 0.1
 
     aet("evaluate", run, data)
@@ -91,7 +91,7 @@ def test_pretrained_weights_start_a_run_once_and_go_back_into_torchvision(data, 
     record["config"]["training"]["steps"] = 3
     (run / "run.json").write_text(json.dumps(record))
     aet("train", "--resume", run)
-    assert Run(run).checkpoints.step() == 3 and len(calls) == 1
+    assert RunFolder(run).checkpoints.step() == 3 and len(calls) == 1
 
 
 def test_a_failed_download_is_reported_and_leaves_no_run(data, tmp_path, monkeypatch):
@@ -109,7 +109,7 @@ def planned(tmp_path, shape, name, *layers, pretrained=True, preset="quick-avt")
     given = merge(
         read_preset(preset, PRESETS), {"backbone": {"name": name, "pretrained": pretrained}}, *layers
     )
-    return plan(given, find_images(tmp_path / "images.npy").train, torch.device("cpu"))
+    return choose_network(given, find_images(tmp_path / "images.npy").train, torch.device("cpu"))
 
 
 @pytest.mark.parametrize(
@@ -241,4 +241,4 @@ def test_an_unused_head_does_not_stall_two_processes(data, tmp_path):
     (tmp_path / "nets.py").write_text(OWN)
     arguments = ("train", data, "--out", "run", "--backbone", "python:nets.py:Net", "--steps", 3, *BATCHES)
     finish(python("-m", "aet_ext", *arguments, processes=2, cwd=tmp_path))
-    assert Run(tmp_path / "run").finished
+    assert RunFolder(tmp_path / "run").finished

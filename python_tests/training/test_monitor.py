@@ -1,10 +1,14 @@
+import functools
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from aet_ext.runs.folder import Run
-from aet_ext.training.monitor import effective_rank, warnings
+from aet_ext.models import ContrastiveAET
+from aet_ext.runs.folder import RunFolder
+from aet_ext.training import monitor
+from aet_ext.training.monitor import effective_rank
 from python_tests.support import class_folder, picture, train
 
 
@@ -15,11 +19,12 @@ def test_effective_rank_counts_equally_strong_directions():
 
 
 def test_warnings():
+    warnings = functools.partial(monitor.warnings, method=ContrastiveAET)
     healthy = {"rank": 80, "untrained_rank": 100, "knn": 0.6, "untrained_knn": 0.4, "validation_images": 2000}
     assert not warnings(healthy)
     assert "has not helped" in warnings(healthy | {"knn": 0.4})[0]
-    assert "--no-up" in warnings(healthy | {"knn": 0.4, "turn": 0.5})[0]
-    assert "--no-up" not in warnings(healthy | {"knn": 0.4, "relative_turn": 0.5})[0]
+    assert "upright=False" in warnings(healthy | {"knn": 0.4, "turn": 0.5})[0]
+    assert "upright=False" not in warnings(healthy | {"knn": 0.4, "relative_turn": 0.5})[0]
     assert "20 points off" in warnings(healthy | {"knn": 0.3, "validation_images": 25})[0]
     assert "collapsed" in warnings({"rank": 3, "untrained_rank": 100})[0]
 
@@ -44,6 +49,6 @@ def test_without_labels_the_rank_alone_is_watched(tmp_path):
     flat = class_folder(tmp_path / "data", classes=["down"]) / "down"
     Image.new("RGB", (40, 20), "red").save(flat / "another size.jpg")
     train(flat, tmp_path / "run")
-    last = Run(tmp_path / "run").checkpoints.metrics()[-1]
+    last = RunFolder(tmp_path / "run").checkpoints.metrics()[-1]
     assert last["rank"] > 1
     assert "knn" not in last

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from aet_ext.config.tables import merge, read_preset
+from aet_ext.data.inputs import Inputs
 from aet_ext.engine.trainer import Trainer
-from aet_ext.runs.build import METHODS, with_no_up
-from aet_ext.runs.folder import Run, Source
+from aet_ext.runs.build import METHODS
+from aet_ext.runs.folder import RunFolder
 from aet_ext.training import PRESETS, job
 from python_tests.support import aet, at_step, class_folder, train
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 @pytest.fixture(params=[*METHODS, "contrastive-aet, no up", "pseudo-label-sat, no up"])
 def make_trainer(request, tmp_path):
-    source = Source(str(class_folder(tmp_path)))
+    source = Inputs(class_folder(tmp_path))
     method, _, no_up = request.param.partition(",")
 
     def make(**changes):
@@ -27,7 +28,7 @@ def make_trainer(request, tmp_path):
             read_preset(f"quick-{method}", PRESETS),
             {"backbone": {"width": 8}, "training": training | {"precision": "float32"} | changes},
         )
-        prepared = job.prepare(source, with_no_up(settings) if no_up else settings, torch.device("cuda", 0))
+        prepared = job.prepare(source(settings) if no_up else settings, torch.device("cuda", 0))
         return Trainer(prepared.model, prepared.feed, prepared.config.training)
 
     return make
@@ -78,4 +79,4 @@ def test_a_run_that_began_as_a_cuda_graph_resumes_anywhere(device, tmp_path, mon
         at_step(patch, 8, stop)
         train(data, out, "--labels-per-class", 4, "--set", "training.cuda_graph=auto", steps=20, expect=130)
     aet("train", "--resume", out, "--device", device)
-    assert Run(out).finished
+    assert RunFolder(out).finished

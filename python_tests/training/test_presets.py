@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from aet_ext.config.schema import Config
+from aet_ext.config.schema import Draft
 from aet_ext.config.tables import convert, preset_names, read_preset
 from aet_ext.runs.build import build_model
-from aet_ext.runs.folder import Run
+from aet_ext.runs.folder import RunFolder
 from aet_ext.training import PRESETS
 from python_tests.support import aet, class_folder
 
@@ -24,7 +24,7 @@ RATES = {
 
 
 def config(name):
-    return convert(read_preset(name, PRESETS), Config)
+    return convert(read_preset(name, PRESETS), Draft)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_a_break_falls_between_two_steps_and_a_shorter_run_stretches_the_schedul
 def test_each_paper_preset_takes_real_steps_with_its_own_network(name, data, tmp_path):
     small = ["--set", "training.batch_size=2", "--set", "training.labeled_batch_size=2"]
     aet("train", data, "--out", tmp_path, "--preset", name, "--steps", 2, *small)
-    run = Run(tmp_path)
+    run = RunFolder(tmp_path)
     assert run.config.backbone["name"] == config(name).backbone["name"]
     before, after = build_model(run.config, run.record.classes), run.model()
     moved = [not torch.equal(a, b) for a, b in zip(before.parameters(), after.parameters(), strict=True)]

@@ -13,15 +13,14 @@ from aet_ext._support import processes
 from aet_ext.config.schema import Training
 from aet_ext.config.tables import convert
 from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.engine.devices import working_on
 from aet_ext.engine.feed import Feed, Stream
 from aet_ext.engine.trainer import Trainer
 from aet_ext.models import Backbone, Supervised, Trunk
 from aet_ext.runs.build import METHODS
-from aet_ext.runs.folder import Run
+from aet_ext.runs.folder import RunFolder
 from aet_ext.transforms import Preprocessing
 from python_tests.support import TINY, aet, class_folder, finish, python, split_folder, train
-
-from ..engine.devices import joined
 
 OPTIONS = ("--set", "training.optimizer=sgd", "--device", "cpu")
 PROTOCOLS = ("knn", "linear", "classifier")
@@ -49,7 +48,7 @@ def scores(root, protocol, *options):
 
 
 def in_each_process(root):
-    with joined("cpu"):
+    with working_on("cpu"):
         said = {
             method: train(root / "data", root / method, "--method", method, *OPTIONS).out
             for method in METHODS
@@ -86,7 +85,7 @@ def test_each_method_trains_as_one_process_that_accumulates_two_parts(method, ro
     train(root / "data", tmp_path, "--method", method, *OPTIONS, "--set", "training.accumulate=2")
     for ours, theirs in zip(load(root / method).parameters(), load(tmp_path).parameters(), strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-4)
-    assert [row["step"] for row in Run(root / method).checkpoints.metrics()] == [1, 2, 3, 4]
+    assert [row["step"] for row in RunFolder(root / method).checkpoints.metrics()] == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -9,7 +9,7 @@ import torch
 
 from aet_ext import load
 from aet_ext.engine import checkpoints
-from aet_ext.runs.folder import Run, lock
+from aet_ext.runs.folder import RunFolder, lock
 from python_tests.support import TINY, aet, at_step, class_folder, finish, python, train
 
 
@@ -47,7 +47,7 @@ def test_a_signal_saves_and_resuming_ends_bit_for_bit_as_an_unbroken_run(
         at_step(patch, 4, lambda _: signal.raise_signal(number))
         stopped = train(data, tmp_path / "broken", *options, steps=50, expect=128 + number)
     assert f"aet train --resume {tmp_path / 'broken'}" in stopped.err
-    assert Run(tmp_path / "broken").checkpoints.step() == 5
+    assert RunFolder(tmp_path / "broken").checkpoints.step() == 5
     assert not same_weights(tmp_path / "whole", tmp_path / "broken")
     aet("train", "--resume", tmp_path / "broken", "--device", "cpu")
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
@@ -88,10 +88,10 @@ def test_kill_9_at_random_moments(data, tmp_path):
                 )
             process.kill()
             process.communicate()
-            kills += not Run(out).finished
+            kills += not RunFolder(out).finished
             aet("train", "--resume", out, "--device", "cpu")
             assert same_weights(tmp_path / "whole", out)
-            assert Run(out).checkpoints.metrics() == Run(tmp_path / "whole").checkpoints.metrics()
+            assert RunFolder(out).checkpoints.metrics() == RunFolder(tmp_path / "whole").checkpoints.metrics()
     finally:
         torch.set_num_threads(threads)
 
@@ -130,7 +130,7 @@ def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(steps, data,
     stopped = train(data, tmp_path, "--set", "training.checkpoint_seconds=0", steps=steps, expect=1)
     assert "no longer finite by step 4" in stopped.err
     assert "lower rates" in stopped.err
-    assert Run(tmp_path).checkpoints.step() == 3
+    assert RunFolder(tmp_path).checkpoints.step() == 3
     assert all(parameter.isfinite().all() for parameter in load(tmp_path).parameters())
 
 
@@ -149,5 +149,5 @@ def test_resuming_follows_moved_data_and_refuses_changed_data_or_a_run_in_use(tm
     assert "have changed" in aet("train", moved, "--resume", out, expect=2).err
     hidden.rename(moved / "down/down000.png")
     aet("train", moved, "--resume", out)
-    assert Run(out).finished
+    assert RunFolder(out).finished
     assert "finished already" in aet("train", "--resume", out).err

@@ -1,4 +1,4 @@
-"""The file that `--out` names: written by one process, whole or absent, and never over another unasked."""
+"""The file that a caller asks for: written by one process, whole or absent, never over another unasked."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ from typing import BinaryIO
 from .._support import processes
 from .._support.errors import InputError, Interrupted
 from .._support.files import atomic_file
+from .._support.messages import option
 
 
 @contextmanager
@@ -30,7 +31,7 @@ def new_file(path: Path, overwrite: bool) -> Iterator[BinaryIO | None]:
             except InputError as error:
                 problem = str(error)
             except OSError as error:
-                problem = f"--out {path} cannot be written: {error.strerror}"
+                problem = f"{option('out', path)} cannot be written: {error.strerror}"
         if problem := processes.from_first(problem):
             raise InputError(problem)
         yield file
@@ -41,10 +42,12 @@ def new_file(path: Path, overwrite: bool) -> Iterator[BinaryIO | None]:
 def _require_free(path: Path, overwrite: bool) -> None:
     if path.exists() and not path.is_file():
         raise InputError(
-            f"--out {path} is {'a folder' if path.is_dir() else 'not a plain file'}; name a file"
+            f"{option('out', path)} is {'a folder' if path.is_dir() else 'not a plain file'}; name a file"
         )
     if os.path.lexists(path) and not overwrite:
-        raise InputError(f"--out {path} exists already; choose another name, or add --overwrite")
+        raise InputError(
+            f"{option('out', path)} exists already; choose another name, or add {option('overwrite', True)}"
+        )
 
 
 @contextmanager

@@ -3,8 +3,11 @@
 import argparse
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+
+# Takes the parsed options as keywords, and returns what to print, if anything.
+Command = Callable[..., str | None]
 
 
 def path(text: str) -> Path:
@@ -51,14 +54,16 @@ def add_labels(parser: argparse.ArgumentParser) -> None:
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    parser.add_argument(
+        "--json", action="store_true", dest="as_json", help="print one JSON object and nothing else"
+    )
 
 
-def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
+def add_settings(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument(
         "--set",
         action="append",
-        default=[],
+        dest="settings",
         metavar="KEY=VALUE",
         help=f"change any setting, such as {example}",
     )
@@ -75,9 +80,23 @@ def add_length(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-def length(options: argparse.Namespace) -> dict[str, Any]:
-    """The settings table that --steps, --epochs or --minutes stands for."""
-    given = {
-        unit: value for unit in ("steps", "epochs", "minutes") if (value := getattr(options, unit, None))
-    }
-    return {"training": given} if given else {}
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=path, metavar="RUN")
+
+
+def add_out(parser: argparse.ArgumentParser, suffix: str = "") -> None:
+    parser.add_argument("--out", type=path, required=True, metavar=f"FILE{suffix}")
+    parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+
+
+def add_images(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("images", type=path, metavar="IMAGES", help="a folder, one image, or an array file")
+
+
+def add_pool(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pool",
+        type=positive_int,
+        metavar="SIDE",
+        help="average the feature map down to SIDE x SIDE (default: 4, as aet evaluate does)",
+    )

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from aet_ext._support.errors import InputError
-from aet_ext.deploy.output import new_file
+from aet_ext.export.output import new_file
 from python_tests.support import aet
 
 
@@ -59,7 +59,7 @@ def test_an_accident_halfway_leaves_the_old_file_alone(
         yield torch.zeros(1, 4)
         accident()
 
-    monkeypatch.setattr("aet_ext.deploy.embedding.pooled_features", features)
+    monkeypatch.setattr("aet_ext.api.pooled_features", features)
     out = tmp_path / "features.npz"
     out.write_bytes(b"old")
     assert said in aet("embed", classifier_run, data, "--out", out, "--overwrite", expect=code).err

@@ -1,0 +1,437 @@
+"""The product from Python. Each command is one call here, with its flags as keywords."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from ._support import messages, processes
+from ._support.errors import InputError
+from ._support.files import as_path, write_atomically
+from ._support.messages import option
+from ._support.user_code import Code, name_of, trusting
+from .config.schema import Count
+from .config.tables import convert, from_keywords, plain, present
+from .data.inputs import Inputs
+from .engine.devices import working_on
+from .evaluation import evaluate as evaluation
+from .evaluation.linear import fitted_head
+from .export.arrays import write_features
+from .export.model_file import export
+from .export.output import new_file
+from .export.tables import write_table
+from .inference.features import POOL, pooled_features, probabilities
+from .inference.results import Embedding, Prediction, gather
+from .models import Classifier, Model
+from .runs.build import method_of, name_of_method
+from .runs.folder import RunFolder, require_unused
+from .training import job
+from .training.monitor import describe, last_measurement, warnings
+from .training.resolve import request
+
+PathLike = str | os.PathLike[str]
+Device = str | torch.device | None
+Trust = Code | Sequence[Code]
+# A path, a list of paths or Pillow images, an array or a tensor.
+Images = Any
+# A table's path, a sequence in the images' order, or a mapping from path to class.
+Labels = Any
+
+
+def train(
+    data: Images,
+    out: PathLike,
+    *,
+    labels: Labels = None,
+    labels_per_class: int | None = None,
+    upright: bool = True,
+    method: Code | None = None,
+    backbone: Code | None = None,
+    transform: Code | None = None,
+    pretrained: bool = False,
+    preset: PathLike | None = None,
+    steps: int | None = None,
+    epochs: float | None = None,
+    minutes: float | None = None,
+    start_from: "PathLike | Run | None" = None,
+    size: int | tuple[int, int] | None = None,
+    seed: int | None = None,
+    skip_bad: bool = False,
+    tensorboard: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    device: Device = None,
+    trust: Trust = (),
+) -> "Run":
+    """Trains on images, with or without labels, and stores the result as a run.
+
+    Args:
+        data: A folder or an array file, a list of paths or Pillow images, an array or a tensor.
+        out: The new run's folder. It must be empty or absent.
+        labels: A table's path, a sequence in the images' order, or a mapping from path to class. `None`, NaN
+            and -1 mark an unlabelled image. By default, class folders give the labels.
+        labels_per_class: Train on only this many labels of each class.
+        upright: False for images with no natural orientation, like most from microscopes and satellites.
+        method: A name such as "avt", or your own subclass of `Model`. By default it is the preset's, or else
+            "pseudo-label-sat" with `labels` or `labels_per_class` and "contrastive-aet" without.
+        backbone: A name such as "nin" or "timm:resnet18", or your own class or function.
+        transform: What "aet", "avt" and "sat" decode: a name such as "affine", or your own class or function.
+        pretrained: Start the backbone from its library's weights, which are downloaded.
+        preset: A name such as "cifar10-avt", or a TOML file.
+        steps: How many batches to train for. Of `steps`, `epochs` and `minutes`, the shortest counts.
+        epochs: How many passes over the images to train for.
+        minutes: How long to train. The default is 10 minutes or 200 epochs, whichever is less.
+        start_from: A run whose encoder to start from.
+        size: The side, or `(height, width)`, that images are scaled to. By default it suits the machine.
+        seed: Decides every random choice. The default is 0.
+        skip_bad: List unreadable images and go on without them.
+        tensorboard: Also write logs to the run's `tensorboard` folder.
+        settings: Any other setting, such as `{"training.batch_size": 128}`.
+        device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
+        trust: Code that a preset, `settings` or `start_from` names, as for `Run`.
+
+    Raises:
+        InputError: If an image, label or option cannot be used.
+        KeyboardInterrupt: After saving a checkpoint, from which `resume` goes on.
+
+    Example:
+        >>> run = aet_ext.train("photos", "runs/new", labels="labels.csv", minutes=5)
+        >>> accuracy = run.evaluate("photos", labels="labels.csv")["accuracy"]
+    """
+    out = as_path(out, "out")
+    require_unused(out)
+    code = [each for each in (method, backbone, transform) if each is not None]
+    size = plain(size, "size")
+    keywords = present(
+        backbone=present(name=backbone and name_of(backbone), pretrained=pretrained or None),
+        transform=present(name=transform and name_of(transform)),
+        images=present(size=(size, size) if isinstance(size, int) else size),
+        labels=present(per_class=labels_per_class),
+        training=present(steps=steps, epochs=epochs, minutes=minutes),
+        seed=seed,
+        tensorboard=tensorboard or None,
+    )
+    if isinstance(start_from, Run):
+        code, start_from = [*code, *start_from._trust], start_from.path
+    code += _as_list(trust)
+    with working_on(device) as chosen, trusting(code):
+        given = request(
+            [keywords, *from_keywords(settings)],
+            method=None if method is None else name_of_method(method),
+            preset=None if preset is None else os.fspath(preset),
+            labelled=labels is not None or labels_per_class is not None,
+            upright=upright,
+        )
+        parent = None if start_from is None else RunFolder(as_path(start_from, "start_from"))
+        job.start(Inputs(data, labels, skip_bad=skip_bad), given, out, chosen, parent)
+    return Run(out, trust=code)._announced()
+
+
+def resume(
+    run: "PathLike | Run",
+    data: Images = None,
+    *,
+    labels: Labels = None,
+    device: Device = None,
+    trust: Trust = (),
+) -> "Run":
+    """Goes on with an interrupted run, from its last checkpoint and with its stored settings.
+
+    Args:
+        run: The run, or its folder. A finished one is returned as it is.
+        data: The images again, if they have moved or were given in memory. They must not have changed.
+        labels: The labels again, likewise.
+        device: As for `train`.
+        trust: As for `Run`.
+
+    Example:
+        >>> aet_ext.resume("runs/mine").finished
+        True
+    """
+    run = (
+        Run(run.path, trust=[*run._trust, *_as_list(trust)])
+        if isinstance(run, Run)
+        else Run(run, trust=trust)
+    )
+    with run._working(device) as chosen:
+        job.resume(run._folder, chosen, data, labels)
+    return run._announced()
+
+
+def load(run: "PathLike | Run", *, trust: Trust = ()) -> Model:
+    """A run's model: a plain `nn.Module` on the CPU, in eval mode, with its own preprocessing.
+
+    Args:
+        run: The run, or its folder. Nothing is unpickled or downloaded.
+        trust: As for `Run`.
+
+    Example:
+        >>> model = aet_ext.load("runs/mine")
+        >>> probabilities = model.predict(torch.rand(2, 3, 64, 64))
+    """
+    run = run if isinstance(run, Run) else Run(run)
+    with trusting([*run._trust, *_as_list(trust)]):
+        return run._folder.model()
+
+
+class Run:
+    """A stored run, finished or not, and all that can be done with it.
+
+    Its methods take images and labels, `skip_bad` and `device` as `train` does.
+
+    Args:
+        path: The run's folder.
+        trust: For a run of your own method, backbone or transformation: those classes or functions, or the
+            `python:FILE.py:NAME` names that it may import. A run never imports code on its own word.
+
+    Example:
+        >>> run = aet_ext.Run("runs/mine")
+        >>> labels = run.predict("photos").labels
+    """
+
+    def __init__(self, path: PathLike, *, trust: Trust = ()) -> None:
+        self._folder, self._trust = RunFolder(as_path(path, "the run")), _as_list(trust)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def path(self) -> Path:
+        """The run's folder."""
+        return self._folder.path
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the classes, in the order of the columns of `predict`'s probabilities."""
+        return self._folder.record.classes
+
+    @property
+    def finished(self) -> bool:
+        """Whether training has taken all its steps."""
+        return self._folder.finished
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting that the run was trained with, the automatic ones included."""
+        return plain(self._folder.config, "settings")
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The training log: losses and validation scores by step, as `pandas.DataFrame` takes them."""
+        return self._folder.checkpoints.metrics()
+
+    def evaluate(
+        self,
+        data: Images,
+        *,
+        labels: Labels = None,
+        protocol: PathLike | None = None,
+        labels_per_class: int | None = None,
+        steps: int | None = None,
+        epochs: float | None = None,
+        minutes: float | None = None,
+        settings: Mapping[str, Any] | None = None,
+        skip_bad: bool = False,
+        device: Device = None,
+    ) -> dict[str, Any]:
+        """Scores the run on labelled images whose labels it was not trained on, beside a baseline.
+
+        Args:
+            protocol: "classifier", "knn", "linear", "decoding", one of the paper's, or a TOML file. By
+                default, the run's classifier if it has one, and otherwise "knn".
+            labels_per_class: Fit the protocol's head on only this many labels of each class.
+            steps: How long a protocol that trains heads does so. `epochs` and `minutes` say the same.
+            settings: Changes to the protocol, such as `{"k": [1, 5, 20]}`.
+
+        Returns:
+            The keys of `aet evaluate --json`.
+
+        Example:
+            >>> scores = run.evaluate("photos", labels="labels.csv", protocol="knn")
+            >>> gain = scores["accuracy"] - scores["untrained_accuracy"]
+        """
+        with self._working(device) as chosen:
+            if protocol is None:
+                protocol = "classifier" if self._has_classifier() else "knn"
+            scoring = evaluation.choose_protocol(
+                os.fspath(protocol),
+                present(steps=steps, epochs=epochs, minutes=minutes),
+                [present(labels_per_class=labels_per_class), *from_keywords(settings)],
+            )
+            scores = evaluation.evaluate(
+                self._folder, scoring, Inputs(data, labels, skip_bad=skip_bad), chosen
+            )
+        return {"protocol": os.fspath(protocol)} | scores
+
+    def embed(
+        self,
+        images: Images,
+        *,
+        out: PathLike | None = None,
+        pool: int | None = None,
+        overwrite: bool = False,
+        skip_bad: bool = False,
+        device: Device = None,
+    ) -> Embedding:
+        """A feature vector for each image, for search, clustering or a classifier of your own.
+
+        Args:
+            out: An `.npz` file to write them to. The result then maps that file, and takes no memory.
+            pool: The side that the feature map is averaged down to. The default is 4.
+            overwrite: Replace `out` if it exists.
+
+        Returns:
+            An object with `paths`, and `features`, an `N x D` array.
+
+        Example:
+            >>> embedded = run.embed("photos", pool=1)
+            >>> len(embedded.paths) == len(embedded.features)
+            True
+        """
+        out = None if out is None else as_path(out, "out", ".npz")
+        side = _pool(pool) or POOL
+        with self._working(device) as chosen:
+            with new_file(out, overwrite) if out else nullcontext() as file:
+                model = self._folder.model_for_use(chosen)
+                parts = Inputs(images, skip_bad=skip_bad).every_split(self._folder.config.images.format())
+
+                def names() -> Iterator[str]:
+                    return (name for part in parts for name in part.names)
+
+                batches = (batch for part in parts for batch in pooled_features(model, part, pool=side))
+                if out is None:
+                    return Embedding(list(names()), gather(batches, sum(map(len, parts))))
+                placed = write_features(file, names, (batch.cpu().numpy() for batch in batches))
+            paths, features = (
+                np.memmap(out, mode="r", **each._asdict()) for each in processes.from_first(placed)
+            )
+        return Embedding(paths, features)  # type: ignore[arg-type]
+
+    def predict(
+        self,
+        images: Images,
+        *,
+        out: PathLike | None = None,
+        examples: Images = None,
+        labels: Labels = None,
+        overwrite: bool = False,
+        skip_bad: bool = False,
+        device: Device = None,
+    ) -> Prediction:
+        """A label for each image, from the run's classifier or from a head fitted on some examples.
+
+        Args:
+            out: A `.csv` file to write the paths, labels and confidence to.
+            examples: Labelled images to fit a linear head on. A run with no classifier needs some.
+            labels: The labels of `examples` or, without those, of some of `images`.
+            overwrite: Replace `out` if it exists.
+
+        Returns:
+            An object with `paths`, `labels`, `confidence`, and `probabilities`, with a column for each of
+            its `classes`.
+
+        Example:
+            >>> predicted = run.predict("photos")
+            >>> doubtful = [predicted.paths[row] for row in predicted.confidence.argsort()[:10]]
+        """
+        out = None if out is None else as_path(out, "out", ".csv")
+        form = self._folder.config.images.format()
+        with self._working(device) as chosen, new_file(out, overwrite) if out else nullcontext() as file:
+            model = self._folder.model_for_use(chosen)
+            if examples is not None or labels is not None:
+                known = Inputs(images if examples is None else examples, labels, skip_bad=skip_bad)
+                classes, answer = known.catalog.classes, fitted_head(model, known, form)
+            elif isinstance(model, Classifier):
+                classes, answer = model.classes, lambda part: probabilities(model, part)
+            else:
+                raise InputError(
+                    f"{self.path} has no classifier, so give some labelled images to fit one on: "
+                    f"{option('examples', ...)} with class folders, or {option('labels', ...)}"
+                )
+            parts = Inputs(images, skip_bad=skip_bad).every_split(form)
+            paths = [name for part in parts for name in part.names]
+            shares = gather((batch for part in parts for batch in answer(part)), len(paths))
+            found = Prediction(paths, [classes[number] for number in shares.argmax(1)], shares, classes)
+            write_table(
+                file, ["path", "label", "confidence"], zip(paths, found.labels, found.confidence, strict=True)
+            )
+        return found
+
+    def export(
+        self,
+        out: PathLike,
+        *,
+        format: Literal["onnx", "state-dict"] = "onnx",
+        pool: int | None = None,
+        overwrite: bool = False,
+    ) -> Path:
+        """Writes the model as ONNX, which runs without this package, or its backbone as a state dict.
+
+        Args:
+            out: The file, whose path is returned. A state dict is in safetensors if the name ends so.
+            format: "onnx" needs the `onnx` extra.
+            pool: As for `embed`, for the ONNX file's features.
+            overwrite: Replace `out` if it exists.
+
+        Example:
+            >>> run.export("backbone.pt", format="state-dict").name
+            'backbone.pt'
+        """
+        out = as_path(out, "out")
+        with self._working("cpu"):
+            messages.result("\n  ".join(export(self._folder, out, format, _pool(pool), overwrite)))
+        return out
+
+    def report(
+        self, data: Images = None, *, labels: Labels = None, skip_bad: bool = False, device: Device = None
+    ) -> Path:
+        """Writes one self-contained page of scores, curves, neighbours and mistakes, and returns its path.
+
+        Args:
+            data: By default, the images and labels that the run was trained on.
+
+        Example:
+            >>> run.report().name
+            'report.html'
+        """
+        from .report.page import page  # Here, since it imports scikit-learn.
+
+        out = self.path / "report.html"
+        with self._working(device) as chosen:
+            html = page(self._folder, chosen, self._folder.inputs(data, labels, skip_bad=skip_bad))
+            if processes.is_first():
+                write_atomically(out, html.encode(errors="backslashreplace"))
+        return out
+
+    @contextmanager
+    def _working(self, device: Device) -> Iterator[torch.device]:
+        with working_on(device) as chosen, trusting(self._trust):
+            yield chosen
+
+    def _has_classifier(self) -> bool:
+        with trusting(self._trust):
+            return issubclass(method_of(self._folder.config), Classifier)
+
+    def _announced(self) -> "Run":
+        config = self._folder.config
+        messages.result(f"{self.path}: {config.method_label}, {config.steps:,} steps")
+        if last := last_measurement(self.metrics):
+            messages.result(describe(last))
+            with trusting(self._trust):
+                for warning in warnings(last, method_of(config)):
+                    messages.result(warning, is_warning=True)
+        return self
+
+
+def _as_list(trust: Trust) -> list[Code]:
+    return [trust] if isinstance(trust, str) or callable(trust) else list(trust)
+
+
+def _pool(pool: int | None) -> int | None:
+    return None if pool is None else convert(plain(pool, "pool"), Count, "pool")  # type: ignore[arg-type]

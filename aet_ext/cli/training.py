@@ -1,0 +1,151 @@
+"""The commands that train."""
+
+import itertools
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
+from typing import Any
+
+import aet_ext
+
+from .._support.errors import InputError
+from . import options
+from .options import Command
+
+_FREE_ON_RESUMING = ("data", "labels", "device")
+
+
+def train(parser: ArgumentParser) -> Command:
+    """Train on a folder of images, with or without labels."""
+    parser.add_argument(
+        "data", type=options.path, nargs="?", metavar="DATA", help="a folder of images, or an array file"
+    )
+    parser.add_argument("--out", type=options.path, metavar="RUN", help="the new run's folder")
+    parser.add_argument("--resume", type=options.path, metavar="RUN", help="go on with an interrupted run")
+    parser.add_argument(
+        "--method",
+        help="aet, avt, sat, contrastive-aet, pseudo-label-sat, supervised, dat, rotnet, mean-teacher, "
+        "or your own as python:FILE.py:NAME "
+        "(default: the preset's; else pseudo-label-sat with --labels or --labels-per-class, "
+        "and contrastive-aet without)",
+    )
+    parser.add_argument(
+        "--no-up",
+        action="store_false",
+        dest="upright",
+        help="the images have no natural orientation, like most from microscopes and satellites; "
+        "for the two default methods",
+    )
+    parser.add_argument("--preset", metavar="NAME", help="a preset such as cifar10-avt, or a .toml file")
+    parser.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="small, nin, alexnet, conv13, torchvision:NAME, timm:NAME, or your own as python:FILE.py:NAME",
+    )
+    parser.add_argument(
+        "--transform",
+        metavar="NAME",
+        help="what aet, avt and sat decode: projective, affine, quarter-turn, flip, or python:FILE.py:NAME",
+    )
+    parser.add_argument(
+        "--pretrained", action="store_true", help="start the backbone from its library's weights, downloaded"
+    )
+    options.add_length(parser, "the preset's; else 10 minutes or 200 epochs, whichever is less")
+    options.add_labels(parser)
+    parser.add_argument(
+        "--labels-per-class", type=options.positive_int, metavar="N", help="use only N labels a class"
+    )
+    parser.add_argument(
+        "--from", type=options.path, dest="start_from", metavar="RUN", help="start from this run's encoder"
+    )
+    parser.add_argument("--size", type=_size, metavar="PIXELS", help="64, or HEIGHTxWIDTH such as 48x64")
+    parser.add_argument(
+        "--seed", type=options.natural, metavar="N", help="for every random choice (default: 0)"
+    )
+    options.add_skip_bad(parser)
+    parser.add_argument("--tensorboard", action="store_true", help="also write logs to RUN/tensorboard")
+    options.add_settings(parser, "training.batch_size=128")
+    options.add_device(parser)
+
+    def command(resume: Path | None, **keywords: Any) -> None:
+        if resume is None:
+            if keywords["data"] is None or keywords["out"] is None:
+                raise InputError("give DATA and --out RUN, or --resume RUN")
+            aet_ext.train(**keywords)
+            return
+        from .._support.messages import option
+
+        for name, value in keywords.items():
+            if name not in _FREE_ON_RESUMING and value != parser.get_default(name):
+                raise InputError(
+                    f"--resume goes on with the stored settings, so it does not take {option(name)}"
+                )
+        aet_ext.resume(resume, **{name: keywords[name] for name in _FREE_ON_RESUMING})
+
+    return command
+
+
+def demo(parser: ArgumentParser) -> Command:
+    """Train AVT on the Fashion-MNIST images in the package, and show what it learned. Works offline."""
+    parser.add_argument(
+        "--out", type=options.path, metavar="RUN", help="default: runs/demo, or the next free runs/demo-N"
+    )
+    options.add_length(parser, "3,000 steps, or 4 minutes if that is less")
+    options.add_device(parser)
+
+    def command(out: Path | None, device: str | None, **length: Any) -> str:
+        from ..data import demo_path
+        from ..report.warps import save_warp_picture
+
+        names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
+        out = out or next(path for name in names if not (path := Path("runs", name)).exists())
+        run = aet_ext.train(demo_path(), out, preset="demo", device=device, **length)
+        scores = run.evaluate(demo_path(), device=device)
+        save_warp_picture(out, demo_path(), out / "warps.png")
+        return (
+            f"kNN accuracy on {scores['test_images']:,} images that training never saw\n"
+            f"  before training: {scores['untrained_accuracy']:.1%}\n"
+            f"  after training:  {scores['accuracy']:.1%}  (no labels were used)\n"
+            f"originals, their warps, and the warps as decoded: {out / 'warps.png'}"
+        )
+
+    return command
+
+
+def reproduce(parser: ArgumentParser) -> Command:
+    """Run what a table of the paper needs, and write our figures beside its own."""
+    parser.add_argument("table", metavar="TABLE", help="I to XI, or 1 to 11")
+    parser.add_argument(
+        "--data",
+        type=options.path,
+        required=True,
+        metavar="ROOT",
+        help="the data set, or a folder that holds cifar10, svhn, imagenet or places205",
+    )
+    parser.add_argument(
+        "--out", type=options.path, required=True, metavar="FOLDER", help="give all tables the same one"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="list the runs, and estimate their time here")
+    parser.add_argument("--download", action="store_true", help="fetch CIFAR-10 or SVHN into ROOT first")
+    reduced = parser.add_argument_group("a reduced budget")
+    reduced.add_argument("--budget", metavar="NAME", help="cpu, or a .toml file")
+    reduced.add_argument("--backbone", metavar="NAME", help="another network for every run, such as small")
+    reduced.add_argument("--steps", type=options.positive_int, metavar="N", help="for every run and head")
+    reduced.add_argument("--epochs", type=options.positive_float, metavar="N", help="for every run and head")
+    reduced.add_argument(
+        "--seeds", type=options.positive_int, metavar="N", help="at most N label splits a cell"
+    )
+    options.add_settings(parser, "training.precision=bfloat16, in every run")
+    options.add_device(parser)
+
+    def command(**keywords: Any) -> None:
+        aet_ext.reproduce(**keywords)
+
+    return command
+
+
+def _size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", text)
+    if not match:
+        raise ArgumentTypeError(f"expected a side such as 64, or HEIGHTxWIDTH such as 48x64, got {text!r}")
+    return int(match[1]), int(match[2] or match[1])

@@ -1,0 +1,130 @@
+"""The commands that use a run. Each is a method of `Run`."""
+
+import json
+from argparse import ArgumentParser
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import aet_ext
+
+from . import options
+from .options import Command
+
+_LABELS_SHOWN = 20
+
+
+def evaluate(parser: ArgumentParser) -> Command:
+    """Score a run on labelled images, beside a baseline."""
+    options.add_run(parser)
+    parser.add_argument("data", type=options.path, metavar="DATA")
+    parser.add_argument(
+        "--protocol",
+        metavar="NAME",
+        help="knn, linear, classifier, decoding, one of the paper's such as conv, or a .toml file "
+        "(default: classifier if the run has one, otherwise knn)",
+    )
+    options.add_labels(parser)
+    parser.add_argument(
+        "--labels-per-class", type=options.positive_int, metavar="N", help="fit on only N labels a class"
+    )
+    options.add_length(parser, "the protocol's own, where it trains a head")
+    options.add_settings(parser, "k=[1,5,20]")
+    options.add_skip_bad(parser)
+    options.add_device(parser)
+    options.add_json(parser)
+
+    def command(run: Path, as_json: bool, **keywords: Any) -> str:
+        scores = aet_ext.Run(run).evaluate(**keywords)
+        return json.dumps(scores) if as_json else _describe(scores)
+
+    return command
+
+
+def embed(parser: ArgumentParser) -> Command:
+    """Write each image's features to an .npz file, as the arrays paths and features."""
+    options.add_run(parser)
+    options.add_images(parser)
+    options.add_out(parser, ".npz")
+    options.add_pool(parser)
+    options.add_skip_bad(parser)
+    options.add_device(parser)
+
+    def command(run: Path, **keywords: Any) -> str:
+        rows, columns = aet_ext.Run(run).embed(**keywords).features.shape
+        return f"{keywords['out']}: {rows:,} paths, each with {columns:,} features"
+
+    return command
+
+
+def predict(parser: ArgumentParser) -> Command:
+    """Write a label for each image to a CSV file, with the columns path, label and confidence."""
+    options.add_run(parser)
+    options.add_images(parser)
+    options.add_out(parser, ".csv")
+    parser.add_argument(
+        "--examples",
+        type=options.path,
+        metavar="DATA",
+        help="labelled images to fit a head on, for a run with no classifier (with --labels alone: IMAGES)",
+    )
+    options.add_labels(parser)
+    options.add_skip_bad(parser)
+    options.add_device(parser)
+
+    def command(run: Path, **keywords: Any) -> str:
+        counts = Counter(aet_ext.Run(run).predict(**keywords).labels)
+        lines = [f"{keywords['out']}: {counts.total():,} rows"]
+        lines += [f"{count:>10,}  {label}" for label, count in counts.most_common(_LABELS_SHOWN)]
+        if len(counts) > _LABELS_SHOWN:
+            lines.append(f"  and {len(counts) - _LABELS_SHOWN:,} more labels")
+        return "\n".join(lines)
+
+    return command
+
+
+def export(parser: ArgumentParser) -> Command:
+    """Write a run's model as ONNX, which runs without this package, or its backbone as a state dict."""
+    options.add_run(parser)
+    parser.add_argument(
+        "--format",
+        choices=("onnx", "state-dict"),
+        required=True,
+        help="a state dict is for torch.load, or in safetensors if FILE ends in .safetensors",
+    )
+    options.add_out(parser)
+    options.add_pool(parser)
+
+    def command(run: Path, **keywords: Any) -> None:
+        aet_ext.Run(run).export(**keywords)
+
+    return command
+
+
+def report(parser: ArgumentParser) -> Command:
+    """Write RUN/report.html: one self-contained page of curves, accuracy, warps, neighbours and mistakes."""
+    options.add_run(parser)
+    parser.add_argument(
+        "data", type=options.path, nargs="?", metavar="DATA", help="default: what the run was trained on"
+    )
+    options.add_labels(parser)
+    options.add_skip_bad(parser)
+    options.add_device(parser)
+    return lambda run, **keywords: str(aet_ext.Run(run).report(**keywords))
+
+
+def _describe(scores: dict[str, Any]) -> str:
+    lines = [f"{scores['protocol']} on {scores['test_images']:,} images ({scores['split']})"]
+    if "accuracy" in scores:
+        lines.append(f"accuracy {scores['accuracy']:.2%}, untrained {scores['untrained_accuracy']:.2%}")
+    if len(scores.get("scores", ())) > 1:
+        for key, value in scores["scores"].items():
+            lines.append(f"  {key}: {value:.2%}, untrained {scores['untrained_scores'][key]:.2%}")
+    if unknown := scores.get("unknown_classes"):
+        lines.append(f"counted as mistakes, since the run has no such class: {', '.join(unknown)}")
+    for key, title in (("corner_error", "corner error"), ("corner_error_of_guessing", "guessing the mean")):
+        if key in scores:
+            lines.append(f"{title}: mean {scores[key]['mean']:.2f} px, median {scores[key]['median']:.2f} px")
+    for level, share in scores.get("coverage", {}).items():
+        lines.append(f"the {float(level):.0%} interval holds the truth {share:.1%} of the time")
+    return "\n".join(lines)

@@ -1,0 +1,49 @@
+"""Features to an `.npz` file, a batch at a time: `numpy.savez` would need them all in memory."""
+
+import itertools
+import zipfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+_NAMES_AT_ONCE = 4096
+
+
+class Placed(NamedTuple):
+    """Where an array lies in the file, as the keywords of `numpy.memmap`."""
+
+    dtype: np.dtype
+    offset: int
+    shape: tuple[int, ...]
+
+
+def write_features(
+    file: BinaryIO | None, names: Callable[[], Iterator[str]], batches: Iterable[np.ndarray]
+) -> list[Placed]:
+    """Writes `paths` and `features`. A process with no file still does its share of the batches."""
+    if file is None:
+        deque(batches, maxlen=0)
+        return []
+    # Fixed-width text loads without pickle.
+    dtype, rows, waiting = np.dtype(f"U{max(map(len, names()))}"), sum(1 for _ in names()), names()
+    chunks = (
+        np.array(chunk, dtype) for chunk in iter(lambda: [*itertools.islice(waiting, _NAMES_AT_ONCE)], [])
+    )
+    placed = []
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, parts in (("paths", chunks), ("features", iter(batches))):
+            first = next(parts)
+            shape = (rows, *first.shape[1:])
+            header = {
+                "descr": np.lib.format.dtype_to_descr(first.dtype),
+                "fortran_order": False,
+                "shape": shape,
+            }
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                placed.append(Placed(first.dtype, file.tell(), shape))
+                for part in itertools.chain([first], parts):
+                    member.write(part.tobytes())
+    return placed

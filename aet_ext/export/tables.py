@@ -1,0 +1,26 @@
+"""CSV files whose cells a spreadsheet shows as they are."""
+
+import codecs
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO
+
+# What a spreadsheet would evaluate. A signed number is harmless, and a likely class name.
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
+
+
+def write_table(file: BinaryIO | None, header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
+    if file is None:
+        return
+    # With "./" before it, a path is text to a spreadsheet and still opens the same file.
+    guards = ["./" if column == "path" else "'" for column in header]
+    table = csv.writer(codecs.getwriter("utf-8")(file))
+    table.writerow(_cell(column, "'") for column in header)
+    table.writerows(map(_cell, row, guards) for row in rows)
+
+
+def _cell(value: str | float, guard: str) -> str:
+    if not isinstance(value, str):
+        return f"{value:.4f}"
+    return guard + value if _FORMULA.match(value) else value

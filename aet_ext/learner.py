@@ -1,0 +1,158 @@
+"""Training and using a run under scikit-learn's conventions."""
+
+import tempfile
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from shutil import rmtree
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from . import api
+from ._support.errors import InputError
+from ._support.user_code import Code
+from .config.tables import from_keywords
+
+
+class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
+    """A semi-supervised image classifier and feature extractor for scikit-learn.
+
+    `X` is a list of paths or Pillow images, an array or a tensor. In `y`, -1 marks an unlabelled image, as do
+    `None` and NaN. With no labels it learns features for `transform` alone. Every label is trained on, since
+    scikit-learn makes its own splits.
+
+    The arguments are those of `aet_ext.train`. The run is kept in a temporary folder for as long as the
+    fitted learner lives, and travels inside its pickle.
+
+    Attributes:
+        classes_: The classes, in the order of `predict_proba`'s columns.
+        run_: The `Run`, to export or report.
+
+    Example:
+        >>> X, y = np.random.randint(256, size=(12, 16, 16, 3), dtype=np.uint8), [0, 1, -1] * 4
+        >>> aet_ext.Learner(steps=5).fit(X, y).predict_proba(X).shape
+        (12, 2)
+    """
+
+    def __init__(
+        self,
+        *,
+        method: Code | None = None,
+        backbone: Code | None = None,
+        pretrained: bool = False,
+        upright: bool = True,
+        preset: api.PathLike | None = None,
+        steps: int | None = None,
+        epochs: float | None = None,
+        minutes: float | None = None,
+        start_from: api.PathLike | None = None,
+        size: int | tuple[int, int] | None = None,
+        seed: int | None = None,
+        settings: Mapping[str, Any] | None = None,
+        device: api.Device = None,
+    ) -> None:
+        self.method, self.backbone, self.pretrained, self.upright = method, backbone, pretrained, upright
+        self.preset, self.steps, self.epochs, self.minutes = preset, steps, epochs, minutes
+        self.start_from, self.size, self.seed = start_from, size, seed
+        self.settings, self.device = settings, device
+
+    def fit(self, X: api.Images, y: Any = None) -> "Learner":
+        """Trains a new run on `X`, and on the labels of `y` that are not -1."""
+        # As objects, or NumPy would turn a -1 among names into the class "-1".
+        given = np.empty(0, object) if y is None else np.asarray(y, dtype=object)
+        if given.ndim != 1:
+            raise InputError(f"y must have one label for each image, got the shape {given.shape}")
+        known = _labelled(given)
+        classes, numbers = np.unique(given[known].tolist(), return_inverse=True)
+        labels = None
+        if known.any():
+            labels = np.full(len(given), None)
+            labels[known] = [_name(classes[number]) for number in numbers]
+
+        every_label = {"labels.held_out": 0, "labels.monitor": 0}
+        settings: Any = from_keywords(every_label) + from_keywords(self.settings)
+        folder = _Scratch()
+        run = api.train(X, folder.path, labels=labels, **self.get_params(deep=False) | {"settings": settings})
+        self._keep(run, folder)
+        self.classes_ = classes
+        # A run with no classifier of its own needs the examples again, for a linear head.
+        self._examples = {} if labels is None or run._has_classifier() else {"examples": X, "labels": labels}
+        return self
+
+    def predict_proba(self, X: api.Images) -> np.ndarray:
+        """`N x classes` probabilities, with columns as in `classes_`."""
+        check_is_fitted(self)
+        if not len(self.classes_):
+            raise InputError("this Learner was fitted without labels, so it can only transform")
+        predicted = self.run_.predict(X, device=self.device, **self._examples)
+        return predicted.probabilities[:, [predicted.classes.index(_name(each)) for each in self.classes_]]
+
+    def predict(self, X: api.Images) -> np.ndarray:
+        """The most probable class of each image."""
+        numbers = self.predict_proba(X).argmax(1)
+        return self.classes_[numbers]
+
+    def transform(self, X: api.Images) -> np.ndarray:
+        """`N x D` features, as from `Run.embed`."""
+        check_is_fitted(self)
+        return self.run_.embed(X, device=self.device).features
+
+    def score(self, X: api.Images, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on those of the images that have a label."""
+        given = np.asarray(y, dtype=object)
+        known, predicted = _labelled(given), self.predict(X)
+        if given.shape != predicted.shape or not known.any():
+            raise InputError(f"y must have {len(predicted):,} entries, one or more of them a label")
+        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+        return float(np.average(predicted[known] == given[known], weights=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array, tags.input_tags.string = False, True, True
+        tags.target_tags.required = False
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if run := state.pop("run_", None):
+            files = {path.name: path.read_bytes() for path in run.path.iterdir() if path.is_file()}
+            state["_folder"] = (files, run._trust)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        stored = state.pop("_folder", None)
+        super().__setstate__(state)
+        if stored:
+            (files, trust), folder = stored, _Scratch()
+            for name, content in files.items():
+                (folder.path / name).write_bytes(content)
+            self._keep(api.Run(folder.path, trust=trust), folder)
+
+    def _keep(self, run: api.Run, folder: "_Scratch") -> None:
+        self.run_, self._folder = run, folder
+        # So that `Learner().fit(X, y).run_` outlives the learner.
+        vars(run)["_scratch"] = folder
+
+
+class _Scratch:
+    """A temporary folder that goes with the last reference to it."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="aet-learner-"))
+        weakref.finalize(self, rmtree, self.path, ignore_errors=True)
+
+
+def _labelled(labels: np.ndarray) -> np.ndarray:
+    def is_label(value: Any) -> bool:
+        # Among names, NumPy turns -1 into "-1". Others go by their text, since pandas' NA cannot be compared.
+        missing = ("-1", "") if isinstance(value, str) else ("-1", "-1.0", "None", "nan", "<NA>")
+        return str(value) not in missing
+
+    return np.array([is_label(value) for value in labels], bool)
+
+
+def _name(label: Any) -> str:
+    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label).strip()
