@@ -2,7 +2,9 @@
 
 import itertools
 import re
+import sys
 from argparse import ArgumentParser, ArgumentTypeError
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +101,8 @@ def demo(parser: ArgumentParser) -> Command:
 
         names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
         out = out or next(path for name in names if not (path := Path("runs", name)).exists())
-        run = aet_ext.train(demo_path(), out, preset="demo", device=device, **length)
+        with redirect_stdout(sys.stderr):  # The demo's result is the score below.
+            run = aet_ext.train(demo_path(), out, preset="demo", device=device, **length)
         scores = run.evaluate(demo_path(), device=device)
         save_warp_picture(out, demo_path(), out / "warps.png")
         return (

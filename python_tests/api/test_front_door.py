@@ -138,7 +138,7 @@ aet_ext.train({str(data)!r}, {str(tmp_path / "quiet")!r}, steps=1, settings={SMA
     [
         ({"method": "avt", "upright": False}, "upright=False needs"),
         ({"labels_per_class": 99}, "labels_per_class=99"),
-        ({"method": "atv"}, "did you mean 'avt'"),
+        ({"method": "rotnett"}, "did you mean 'rotnet'"),
         ({"steps": 0}, "training.steps"),
         ({"size": "big"}, "images.size"),
         ({"settings": {"training.batchsize": 4}}, "did you mean 'batch_size'"),

@@ -10,7 +10,7 @@ import torch
 from aet_ext.runs.record import FORMAT_VERSION
 from python_tests.compatibility import pin
 
-FOLDERS = [Path(__file__).with_name(f"format-{version}") for version in range(1, FORMAT_VERSION + 1)]
+FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
 each_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 # Format 1's manual called these constructors private.
 PRIVATE_THEN = {"format-1": {"aet_ext.models.Model", "aet_ext.models.Classifier"}}
@@ -18,6 +18,10 @@ PRIVATE_THEN = {"format-1": {"aet_ext.models.Model", "aet_ext.models.Classifier"
 
 def pinned(folder, name):
     return json.loads((folder / f"{name}.json").read_text())
+
+
+def test_every_format_has_stored_runs():
+    assert {folder.name for folder in FOLDERS} == {f"format-{n}" for n in range(1, FORMAT_VERSION + 1)}
 
 
 @each_release

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.models import PseudoLabelSAT
 from aet_ext.report import curves
 from aet_ext.report.feature_map import _project
 from aet_ext.report.findings import Accuracy
@@ -22,22 +23,24 @@ def test_ticks_are_few_even_and_span_the_values():
 
 def test_a_point_lies_at_its_ticks():
     rows = [{"step": 50, "loss": 4.0}, {"step": 100, "loss": 1.0}]
-    (chart,) = curves.charts(rows)
+    (chart,) = curves.charts(rows, {})
     x, y = ({text: place for place, text in ticks} for ticks in (chart.x_ticks, chart.y_ticks))
     assert chart.lines[0].points == [((x["0"] + x["100"]) / 2, y["4"]), (x["100"], y["1"])]
     assert y["4"] < y["1"]
 
 
 def test_the_share_of_sure_guesses_is_not_drawn_as_a_loss():
-    share, loss = curves.charts([{"step": 1, "loss": 4.0, "guesses": 1.0, "share_sure": 0.25}])
+    share, loss = curves.charts(
+        [{"step": 1, "loss": 4.0, "guesses": 1.0, "share_sure": 0.25}], PseudoLabelSAT.gauges
+    )
     assert [line.name for line in loss.lines] == ["loss", "guesses"]
     assert [line.last for line in share.lines] == ["25%"]
 
 
 def test_a_long_run_is_thinned_and_an_empty_one_has_no_charts():
-    (chart,) = curves.charts([{"step": step, "loss": 1 / step} for step in range(1, 5000)])
+    (chart,) = curves.charts([{"step": step, "loss": 1 / step} for step in range(1, 5000)], {})
     assert len(chart.lines[0].points) == 200
-    assert curves.charts([]) == []
+    assert curves.charts([], {}) == []
 
 
 @pytest.mark.parametrize(("right", "images"), [(0, 5), (9, 12), (1603, 2000)])

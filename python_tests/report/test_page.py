@@ -2,7 +2,6 @@ import base64
 import io
 import re
 import shutil
-import sys
 from collections import Counter
 from html.parser import HTMLParser
 
@@ -94,10 +93,7 @@ def test_without_labels_it_says_so_and_shows_the_rest(tmp_path, shape, monkeypat
         ["curves", "map", "neighbours", "warps"] if shape[0] > 2 else ["curves", "warps"]
     )
     if shape[0] > 100:
-        pytest.importorskip("sklearn")
         assert "placed by t-SNE" in page.text
-        monkeypatch.setitem(sys.modules, "sklearn", None)
-        assert "the tsne extra" in Page(tmp_path / "run").text
 
 
 def test_the_runs_label_table_is_used_and_moved_data_can_be_named(tmp_path):

@@ -28,7 +28,11 @@ def make_trainer(request, tmp_path):
             read_preset(f"quick-{method}", PRESETS),
             {"backbone": {"width": 8}, "training": training | {"precision": "float32"} | changes},
         )
-        prepared = job.prepare(source(settings) if no_up else settings, torch.device("cuda", 0))
+        prepared = job.prepare(
+            source,
+            merge(settings, {"model": {"upright": False}}) if no_up else settings,
+            torch.device("cuda", 0),
+        )
         return Trainer(prepared.model, prepared.feed, prepared.config.training)
 
     return make

@@ -103,11 +103,16 @@ if __name__ == "__main__":
 
 
 LEFT_OVER = """
-import pathlib, sys
+import atexit, os, pathlib, sys
 from aet_ext.cli import main
+
+@atexit.register  # First in, so last to run.
+def check():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    if any("gloo" in name for name in names):
+        os._exit(3)
+
 assert main(sys.argv[1:]) == 0
-names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
-assert not [name for name in names if "gloo" in name], names
 """
 
 

@@ -144,7 +144,7 @@ def test_resuming_follows_moved_data_and_refuses_changed_data_or_a_run_in_use(tm
     with lock(out):
         assert "in use" in finish(python("-m", "aet_ext", "train", "--resume", out), expect=2).err
     moved = data.rename(tmp_path / "moved")
-    assert "name its new place" in aet("train", "--resume", out, expect=2).err
+    assert "name the images again" in aet("train", "--resume", out, expect=2).err
     hidden = (moved / "down/down000.png").rename(tmp_path / "hidden.png")
     assert "have changed" in aet("train", moved, "--resume", out, expect=2).err
     hidden.rename(moved / "down/down000.png")
