@@ -75,13 +75,21 @@ class Autoencoder(Model):
 
 
 class AET(Autoencoder):
-    """Minimises the squared error of the decoded transformation. `AET()` is the paper's CIFAR-10 model.
+    """Warps each image, and minimises the squared error of the warp as decoded from the two representations.
+
+    `AET()` is the paper's CIFAR-10 model. Call it on `N x C x H x W` images, uint8 or float in [0, 1].
 
     Args:
-        backbone: `NIN()` by default.
-        transform: `Projective()` by default.
-        decoder: A module from two representations to a `Posterior`. By default, the paper's.
-        preprocessing: `Preprocessing()` by default.
+        backbone: The network whose output is the representation. `NIN()` by default.
+        transform: The family that transformations are drawn from. `Projective()` by default.
+        decoder: A module from two representations to a `Posterior`. By default, the paper's `Decoder`.
+        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
+
+    Example:
+        >>> model, images = AET(Small(), Affine(degrees=30)), torch.rand(4, 3, 32, 32)
+        >>> model(images).loss.backward()
+        >>> model.eval().encode(images).shape
+        torch.Size([4, 64, 8, 8])
     """
 
     def __init__(
@@ -100,15 +108,26 @@ class AET(Autoencoder):
 
 
 class AVT(Autoencoder):
-    """Minimises `-log q(t | z, z')` for sampled representations. `AVT()` is the paper's CIFAR-10 model.
+    """Warps each image, and minimises `-log q(t | z, z')`, the warp's loss under sampled representations.
 
-    The first four arguments are as for `AET`. The defaults of the others follow the paper's equations.
+    `AVT()` is the paper's CIFAR-10 model, with defaults that follow its equations. Call it on `N x C x H x W`
+    images, uint8 or float in [0, 1].
 
     Args:
-        noise_scale: A factor on the representation's deviation.
-        log_var_scale: A factor on the decoder's log-variance.
-        variance_floor: Added to the decoder's variance.
-        likelihood_scale: A factor on the loss.
+        backbone: The network whose output is the representation. `NIN()` by default.
+        transform: The family that transformations are drawn from. `Projective()` by default.
+        decoder: A module from two representations to a `Posterior`. By default, the paper's `Decoder`.
+        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
+        noise_scale: A factor on the standard deviation of the representation.
+        log_var_scale: A factor on the default decoder's log-variance.
+        variance_floor: Added to the default decoder's variance, which gives the loss a lower bound.
+        likelihood_scale: A factor on the negative log-likelihood.
+
+    Example:
+        >>> output = AVT(Small(), noise_scale=0.1)(torch.rand(4, 3, 32, 32))
+        >>> output.loss.backward()
+        >>> output.posterior.mean.shape, output.posterior.log_var.shape
+        (torch.Size([4, 8]), torch.Size([4, 8]))
     """
 
     def __init__(

@@ -17,14 +17,20 @@ from .posterior import Posterior
 
 @dataclass(frozen=True)
 class Output:
-    """One batch's result.
+    """What a model's `forward` returns for one batch.
 
     Attributes:
         loss: The scalar to minimise.
-        terms: The loss's parts before weighting, where it has several. `PseudoLabelSAT` adds
-            `share_sure`, the share of its guesses that counted.
+        terms: Scalars to log by name: the loss's parts before weighting, where it has several, and the
+            model's `gauges`, such as `share_sure`, the share of `PseudoLabelSAT`'s pseudo-labels that
+            counted.
         posterior: The decoded transformations, from `AET`, `AVT` and `SAT`.
         pair: The views that they were decoded from.
+
+    Example:
+        >>> output = AET(Small())(torch.rand(4, 3, 32, 32))
+        >>> torch.equal(output.loss, output.posterior.error(output.pair.target))
+        True
     """
 
     loss: Tensor
@@ -92,7 +98,16 @@ class Model(nn.Module):
     def features(self, views: Tensor, layers: Sequence[str], *, draws: int = 0) -> dict[str, Tensor]:
         """Named layers' outputs for preprocessed images, in one pass.
 
-        With `draws`, a Gaussian representation is the average of that many samples instead of its mean.
+        Args:
+            views: Images as `preprocessing.prepare` returns them.
+            layers: Some of `layer_names`.
+            draws: If not 0, a Gaussian representation is the average of that many samples, not its mean.
+
+        Example:
+            >>> model = AET(Small()).eval()
+            >>> views = model.preprocessing.prepare(torch.rand(4, 3, 32, 32))
+            >>> model.features(views, ["block1", "block3"])["block1"].shape
+            torch.Size([4, 32, 16, 16])
         """
         if isinstance(layers, str):
             raise TypeError(f"layers must be a list of names, such as [{layers!r}]")
@@ -124,6 +139,7 @@ class Model(nn.Module):
 
     @property
     def backbone(self) -> Backbone:
+        """The network whose output is the representation."""
         return self.encoder.backbone
 
     @property

@@ -11,7 +11,11 @@ from .base import Model
 
 
 class Classifier(Model):
-    """A method that learns from labels. It is made as a `Model` is, and must set `classifier`.
+    """A `Model` that learns from labels. A subclass defines `forward`, and must set `classifier`.
+
+    Args:
+        backbone: The network whose output is the representation.
+        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
 
     Attributes:
         classifier: A module from the representation to `N x classes` logits.

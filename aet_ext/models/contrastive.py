@@ -16,16 +16,27 @@ _POOL, _HIDDEN, _PROJECTED = 4, 256, 64
 class ContrastiveAET(Model):
     """Draws two views of each image, matches them within the batch, and decodes their quarter turns.
 
-    Both heads read one view's map, pooled to 4x4. Arguments not named here are as for `ViewSampler`.
+    It is the default method without labels. Both heads read one view's map, pooled to 4x4. Call it on two or
+    more `N x C x H x W` images, uint8 or float in [0, 1].
 
     Args:
-        backbone: `Small()` by default.
+        backbone: The network whose output is the representation. `Small()` by default.
+        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
         upright: Whether the images have a natural "up". If so, the two views share a turn, and it is decoded
             from each. If not, only the turn between them can be known: the decoder then learns an "up" of
             its own, and `encode` turns each image that way first, at the cost of four more passes.
         turn_weight: On the decoder's cross-entropy. The contrastive term has the weight 1. With 0 there
             is no decoder to go by, and `encode` turns nothing.
         temperature: Divides the cosine similarities in the contrastive term.
+        smallest_area: The least share of the image that a view's random crop covers.
+        color_strength: Brightness, contrast and saturation change by up to 0.8 times this, and hue by a
+            quarter as much.
+        gray_share: The share of views that lose their colour.
+
+    Example:
+        >>> output = ContrastiveAET(upright=False)(torch.rand(4, 3, 32, 32))
+        >>> sorted(output.terms)
+        ['contrast', 'relative_turn']
     """
 
     turn_term = "turn"

@@ -15,9 +15,16 @@ class Decoder(nn.Module):
 
     Args:
         trunk: Applied to each representation, as from a backbone's `decoder_trunk()`.
+        transform: The family to decode. It decides how many outputs there are.
         variance: Whether to predict a log-variance, as AVT does.
         log_var_scale: A factor on the predicted log-variance. A small one keeps the variance near 1.
         variance_floor: Added to the variance, which bounds the likelihood.
+
+    Example:
+        >>> decoder = Decoder(Small().decoder_trunk(), Affine(), variance=False)
+        >>> before, after = torch.randn(2, 4, 64, 8, 8)
+        >>> decoder(before, after).mean.shape
+        torch.Size([4, 6])
     """
 
     def __init__(

@@ -17,13 +17,23 @@ class MeanTeacher(Averaged):
     The average moves in `after_step`, so a training loop must call that.
 
     Args:
-        backbone: `Conv13()` by default.
-        preprocessing: `Preprocessing(padding=2)` by default.
+        num_classes: How many classes there are, at least two.
+        backbone: The network whose output is the representation. `Conv13()` by default.
+        preprocessing: How images are scaled, cropped, flipped and normalised. By default it is
+            `Preprocessing(padding=2)`.
         consistency_weight: On the mean squared difference between the two networks' probabilities.
         consistency_ramp: The fraction of training over which that weight rises.
-        decay: The average's decay a step.
-        ramp_decay: Takes its place during the ramp.
-        input_noise: The deviation of Gaussian noise on each network's normalised input.
+        decay: How much of the average's weights each step keeps.
+        ramp_decay: Takes the place of `decay` during the ramp.
+        input_noise: The standard deviation of Gaussian noise on each network's normalised input.
+
+    Example:
+        >>> model = MeanTeacher(10, Small())
+        >>> unlabeled, labeled = torch.rand(8, 3, 32, 32), torch.rand(4, 3, 32, 32)
+        >>> output = model(unlabeled, labeled, torch.tensor([3, 1, 4, 1]))
+        >>> model.after_step(0.01)  # after the optimiser's step
+        >>> sorted(output.terms)
+        ['consistency', 'labels']
     """
 
     def __init__(

@@ -15,8 +15,13 @@ class Posterior:
 
     Attributes:
         mean: `N x continuous`, which may be no columns.
-        log_var: As `mean`, or `None` for a point estimate.
+        log_var: The `N x continuous` log-variance, or `None` for a point estimate.
         logits: `N x classes` for each categorical target.
+
+    Example:
+        >>> posterior = Posterior(torch.tensor([[0.5]]), logits=(torch.tensor([[0.0, 0.0, 9.0]]),))
+        >>> posterior.mode().tolist()
+        [[0.5, 2.0]]
     """
 
     mean: Tensor

@@ -21,21 +21,38 @@ _TURNED_SHARE, _TURN_WEIGHT = 0.25, 1.0
 
 
 class PseudoLabelSAT(Averaged):
-    """Learns the labels, a teacher's guesses on most unlabelled images, and the quarter turns of the rest.
+    """Learns the labels, pseudo-labels on most unlabelled images, and the quarter turns of the rest.
 
-    The teacher, which is what predicts, is a running average of the student. It moves in `after_step`, so a
-    training loop must call that. Arguments not named here are as for `ViewSampler`, whose views of the
-    unlabelled images the student sees.
+    It is the default method with labels. The teacher, which makes the pseudo-labels and is what predicts, is
+    a running average of the student. It moves in `after_step`, so a training loop must call that. The student
+    sees strongly changed views of the unlabelled images, of which a batch needs two or more.
 
     Args:
-        backbone: `Small()` by default.
+        num_classes: How many classes there are, at least two.
+        backbone: The network whose output is the representation. `Small()` by default.
+        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
         upright: Whether the images have a natural "up". If not, a turn cannot be decoded and does not change
-            the class: all the student's views are turned at random, and all unlabelled ones are guessed at.
-        threshold: The probability from which a guess counts as a label.
-        guess_weight: On the guesses' cross-entropy. The labels' has the weight 1.
-        turned_share: The share of each unlabelled batch that is turned and decoded, and not guessed at.
+            the class: all the student's views are turned at random, and all unlabelled ones get a
+            pseudo-label.
+        threshold: The probability from which a pseudo-label counts.
+        guess_weight: On the pseudo-labels' cross-entropy. The labels' has the weight 1.
+        turned_share: The share of each unlabelled batch that is turned and decoded, with no pseudo-label.
         turn_weight: On the decoder's cross-entropy.
-        decay: The average's decay a step.
+        decay: How much of the teacher's weights each step keeps.
+        smallest_area: The least share of the image that a view's random crop covers.
+        color_strength: Brightness, contrast and saturation change by up to 0.8 times this, and hue by a
+            quarter as much.
+        gray_share: The share of views that lose their colour.
+        cutout: The largest side of a view's blanked patch, as a fraction of the view's.
+
+    Example:
+        >>> model = PseudoLabelSAT(10)
+        >>> unlabeled, labeled = torch.rand(8, 3, 32, 32), torch.rand(4, 3, 32, 32)
+        >>> output = model(unlabeled, labeled, torch.tensor([3, 1, 4, 1]))
+        >>> output.loss.backward()
+        >>> model.after_step(0.01)  # after the optimiser's step
+        >>> model.eval().predict(unlabeled).shape
+        torch.Size([8, 10])
     """
 
     gauges = {"share_sure": "Pseudo-labels sure enough to learn from"}

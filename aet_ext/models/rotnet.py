@@ -12,7 +12,16 @@ from .base import Model, Output
 class RotNet(Model):
     """Tells from one image which quarter turn it has had. A step shows all four turns of each image.
 
-    The backbone is `NIN()` by default.
+    Args:
+        backbone: The network whose output is the representation. `NIN()` by default.
+        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
+            Its crops must be square.
+
+    Example:
+        >>> model, images = RotNet(Small()), torch.rand(4, 3, 32, 32)
+        >>> model(images).loss.backward()
+        >>> model.layer_names
+        ['block1', 'block2', 'block3', 'average']
     """
 
     def __init__(

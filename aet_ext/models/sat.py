@@ -18,16 +18,30 @@ class SAT(Autoencoder, Classifier):
     Labelled and unlabelled images share one batch, and so one set of batch statistics. The transformed
     images have their own, and leave the encoder's running statistics alone: `predict` never sees one.
 
-    Arguments not named here are as for `AVT`.
-
     Args:
-        backbone: `Conv13()` by default.
-        preprocessing: `Preprocessing(padding=2)` by default.
-        variational: Whether to build on AVT or on AET.
+        num_classes: How many classes there are, at least two.
+        backbone: The network whose output is the representation. `Conv13()` by default.
+        transform: The family that transformations are drawn from. `Projective()` by default.
+        decoder: A module from two representations to a `Posterior`. By default, the paper's `Decoder`.
+        preprocessing: How images are scaled, cropped, flipped and normalised. By default it is
+            `Preprocessing(padding=2)`.
+        variational: True builds on AVT. False builds on AET, and then the last four arguments must be left
+            as they are.
         label_weight: The paper's lambda, on the cross-entropy. The paper does not give its value.
         entropy_weight: On the entropy of unlabelled images' predictions (EntMin). 0 turns it off.
         entropy_ramp: The fraction of training over which that weight rises. It needs `after_step` calls.
         draws: How many samples of the representation the classifier sees the average of, in training.
+        noise_scale: A factor on the standard deviation of the representation.
+        log_var_scale: A factor on the default decoder's log-variance.
+        variance_floor: Added to the default decoder's variance, which gives the loss a lower bound.
+        likelihood_scale: A factor on the negative log-likelihood.
+
+    Example:
+        >>> model = SAT(10, Small())
+        >>> unlabeled, labeled = torch.rand(8, 3, 32, 32), torch.rand(4, 3, 32, 32)
+        >>> output = model(unlabeled, labeled, torch.tensor([3, 1, 4, 1]))
+        >>> sorted(output.terms)
+        ['entropy', 'labels', 'transformation']
     """
 
     def __init__(

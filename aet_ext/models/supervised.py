@@ -12,12 +12,20 @@ from .classifier import Classifier, classifier_head
 
 
 class Supervised(Classifier):
-    """Cross-entropy on randomly cropped and flipped images.
+    """The baseline that uses labels alone: cross-entropy on randomly cropped and flipped images.
 
     Args:
-        backbone: `NIN()` by default.
+        num_classes: How many classes there are, at least two.
+        backbone: The network whose output is the representation. `NIN()` by default.
+        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
         hidden_layers: If not 0, that many fully connected layers take the place of the backbone's
             `classifier_trunk`. They need `preprocessing.size`.
+
+    Example:
+        >>> model, images = Supervised(10, Small()), torch.rand(4, 3, 32, 32)
+        >>> model(images, torch.tensor([3, 1, 4, 1])).loss.backward()
+        >>> model.eval().predict(images).shape
+        torch.Size([4, 10])
     """
 
     uses_unlabeled = False
@@ -55,7 +63,17 @@ class Supervised(Classifier):
 class DAT(Supervised):
     """Data augmentation by transformations (section 6.2.2): the classifier trains on the warped images.
 
-    By default the backbone is `NIN()` and the transformation `Projective()`.
+    Args:
+        num_classes: How many classes there are, at least two.
+        backbone: The network whose output is the representation. `NIN()` by default.
+        transform: The family that transformations are drawn from. `Projective()` by default.
+        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
+
+    Example:
+        >>> model, images = DAT(10, Small(), Affine(degrees=15)), torch.rand(4, 3, 32, 32)
+        >>> model(images, torch.tensor([3, 1, 4, 1])).loss.backward()
+        >>> model.eval().predict(images).shape
+        torch.Size([4, 10])
     """
 
     def __init__(

@@ -21,6 +21,11 @@ class Affine(Transformation):
         scale: The range of the scale.
         shear: The largest shear, in degrees.
         whole_pixels: Whether translations are rounded to whole pixels.
+
+    Example:
+        >>> matrices, target = Affine(degrees=15, shear=0).draw(5, (32, 32))
+        >>> matrices.shape, target.shape
+        (torch.Size([5, 3, 3]), torch.Size([5, 6]))
     """
 
     continuous = 6

@@ -13,6 +13,14 @@ class Compose(Transformation):
     """Applies `parts` in order. Its target is all their continuous columns, then all their categorical ones.
 
     Choose parts that cannot imitate each other: beside `QuarterTurn`, use `Projective(quarter_turns=False)`.
+
+    Args:
+        parts: One or more families. Their matrices are multiplied, so an image is resampled only once.
+
+    Example:
+        >>> matrices, target = Compose([QuarterTurn(), Projective(quarter_turns=False)]).draw(5, (32, 32))
+        >>> matrices.shape, target.shape
+        (torch.Size([5, 3, 3]), torch.Size([5, 9]))
     """
 
     def __init__(self, parts: Sequence[Transformation]) -> None:

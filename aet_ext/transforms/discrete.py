@@ -39,6 +39,12 @@ class QuarterTurn(_OneOf):
     """Class k turns the image k quarters anticlockwise, as `torch.rot90` does.
 
     An image that is not square is stretched onto its frame, since bands of fill would give the class away.
+
+    Example:
+        >>> image = torch.rand(1, 3, 8, 8)
+        >>> matrices = QuarterTurn().to_matrices(torch.tensor([[1.0]]), (8, 8))
+        >>> torch.equal(aet_ext.ops.warp_perspective(image, matrices), image.rot90(1, (2, 3)))
+        True
     """
 
     categories = (4,)
@@ -54,7 +60,15 @@ class QuarterTurn(_OneOf):
 
 
 class Flip(_OneOf):
-    """Class 0 changes nothing, 1 mirrors left to right and, with `vertical`, 2 mirrors top to bottom."""
+    """Mirror images, decoded as classes. Class 0 changes nothing, and class 1 mirrors left to right.
+
+    Args:
+        vertical: Adds class 2, which mirrors top to bottom.
+
+    Example:
+        >>> Flip().to_matrices(torch.tensor([[1.0]]), (32, 32))[0].tolist()
+        [[-1.0, 0.0, 31.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
 
     def __init__(self, *, vertical: bool = False) -> None:
         self.categories = (3 if vertical else 2,)

@@ -21,6 +21,12 @@ class Pair:
         transformed: `original` warped by `matrices`, grey where that has no pixel.
         matrices: `N x 3 x 3`, source to destination.
         target: `N x columns`, as the transformation describes.
+
+    Example:
+        >>> pair = PairSampler(QuarterTurn())(torch.rand(1, 3, 32, 32))
+        >>> turned = pair.original.rot90(int(pair.target), (2, 3))
+        >>> torch.allclose(pair.transformed, turned, atol=1e-5)
+        True
     """
 
     original: Tensor
@@ -30,7 +36,18 @@ class Pair:
 
 
 class PairSampler(nn.Module):
-    """Crops, flips, warps and normalises in one kernel. Images are uint8, or float in [0, 1]."""
+    """Makes a `Pair` of each image. It crops, flips, warps and normalises in one kernel.
+
+    Args:
+        transform: The family that the warps are drawn from.
+        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
+
+    Example:
+        >>> sampler = PairSampler(Projective(), Preprocessing(crop=(24, 24), padding=0))
+        >>> pair = sampler(torch.rand(8, 3, 32, 32))
+        >>> pair.transformed.shape, pair.target.shape
+        (torch.Size([8, 3, 24, 24]), torch.Size([8, 8]))
+    """
 
     def __init__(self, transform: Transformation, preprocessing: Preprocessing | None = None) -> None:
         super().__init__()
@@ -42,6 +59,13 @@ class PairSampler(nn.Module):
     def forward(
         self, images: Tensor, generator: torch.Generator | None = None, *, dtype: torch.dtype = torch.float32
     ) -> Pair:
+        """Draws a crop and a transformation for each image. No gradient flows back to the images.
+
+        Args:
+            images: `N x C x H x W`, uint8 or float in [0, 1].
+            generator: The source of randomness, on the images' device. By default, torch's own.
+            dtype: The type of the result's pixels.
+        """
         images = self.preprocessing._fit(images)
         crops, window = self.preprocessing._draw_crops(images, generator)
         mean, std = self.preprocessing._statistics(images)

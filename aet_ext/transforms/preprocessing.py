@@ -25,7 +25,12 @@ class Preprocessing:
         padding: How many black pixels a random window may take in on each side.
         flip: Whether training mirrors half of the images.
         mean: One value a channel, on the [0, 1] scale. `None` is CIFAR-10's for three channels, else 0.5.
-        std: As `mean`. `None` is CIFAR-10's for three channels, else 0.25.
+        std: The standard deviations, on that scale. `None` is CIFAR-10's for three channels, else 0.25.
+
+    Example:
+        >>> preprocessing = Preprocessing(size=(32, 32), crop=(28, 28))
+        >>> preprocessing.prepare(torch.rand(4, 3, 48, 64)).shape
+        torch.Size([4, 3, 28, 28])
     """
 
     size: tuple[int, int] | None = None
@@ -54,14 +59,25 @@ class Preprocessing:
             self._window(self.size)
 
     def prepare(self, images: Tensor, *, dtype: torch.dtype = torch.float32) -> Tensor:
-        """The normalised central crop. Plain torch, so that it can be differentiated and exported."""
+        """The normalised central crop. Plain torch, so that it can be differentiated and exported.
+
+        Args:
+            images: `N x C x H x W`, uint8 or float in [0, 1].
+            dtype: The type of the result's pixels.
+        """
         images = self._fit(images)
         return self._normalise(_centre(images, self._window(_size(images))), dtype)
 
     def augment(
         self, images: Tensor, generator: torch.Generator | None = None, *, dtype: torch.dtype = torch.float32
     ) -> Tensor:
-        """A normalised random crop, flipped at random."""
+        """A normalised random crop, flipped at random.
+
+        Args:
+            images: `N x C x H x W`, uint8 or float in [0, 1].
+            generator: The source of randomness, on the images' device. By default, torch's own.
+            dtype: The type of the result's pixels.
+        """
         images = self._fit(images)
         crops, window = self._draw_crops(images, generator)
         mean, std = self._statistics(images)

@@ -25,6 +25,11 @@ class Projective(Transformation):
         whole_pixels: Whether corners move by whole pixels.
         target_mean: Subtracted from the coefficients.
         target_std: What they are then divided by.
+
+    Example:
+        >>> matrices, target = Projective(quarter_turns=False).draw(5, (32, 32))
+        >>> matrices.shape, target.shape
+        (torch.Size([5, 3, 3]), torch.Size([5, 8]))
     """
 
     continuous = 8

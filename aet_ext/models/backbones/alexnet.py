@@ -6,9 +6,17 @@ from .base import Backbone, Trunk
 
 
 class AlexNet(Backbone):
-    """`conv1` to `conv4` encode 224x224 images as 256x13x13. `conv5` and `fc` belong to the decoder.
+    """AlexNet with batch norm, the paper's network for ImageNet. It takes 224x224 images only.
 
-    Each pool opens the next layer, so that a probe sees a convolution's full map.
+    `conv1` to `conv4` are the encoder, and `conv5` and `fc` belong to the decoder. Each pool opens the next
+    layer, so that a probe sees a convolution's full map.
+
+    Args:
+        in_channels: The images' channels.
+
+    Example:
+        >>> AlexNet()(torch.randn(2, 3, 224, 224)).shape
+        torch.Size([2, 256, 13, 13])
     """
 
     def __init__(self, in_channels: int = 3) -> None:

@@ -14,7 +14,17 @@ def by_name(layers: nn.Sequential) -> dict[str, nn.Module]:
 
 
 class Trunk(nn.Module):
-    """Named layers that take a feature map to a vector of `width` values."""
+    """Named layers that take a feature map to a vector, for a decoder or a classifier to read.
+
+    Args:
+        layers: In order, from the representation to `N x width`. Each can be probed by its name.
+        width: The length of that vector.
+
+    Example:
+        >>> trunk = Trunk({"pool": nn.AdaptiveAvgPool2d(2), "flat": nn.Flatten()}, width=256)
+        >>> trunk(torch.randn(4, 64, 8, 8)).shape
+        torch.Size([4, 256])
+    """
 
     def __init__(self, layers: Mapping[str, nn.Module], width: int) -> None:
         super().__init__()
@@ -32,6 +42,11 @@ class Backbone(nn.Module):
         layers: In order, from normalised images to the `N x out_channels x h x w` representation.
         out_channels: The representation's channels.
         in_channels: The images' channels.
+
+    Example:
+        >>> layers = {"conv": nn.Conv2d(3, 16, 4, stride=4), "relu": nn.ReLU()}
+        >>> AVT(Backbone(layers, out_channels=16)).encode(torch.rand(4, 3, 32, 32)).shape
+        torch.Size([4, 16, 8, 8])
     """
 
     def __init__(self, layers: Mapping[str, nn.Module], *, out_channels: int, in_channels: int = 3) -> None:

@@ -9,7 +9,17 @@ _LEAK = 0.1
 
 
 class Conv13(Backbone):
-    """Blocks 1 and 2 encode 32x32 images as 256x8x8. Decoder and classifier each have their own block 3."""
+    """The 13-layer network of the paper's semi-supervised runs.
+
+    `block1` and `block2` are the encoder. The decoder and the classifier each have their own `block3`.
+
+    Args:
+        in_channels: The images' channels.
+
+    Example:
+        >>> Conv13()(torch.randn(2, 3, 32, 32)).shape
+        torch.Size([2, 256, 8, 8])
+    """
 
     def __init__(self, in_channels: int = 3) -> None:
         layers = {"block1": _block(in_channels, 128), "block2": _block(128, 256)}

@@ -9,7 +9,17 @@ _WIDTH = 192
 
 
 class NIN(Backbone):
-    """Blocks 1 and 2 encode 32x32 images as 192x8x8. Blocks 3 and 4 belong to the decoder."""
+    """Network in Network, the paper's network for CIFAR-10 without labels.
+
+    `block1` and `block2` are the encoder, and `block3` and `block4` belong to the decoder.
+
+    Args:
+        in_channels: The images' channels.
+
+    Example:
+        >>> NIN()(torch.randn(2, 3, 32, 32)).shape
+        torch.Size([2, 192, 8, 8])
+    """
 
     def __init__(self, in_channels: int = 3) -> None:
         first = [conv(in_channels, _WIDTH, 5), conv(_WIDTH, 160, 1), conv(160, 96, 1)]

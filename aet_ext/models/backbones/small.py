@@ -7,11 +7,18 @@ from .layers import conv, global_average
 
 
 class Small(Backbone):
-    """Two blocks encode 32x32 images as `2 * width` x 8 x 8.
+    """The default network, which learns something in minutes on a CPU.
+
+    `block1` and `block2` encode 32x32 images as `2 * width` x 8 x 8. `block3` goes on top.
 
     Args:
+        in_channels: The images' channels.
         width: The first layer's channels. Multiples of 16 fill a CPU's vectors.
         stem: How many strided convolutions halve larger images first.
+
+    Example:
+        >>> Small(width=16, stem=1)(torch.randn(2, 3, 64, 64)).shape
+        torch.Size([2, 32, 8, 8])
     """
 
     def __init__(self, in_channels: int = 3, *, width: int = 32, stem: int = 0) -> None:
