@@ -1,4 +1,4 @@
-# Driven by setup.py, which says where torch and pybind11 are. docs/building.md describes the results.
+# Driven by setup.py, which says where torch and pybind11 are. docs/development.md describes the results.
 cmake_minimum_required(VERSION 3.24)
 project(aet_ext LANGUAGES CXX)
 

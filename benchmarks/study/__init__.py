@@ -1,1 +1,1 @@
-"""Methods beside their peers at equal minutes. `docs/study.md` says how to run it."""
+"""Methods beside their peers at equal minutes. `docs/development.md` says how to run it."""
