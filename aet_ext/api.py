@@ -16,6 +16,7 @@ from ._support.messages import option
 from ._support.user_code import Code, name_of, trusting
 from .config.schema import Count
 from .config.tables import convert, from_keywords, plain, present
+from .data import Columns
 from .data.inputs import Inputs
 from .engine.devices import working_on
 from .evaluation import evaluate as evaluation
@@ -40,6 +41,8 @@ Trust = Code | Sequence[Code]
 Images = Any
 # A table's path, a sequence in the images' order, or a mapping from path to class.
 Labels = Any
+# A table's header, or a column's number from 1.
+Column = str | int | None
 
 
 def train(
@@ -47,6 +50,11 @@ def train(
     out: PathLike,
     *,
     labels: Labels = None,
+    path_column: Column = None,
+    label_column: Column = None,
+    group_column: Column = None,
+    split_column: Column = None,
+    no_labels: bool = False,
     labels_per_class: int | None = None,
     upright: bool = True,
     method: Code | None = None,
@@ -59,6 +67,7 @@ def train(
     minutes: float | None = None,
     start_from: "PathLike | Run | None" = None,
     size: int | tuple[int, int] | None = None,
+    channels: Sequence[int] | None = None,
     seed: int | None = None,
     skip_bad: bool = False,
     tensorboard: bool = False,
@@ -73,6 +82,11 @@ def train(
         out: The new run's folder. It must be empty or absent.
         labels: A table's path, a sequence in the images' order, or a mapping from path to class. `None`, NaN
             and -1 mark an unlabelled image. By default, class folders give the labels.
+        path_column: The table's column of paths, by its header or its number from 1.
+        label_column: Its column of labels, or its one-hot columns with commas between.
+        group_column: A column such as the patient. A group's images stay on one side of every split.
+        split_column: A column that says train, val or test.
+        no_labels: Do not take folder names as classes.
         labels_per_class: Train on only this many labels of each class.
         upright: False for images with no natural orientation, like most from microscopes and satellites.
         method: A name such as "avt", or your own subclass of `Model`. By default it is the preset's, or else
@@ -86,6 +100,7 @@ def train(
         minutes: How long to train. The default is 10 minutes or 200 epochs, whichever is less.
         start_from: A run whose encoder to start from.
         size: The side, or `(height, width)`, that images are scaled to. By default it suits the machine.
+        channels: Which of the images' channels to use, counted from 1, such as `[4, 3, 2]`. By default, all.
         seed: Decides every random choice. The default is 0.
         skip_bad: List unreadable images and go on without them.
         tensorboard: Also write logs to the run's `tensorboard` folder.
@@ -108,7 +123,7 @@ def train(
     keywords = present(
         backbone=present(name=backbone and name_of(backbone), pretrained=pretrained or None),
         transform=present(name=transform and name_of(transform)),
-        images=present(size=(size, size) if isinstance(size, int) else size),
+        images=present(size=(size, size) if isinstance(size, int) else size, bands=_bands(channels)),
         labels=present(per_class=labels_per_class),
         training=present(steps=steps, epochs=epochs, minutes=minutes),
         seed=seed,
@@ -118,15 +133,19 @@ def train(
         code, start_from = [*code, *start_from._trust], start_from.path
     code += _as_list(trust)
     with working_on(device) as chosen, trusting(code):
+        columns = Columns.of(path_column, label_column, group_column, split_column)
+        inputs = Inputs(data, labels, skip_bad=skip_bad, columns=columns, no_labels=no_labels)
+        # A table may give only groups or splits.
+        has_labels = labels is not None and bool(inputs.catalog.classes or not columns.named())
         given = request(
             [keywords, *from_keywords(settings)],
             method=None if method is None else name_of_method(method),
             preset=None if preset is None else os.fspath(preset),
-            labelled=labels is not None or labels_per_class is not None,
+            labelled=has_labels or labels_per_class is not None,
             upright=upright,
         )
         parent = None if start_from is None else RunFolder(as_path(start_from, "start_from"))
-        job.start(Inputs(data, labels, skip_bad=skip_bad), given, out, chosen, parent)
+        job.start(inputs, given, out, chosen, parent)
     return Run(out, trust=code)._announced()
 
 
@@ -164,6 +183,9 @@ def resume(
 def load(run: "PathLike | Run", *, trust: Trust = ()) -> Model:
     """A run's model: a plain `nn.Module` on the CPU, in eval mode, with its own preprocessing.
 
+    It takes uint8 images, or floats from 0 to 1. A run of deeper images takes them in the type and units that
+    it was trained on, and a run with `channels` picks them itself.
+
     Args:
         run: The run, or its folder. Nothing is unpickled or downloaded.
         trust: As for `Run`.
@@ -174,13 +196,14 @@ def load(run: "PathLike | Run", *, trust: Trust = ()) -> Model:
     """
     run = run if isinstance(run, Run) else Run(run)
     with trusting([*run._trust, *_as_list(trust)]):
-        return run._folder.model()
+        return run._folder.model(in_own_units=True)
 
 
 class Run:
     """A stored run, finished or not, and all that can be done with it.
 
-    Its methods take images and labels, `skip_bad` and `device` as `train` does.
+    Its methods take images, labels, a table's columns, `skip_bad` and `device` as `train` does. The columns
+    that the run was trained with apply to any table that has them.
 
     Args:
         path: The run's folder.
@@ -231,6 +254,10 @@ class Run:
         data: Images,
         *,
         labels: Labels = None,
+        path_column: Column = None,
+        label_column: Column = None,
+        group_column: Column = None,
+        split_column: Column = None,
         protocol: PathLike | None = None,
         labels_per_class: int | None = None,
         steps: int | None = None,
@@ -264,9 +291,9 @@ class Run:
                 present(steps=steps, epochs=epochs, minutes=minutes),
                 [present(labels_per_class=labels_per_class), *from_keywords(settings)],
             )
-            scores = evaluation.evaluate(
-                self._folder, scoring, Inputs(data, labels, skip_bad=skip_bad), chosen
-            )
+            columns = Columns.of(path_column, label_column, group_column, split_column)
+            inputs = self._folder.find_to_score(data, labels, skip_bad=skip_bad, columns=columns)
+            scores = evaluation.evaluate(self._folder, scoring, inputs, chosen)
         return {"protocol": os.fspath(protocol)} | scores
 
     def embed(
@@ -299,7 +326,9 @@ class Run:
         with self._working(device) as chosen:
             with new_file(out, overwrite) if out else nullcontext() as file:
                 model = self._folder.model_for_use(chosen)
-                parts = Inputs(images, skip_bad=skip_bad).every_split(self._folder.config.images.format())
+                parts = self._folder.find(images, skip_bad=skip_bad).every_split(
+                    self._folder.config.images.format()
+                )
 
                 def names() -> Iterator[str]:
                     return (name for part in parts for name in part.names)
@@ -320,6 +349,10 @@ class Run:
         out: PathLike | None = None,
         examples: Images = None,
         labels: Labels = None,
+        path_column: Column = None,
+        label_column: Column = None,
+        group_column: Column = None,
+        split_column: Column = None,
         overwrite: bool = False,
         skip_bad: bool = False,
         device: Device = None,
@@ -342,10 +375,13 @@ class Run:
         """
         out = None if out is None else as_path(out, "out", ".csv")
         form = self._folder.config.images.format()
+        columns = Columns.of(path_column, label_column, group_column, split_column)
         with self._working(device) as chosen, new_file(out, overwrite) if out else nullcontext() as file:
             model = self._folder.model_for_use(chosen)
-            if examples is not None or labels is not None:
-                known = Inputs(images if examples is None else examples, labels, skip_bad=skip_bad)
+            if examples is not None or labels is not None or columns.named():
+                known = self._folder.find(
+                    images if examples is None else examples, labels, skip_bad=skip_bad, columns=columns
+                )
                 classes, answer = known.catalog.classes, fitted_head(model, known, form)
             elif isinstance(model, Classifier):
                 classes, answer = model.classes, lambda part: probabilities(model, part)
@@ -354,7 +390,7 @@ class Run:
                     f"{self.path} has no classifier, so give some labelled images to fit one on: "
                     f"{option('examples', ...)} with class folders, or {option('labels', ...)}"
                 )
-            parts = Inputs(images, skip_bad=skip_bad).every_split(form)
+            parts = self._folder.find(images, skip_bad=skip_bad).every_split(form)
             paths = [name for part in parts for name in part.names]
             shares = gather((batch for part in parts for batch in answer(part)), len(paths))
             found = Prediction(paths, [classes[number] for number in shares.argmax(1)], shares, classes)
@@ -389,7 +425,16 @@ class Run:
         return out
 
     def report(
-        self, data: Images = None, *, labels: Labels = None, skip_bad: bool = False, device: Device = None
+        self,
+        data: Images = None,
+        *,
+        labels: Labels = None,
+        path_column: Column = None,
+        label_column: Column = None,
+        group_column: Column = None,
+        split_column: Column = None,
+        skip_bad: bool = False,
+        device: Device = None,
     ) -> Path:
         """Writes one self-contained page of scores, curves, neighbours and mistakes, and returns its path.
 
@@ -404,7 +449,10 @@ class Run:
 
         out = self.path / "report.html"
         with self._working(device) as chosen:
-            html = page(self._folder, chosen, self._folder.inputs(data, labels, skip_bad=skip_bad))
+            columns = Columns.of(path_column, label_column, group_column, split_column)
+            html = page(
+                self._folder, chosen, self._folder.inputs(data, labels, skip_bad=skip_bad, columns=columns)
+            )
             if processes.is_first():
                 write_atomically(out, html.encode(errors="backslashreplace"))
         return out
@@ -431,6 +479,19 @@ class Run:
 
 def _as_list(trust: Trust) -> list[Code]:
     return [trust] if isinstance(trust, str) or callable(trust) else list(trust)
+
+
+def _bands(channels: Sequence[int] | None) -> tuple[int, ...] | None:
+    if channels is None:
+        return None
+    numbers = plain(list(channels) if isinstance(channels, range) else channels, "channels")
+    if not (
+        isinstance(numbers, list | tuple)
+        and numbers
+        and all(type(each) is int and each > 0 for each in numbers)
+    ):
+        raise InputError(f"channels: expected a list of numbers from 1, such as [4, 3, 2], got {channels!r}")
+    return tuple(numbers)
 
 
 def _pool(pool: int | None) -> int | None:

@@ -2,7 +2,7 @@
 
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
@@ -50,6 +50,7 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         minutes: float | None = None,
         start_from: api.PathLike | None = None,
         size: int | tuple[int, int] | None = None,
+        channels: Sequence[int] | None = None,
         seed: int | None = None,
         settings: Mapping[str, Any] | None = None,
         device: api.Device = None,
@@ -57,7 +58,7 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.method, self.backbone, self.pretrained, self.upright = method, backbone, pretrained, upright
         self.preset, self.steps, self.epochs, self.minutes = preset, steps, epochs, minutes
         self.start_from, self.size, self.seed = start_from, size, seed
-        self.settings, self.device = settings, device
+        self.channels, self.settings, self.device = channels, settings, device
 
     def fit(self, X: api.Images, y: Any = None) -> "Learner":
         """Trains a new run on `X`, and on the labels of `y` that are not -1."""

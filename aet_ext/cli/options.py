@@ -50,7 +50,20 @@ def add_skip_bad(parser: argparse.ArgumentParser) -> None:
 
 
 def add_labels(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--labels", type=path, metavar="FILE", help="a table of file names and labels")
+    parser.add_argument(
+        "--labels",
+        type=path,
+        metavar="FILE",
+        help="a table of file names and labels, or a folder of such tables",
+    )
+    table = parser.add_argument_group("the table's columns, each by its header or its number from 1")
+    for role, text in {
+        "path": "the images' paths or URLs",
+        "label": "their labels; for one-hot columns, list them with commas between",
+        "group": "a group, such as the patient, whose images stay on one side of every split",
+        "split": "train, val or test",
+    }.items():
+        table.add_argument(f"--{role}-column", metavar="NAME", help=text)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -54,6 +54,7 @@ def train(parser: ArgumentParser) -> Command:
     )
     options.add_length(parser, "the preset's; else 10 minutes or 200 epochs, whichever is less")
     options.add_labels(parser)
+    parser.add_argument("--no-labels", action="store_true", help="do not take folder names as classes")
     parser.add_argument(
         "--labels-per-class", type=options.positive_int, metavar="N", help="use only N labels a class"
     )
@@ -61,6 +62,12 @@ def train(parser: ArgumentParser) -> Command:
         "--from", type=options.path, dest="start_from", metavar="RUN", help="start from this run's encoder"
     )
     parser.add_argument("--size", type=_size, metavar="PIXELS", help="64, or HEIGHTxWIDTH such as 48x64")
+    parser.add_argument(
+        "--channels",
+        type=_channels,
+        metavar="LIST",
+        help="which to use, from 1, such as 4,3,2 (default: all)",
+    )
     parser.add_argument(
         "--seed", type=options.natural, metavar="N", help="for every random choice (default: 0)"
     )
@@ -145,6 +152,12 @@ def reproduce(parser: ArgumentParser) -> Command:
         aet_ext.reproduce(**keywords)
 
     return command
+
+
+def _channels(text: str) -> list[int]:
+    if not re.fullmatch(r"[1-9]\d*(, ?[1-9]\d*)*", text):
+        raise ArgumentTypeError(f"expected numbers from 1 with commas between, such as 4,3,2, got {text!r}")
+    return [int(number) for number in text.split(",")]
 
 
 def _size(text: str) -> tuple[int, int]:

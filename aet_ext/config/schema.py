@@ -6,11 +6,14 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from .._support.messages import option
-from ..data import ImageFormat
+from ..data import ImageFormat, ValueRange
 from .tables import Settings
 
 NotNegative = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1)]
+DeepType = Literal[
+    "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
+]
 Seed = Annotated[int, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0)]
 Length = Annotated[float, Meta(gt=0, le=1e9)]
@@ -76,9 +79,31 @@ class Images(Settings, frozen=True):
     channels: Count
     resize: bool = True
     random_window: bool = False
+    # The channels to keep, counted from 1, of images that have `band_count`. All of them by default.
+    bands: tuple[Count, ...] = ()
+    band_count: Count | None = None
+    # For images of a `dtype` other than uint8: the values that become 0 and 1, as `ValueRange` says.
+    dtype: DeepType | None = None
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    fill: tuple[float, ...] = ()
+    no_data: float | None = None
+    # The rule of run format 1, by which each deep image is stretched on its own.
+    stretch: bool = False
 
     def format(self) -> ImageFormat:
-        return ImageFormat(*self.size, self.channels, resize=self.resize, random_window=self.random_window)
+        return ImageFormat(
+            *self.size,
+            self.channels,
+            resize=self.resize,
+            random_window=self.random_window,
+            bands=self.bands,
+            band_count=self.band_count,
+            range=ValueRange(self.low, self.high, self.fill, self.dtype, self.no_data)
+            if self.dtype
+            else None,
+            stretch=self.stretch,
+        )
 
 
 class Labels(Settings, frozen=True):

@@ -32,6 +32,8 @@ class Listing:
     rows: np.ndarray
     labels: torch.Tensor  # int64 index into `classes`, or -1.
     classes: tuple[str, ...]
+    groups: torch.Tensor | None = None  # int64 index into `group_names`, or -1. None without a group column.
+    group_names: tuple[str, ...] = ()
 
     @staticmethod
     def of(originals: Originals, labels: Iterable[str | None] | None = None) -> "Listing":
@@ -67,7 +69,9 @@ class Listing:
 
     def subset(self, indices: Indices) -> "Listing":
         positions = as_positions(indices, len(self))
-        return replace(self, rows=self.rows[positions], labels=self.labels[torch.from_numpy(positions)])
+        chosen = torch.from_numpy(positions)
+        groups = None if self.groups is None else self.groups[chosen]
+        return replace(self, rows=self.rows[positions], labels=self.labels[chosen], groups=groups)
 
 
 class _Names(Sequence[str]):

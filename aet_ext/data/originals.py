@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from .decode import unread_file
+from .decode.samples import Samples
 
 
 class Files:
@@ -35,6 +36,9 @@ class Files:
     def path(self, row: int) -> str:
         return self._prefix + os.fsdecode(self._bytes(row))
 
+    def relative(self, row: int) -> str:
+        return os.fsdecode(self._bytes(row))
+
     image = path  # As `decode` takes it.
 
     def content(self, row: int) -> bytes:
@@ -50,6 +54,7 @@ class Arrays:
 
     title: str  # Of the file. Empty for what the caller holds in memory.
     images: np.ndarray | list[np.ndarray | Image.Image]
+    white: float | None = None  # Of a file that plainly holds 8-bit pictures in another type.
 
     def __len__(self) -> int:
         return len(self.images)
@@ -57,8 +62,14 @@ class Arrays:
     def name(self, row: int) -> str:
         return f"{unicodedata.normalize('NFC', self.title)}[{row}]" if self.title else str(row)
 
-    def image(self, row: int) -> np.ndarray | Image.Image:
-        return self.images[row]
+    def image(self, row: int) -> Samples | Image.Image:
+        image = self.images[row]
+        if not isinstance(image, np.ndarray):
+            return image
+        if self.title:
+            return Samples(image, white=self.white, bounded=self.white is not None)
+        # In memory the type alone says what is white, so that an image never depends on the others.
+        return Samples(image, bounded=image.dtype not in (np.uint16, np.int16))
 
     def content(self, row: int) -> bytes:
         image = self.images[row]

@@ -1,5 +1,6 @@
 """Which images each step sees: a function of the step's number alone."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -73,11 +74,11 @@ class Feed:
     def _fits_on_device(self, images: ImageSet) -> bool:
         if self.device.type != "cuda" or not images.in_memory:
             return False
-        size = len(images) * images.format.channels * images.format.height * images.format.width
+        size = len(images) * math.prod(images.format.shape) * images.dtype.itemsize
         return size < torch.cuda.mem_get_info(self.device)[0] / 4
 
     def _upload(self, images: ImageSet) -> Tensor:
-        resident = torch.empty(len(images), *images.format.shape, dtype=torch.uint8, device=self.device)
+        resident = torch.empty(len(images), *images.format.shape, dtype=images.dtype, device=self.device)
         for rows in torch.arange(len(images)).split(_UPLOAD_IMAGES):
             resident[int(rows[0]) : int(rows[-1]) + 1] = images.read(rows)
         return resident

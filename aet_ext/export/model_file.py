@@ -53,14 +53,14 @@ def to_state_dict(backbone: Backbone, *, as_safetensors: bool) -> bytes:
 
 
 def _onnx(model: Model, config: Config, pool: int) -> tuple[bytes, list[str]]:
-    from .onnx_model import to_onnx  # It needs the extra.
+    from .onnx_model import input_type, to_onnx  # It needs the extra.
 
     images = config.images
     content, outputs, error = to_onnx(model, images, pool)
     size = "{} x {}".format(*images.size)
     sides = f"H x W, scaled and cropped to {size} inside" if images.resize else size
     return content, [
-        f"input: images, uint8, N x {images.channels} x {sides}",
+        f"input: images, {input_type(images)}, N x {images.format().given_channels} x {sides}",
         f"outputs: {', '.join(outputs)}",
         f"onnxruntime agrees with torch to {error:.0e}",
     ]
@@ -74,6 +74,10 @@ def _describe_state_dict(model: Model, config: Config) -> list[str]:
         f"input: N x {config.images.channels} x {height} x {width} in [0, 1], "
         f"minus {preprocessing.mean}, divided by {preprocessing.std}",
     ]
+    if (images := config.images).bands:
+        description.append(f"its channels are {images.bands} of the images', counted from 1")
+    if images.dtype:
+        description.append(f"0 is {images.low} and 1 is {images.high}, in the images' own units")
     if model.turns_images:
         description.append(
             f'it does not turn images to the learned "up" as this run does; {option("format", "onnx")} does'

@@ -1,4 +1,4 @@
-"""A model as an ONNX graph of standard operators, from uint8 images to its answers."""
+"""A model as an ONNX graph of standard operators, from images as their files hold them to its answers."""
 
 import json
 import logging
@@ -6,8 +6,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import onnx
 import onnx.compose
+import onnx.numpy_helper
 import onnx.parser
 import onnxruntime
 import torch
@@ -20,6 +22,7 @@ from ..config.schema import Images
 from ..inference.features import pooled
 from ..models import Model
 from ..models.classifier import Classifier
+from ..transforms.units import Units
 
 # The first with antialiased resizing.
 _OPSET = 18
@@ -31,8 +34,8 @@ TOLERANCE = 1e-3
 # would fix the size that was traced.
 _FIT = """
 <ir_version: {ir_version}, opset_import: ["": {opset}]>
-fit (uint8[batch, {channels}, {sides}] images) => (float[batch, {channels}, {height}, {width}] fitted)
-<int64[2] size = {{{height}, {width}}}, int64[2] axes = {{2, 3}}, int64 two = {{2}}, float white = {{255}}>
+fit ({type}[batch, {given_channels}, {sides}] images) => (float[batch, {channels}, {height}, {width}] fitted)
+<int64[2] size = {{{height}, {width}}}, int64[2] axes = {{2, 3}}, int64 two = {{2}}>
 {{
     sides = Shape <start = 2> (images)
     real_sides = Cast <to = 11> (sides)
@@ -42,9 +45,8 @@ fit (uint8[batch, {channels}, {sides}] images) => (float[batch, {channels}, {hei
     scaled = Mul (real_sides, factor)
     rounded = Round (scaled)
     covering = Cast <to = 7> (rounded)
-    levels = Cast <to = 1> (images)
-    unit = Div (levels, white)
-    leading = Shape <end = 2> (images)
+    {to_unit}
+    leading = Shape <end = 2> (unit)
     shape = Concat <axis = 0> (leading, covering)
     resized = Resize <mode = "linear", antialias = 1, exclude_outside = 1> (unit, , , shape)
     margin = Sub (covering, size)
@@ -116,19 +118,75 @@ def _trace(outputs: _Outputs, images: Images) -> onnx.ModelProto:
 
 def _fitting(images: Images, ir_version: int) -> onnx.ModelProto:
     height, width = images.size
+    steps, constants = _to_unit(images)
     text = _FIT.format(
         ir_version=ir_version,
         opset=_OPSET,
+        type={"float32": "float", "float64": "double"}.get(input_type(images), input_type(images)),
+        given_channels=images.format().given_channels,
+        to_unit="\n".join(steps),
         channels=images.channels,
         height=height,
         width=width,
         # A run that never scales its images must not start to here.
         sides="height, width" if images.resize else f"{height}, {width}",
     )
-    # The prefix keeps its names apart from those that torch chose.
-    return onnx.compose.add_prefix(
-        onnx.parser.parse_model(text), "fit/", rename_inputs=False, rename_outputs=False
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(value, name) for name, value in constants.items()
     )
+    # The prefix keeps its names apart from those that torch chose.
+    return onnx.compose.add_prefix(model, "fit/", rename_inputs=False, rename_outputs=False)
+
+
+def input_type(images: Images) -> str:
+    return images.dtype or "uint8"
+
+
+def _to_unit(images: Images) -> tuple[list[str], dict[str, np.ndarray]]:
+    """`Units.convert`, from `images` to `unit`, with its constants."""
+    exact = np.result_type(input_type(images), np.float32)
+    cast = f"Cast <to = {onnx.helper.np_dtype_to_tensor_dtype(exact)}>"
+    steps, constants = [f"values = {cast} (images)"], {}
+    if images.bands:
+        steps = [f"all = {cast} (images)", "values = Gather <axis = 1> (all, bands)"]
+        constants["bands"] = np.array(images.bands, np.int64) - 1
+    if not images.dtype:
+        return [*steps, "unit = Div (values, white)"], constants | {"white": np.array(255, exact)}
+    for name in ("low", "high", "fill"):
+        constants[name] = np.array(getattr(images, name), exact)[:, None, None]
+    constants["span"] = constants["high"] - constants["low"]
+    constants["limit"] = np.array(Units(images.format()).limit, exact)
+    constants["no_data"] = np.array(np.nan if images.no_data is None else images.no_data, exact)
+    return [
+        *steps,
+        "magnitude = Abs (values)",
+        "finite = Less (magnitude, limit)",
+        "declared = Equal (values, no_data)",
+        "measured = Where (finite, values, fill)",
+        "filled = Where (declared, fill, measured)",
+        "raised = Max (filled, low)",
+        "clipped = Min (raised, high)",
+        "shifted = Sub (clipped, low)",
+        "levels = Div (shifted, span)",
+        "unit = Cast <to = 1> (levels)",
+    ], constants
+
+
+def _trial_images(images: Images, shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
+    """Noise over the range of each channel that is used, with a pixel of no data."""
+    count, height, width = shape
+    values = generator.random((count, images.format().given_channels, height, width))
+    if not images.dtype:
+        return (256 * values).astype(np.uint8)
+    noise = values.copy()
+    for band, low, high in zip(
+        images.bands or range(1, images.channels + 1), images.low, images.high, strict=True
+    ):
+        values[:, band - 1] = low + (high - low) * noise[:, band - 1]
+    if images.no_data is not None or "float" in images.dtype:
+        values[:, :, 0, 0] = np.nan if images.no_data is None else images.no_data
+    return values.astype(images.dtype)
 
 
 def _compare(content: bytes, outputs: _Outputs, images: Images) -> float:
@@ -138,14 +196,16 @@ def _compare(content: bytes, outputs: _Outputs, images: Images) -> float:
         shapes += [(2, 2 * height + 1, 3 * width), (1, height, width // 2 + 1)]
     with _in_onnxruntime("does not load"):
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    generator = torch.Generator().manual_seed(0)
+    generator = np.random.default_rng(0)
     errors = []
-    for count, *sides in shapes:
-        pixels = torch.randint(256, (count, images.channels, *sides), dtype=torch.uint8, generator=generator)
+    for shape in shapes:
+        pixels = torch.from_numpy(_trial_images(images, shape, generator))
         with _in_onnxruntime(f"fails on images of {tuple(pixels.shape)}"):
             answers = session.run(None, {"images": pixels.numpy()})
         with torch.no_grad():
-            for answer, expected in zip(answers, outputs(pixels), strict=True):
+            for answer, expected in zip(
+                answers, outputs(Units(images.format()).convert(pixels)), strict=True
+            ):
                 errors.append(
                     (torch.from_numpy(answer) - expected).abs().max() / (expected.abs().max() + 1e-12)
                 )

@@ -40,7 +40,9 @@ class Output:
 
 
 class Model(nn.Module):
-    """A method: a backbone, and a `forward` that turns a batch of uint8 images into an `Output` with a loss.
+    """A method: a backbone, and a `forward` that turns a batch of images into an `Output` with a loss.
+
+    A batch is uint8, or float32 from 0 to 1 if the images are deeper. `preprocessing` takes either.
 
     Subclass it, or `Classifier`, for a method of your own. Training gives the constructor whichever of
     `backbone`, `preprocessing`, `num_classes` and `transform` it has arguments for. Its other arguments are

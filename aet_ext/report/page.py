@@ -8,11 +8,14 @@ import torch
 
 from .. import __version__
 from .._support import messages
+from ..config.schema import Images
 from ..data.inputs import Inputs
 from ..runs.folder import RunFolder
+from ..training.image_settings import describe_images
 from ..training.monitor import last_measurement, warnings
 from . import curves
 from .findings import Findings, examine
+from .pictures import shown_channels
 
 
 def page(run: RunFolder, device: torch.device, inputs: Inputs | None) -> str:
@@ -39,8 +42,17 @@ def page(run: RunFolder, device: torch.device, inputs: Inputs | None) -> str:
         charts=curves.charts(rows, model.gauges),
         frame=curves,
         found=found,
+        about_images=[*describe_images(run.config), *_channels_shown(run.config.images)],
         version=__version__,
     )
+
+
+def _channels_shown(images: Images) -> list[str]:
+    numbers = images.bands or range(1, images.channels + 1)
+    if not images.bands and images.channels in (1, 3):
+        return []
+    red, green, blue = (numbers[channel] for channel in shown_channels(images.channels))
+    return [f"pictures show the channels {red}, {green} and {blue} as red, green and blue"]
 
 
 def _template() -> jinja2.Template:

@@ -24,8 +24,11 @@ def to_pillow(image: Tensor) -> Image.Image:
     """A `C x H x W` image, uint8 or in [0, 1]. Of other than one or three channels, it shows up to three."""
     if image.is_floating_point():
         image = (image * 255).round().clamp(0, 255).to(torch.uint8)
-    channels = [min(channel, len(image) - 1) for channel in range(3)]
-    return Image.fromarray(image[channels].permute(1, 2, 0).contiguous().numpy())
+    return Image.fromarray(image[shown_channels(len(image))].permute(1, 2, 0).contiguous().numpy())
+
+
+def shown_channels(count: int) -> list[int]:
+    return [min(channel, count - 1) for channel in range(3)]
 
 
 def thumbnail(pixels: Tensor) -> Image.Image:

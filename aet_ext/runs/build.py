@@ -18,6 +18,7 @@ from ..config.schema import Draft
 from ..config.tables import Table, convert, plain
 from ..models.backbones import external_names
 from ..models.classifier import Classifier
+from ..transforms.units import Units
 
 T = TypeVar("T")
 
@@ -46,7 +47,16 @@ TRANSFORMS: dict[str, Callable[..., transforms.Transformation]] = {
     "compose": transforms.Compose,
 }
 # Arguments that come from the data or from another table, and so are not options.
-_SUPPLIED = {"num_classes", "backbone", "transform", "decoder", "preprocessing", "in_channels", "size"}
+_SUPPLIED = {
+    "num_classes",
+    "backbone",
+    "transform",
+    "decoder",
+    "preprocessing",
+    "in_channels",
+    "size",
+    "units",
+}
 
 
 def method_of(config: Draft) -> type[models.Model]:
@@ -86,13 +96,20 @@ def spell_model(table: Table) -> Table:
 
 
 def build_model(
-    config: Draft, classes: tuple[str, ...] = (), backbone_weights: Mapping[str, Tensor] | None = None
+    config: Draft,
+    classes: tuple[str, ...] = (),
+    backbone_weights: Mapping[str, Tensor] | None = None,
+    *,
+    in_own_units: bool = False,
 ) -> models.Model:
     """The model with the weights that its seed gives, on the CPU. Torch's own generator is left as it was.
 
     A pretrained backbone is random here too, so that loading a run and its untrained baseline fetch nothing.
+    `in_own_units` is for users, who feed it images as their files hold them, and not an `ImageSet`'s batches.
     """
     config = spell_out(config)
+    format = config.images.format()
+    units = Units(format) if in_own_units and (format.range or format.bands) else None
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(config.seed, Use.WEIGHTS))
         backbone = _build_backbone(config, pretrained=False)
@@ -103,7 +120,11 @@ def build_model(
             "backbone": backbone,
             "transform": _build_transform(config.transform) if config.transform else None,
             "preprocessing": _call(
-                transforms.Preprocessing, config.preprocessing, "preprocessing", size=config.images.size
+                transforms.Preprocessing,
+                config.preprocessing,
+                "preprocessing",
+                size=config.images.size,
+                units=units,
             ),
         }
         model = _call(method_of(config), config.model, "model", **parts)

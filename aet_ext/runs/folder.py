@@ -1,8 +1,10 @@
 """The run folder. `docs/using.md` describes its files."""
 
+import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +17,8 @@ from .._support.errors import InputError
 from .._support.files import PARTIAL, write_atomically
 from .._support.messages import how_to_resume, option
 from ..config.tables import Settings
-from ..data.inputs import Inputs
+from ..data.discover.label_table import NO_COLUMNS, Columns
+from ..data.inputs import Inputs, is_path
 from ..engine.checkpoints import Checkpoints
 from ..models import Model
 from .build import build_model
@@ -61,8 +64,9 @@ class RunFolder:
     def finished(self) -> bool:
         return self.checkpoints.step() == self.config.steps
 
-    def model(self) -> Model:
-        model = build_model(self.config, self.record.classes)
+    def model(self, *, in_own_units: bool = False) -> Model:
+        """It takes an `ImageSet`'s batches; or, `in_own_units`, images as their files hold them."""
+        model = build_model(self.config, self.record.classes, in_own_units=in_own_units)
         self.checkpoints.load_weights(model)
         return model.eval()
 
@@ -73,14 +77,60 @@ class RunFolder:
             messages.warn(f"{self.path} is not finished: it is at step {self.checkpoints.step():,}")
         return model
 
-    def inputs(self, data: Any = None, labels: Any = None, *, skip_bad: bool = False) -> Inputs | None:
+    def inputs(
+        self,
+        data: Any = None,
+        labels: Any = None,
+        *,
+        skip_bad: bool = False,
+        columns: Columns = NO_COLUMNS,
+        as_own: bool = False,
+    ) -> Inputs | None:
         """The caller's images and labels, or by default the run's own. None if those are no longer there."""
         origin = self.record.source
         if data is None:
             if origin.data is None or not Path(origin.data).exists():
                 return None
-            data, labels = origin.data, origin.labels if labels is None else labels
-        return Inputs(data, labels, skip_bad=skip_bad or origin.skip_bad)
+            data, labels = origin.data, self.own_labels() if labels is None else labels
+        return self.find(data, labels, skip_bad=skip_bad or origin.skip_bad, columns=columns, as_own=as_own)
+
+    def own_labels(self) -> Any:
+        origin = self.record.source
+        return origin.labels if origin.table is None else io.StringIO(origin.table)
+
+    def find(
+        self,
+        images: Any,
+        labels: Any = None,
+        *,
+        skip_bad: bool = False,
+        columns: Columns = NO_COLUMNS,
+        as_own: bool = False,
+    ) -> Inputs:
+        """Images and labels, with the run's columns wherever a table has them.
+
+        `as_own` says that they are the run's own, wherever they now are, so that all its options apply.
+        """
+        origin = self.record.source
+        as_own = as_own or isinstance(labels, io.StringIO) or _is_at(labels, origin.labels)
+        if as_own:
+            columns = replace(origin.columns, **columns.named())
+        return Inputs(
+            images,
+            labels,
+            skip_bad=skip_bad,
+            columns=columns,
+            usual_columns=origin.columns,
+            no_labels=origin.no_labels and (as_own or (labels is None and _is_at(images, origin.data))),
+            as_format_1=self.record.format_version == 1,
+        )
+
+    def find_to_score(self, images: Any, labels: Any, *, skip_bad: bool, columns: Columns) -> Inputs:
+        """On the run's own images, the table that gave their groups or splits is not left out."""
+        origin = self.record.source
+        if labels is None and (origin.columns.group or origin.columns.split) and _is_at(images, origin.data):
+            labels = self.own_labels()
+        return self.find(images, labels, skip_bad=skip_bad, columns=columns)
 
     def split(self) -> StoredSplit:
         return self._read(SPLIT, lambda stored: msgspec.convert(stored, StoredSplit))
@@ -93,6 +143,14 @@ class RunFolder:
             return convert(msgspec.json.decode((self.path / name).read_bytes()))
         except (FileNotFoundError, msgspec.DecodeError) as error:
             raise InputError(f"{self.path / name} is damaged: {error}") from None
+
+
+def _is_at(given: Any, stored: object) -> bool:
+    return (
+        is_path(given)
+        and isinstance(stored, str)
+        and Path(os.path.expanduser(given)).resolve() == Path(stored).resolve()
+    )
 
 
 def require_unused(path: Path) -> None:

@@ -6,6 +6,7 @@ import msgspec
 
 from ..config.schema import Config
 from ..config.tables import Settings, Table
+from ..data.discover.label_table import NO_COLUMNS, Columns
 
 FORMAT_VERSION = 2
 
@@ -17,6 +18,9 @@ class Origin(Settings, frozen=True):
     labels: str | dict[str, str] | None = None
     start_from: str | None = None
     skip_bad: bool = False
+    columns: Columns = NO_COLUMNS
+    no_labels: bool = False
+    table: str | None = None  # In place of `labels`, a DataFrame as CSV.
 
 
 class Record(Settings, frozen=True, kw_only=True):
@@ -43,7 +47,18 @@ _VIEWS = {"upright": True, "color_strength": 0.5, "gray_share": 0.1}
 # option goes here with the value that behaves as before it existed, and no value here ever changes.
 OLD_MEANINGS: dict[str, Table] = {
     "config": {"description": "", "unconfirmed": (), "seed": 0, "tensorboard": False},
-    "images": {"resize": True, "random_window": False},
+    "images": {
+        "resize": True,
+        "random_window": False,
+        "bands": (),
+        "band_count": None,
+        "dtype": None,
+        "low": (),
+        "high": (),
+        "fill": (),
+        "no_data": None,
+        "stretch": True,
+    },
     "labels": {"per_class": None, "held_out": 0.2, "monitor": 0.1},
     "training": {
         "schedule_for": {},

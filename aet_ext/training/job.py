@@ -16,7 +16,8 @@ from .._support.errors import InputError, Interrupted
 from .._support.messages import how_to_resume, option
 from ..config.schema import Config
 from ..config.tables import Table, same
-from ..data import ImageSet
+from ..data import ImageSet, say_classes
+from ..data.discover.labelling import table_text
 from ..data.inputs import Inputs, is_path
 from ..data.splits import LabelSplit, labeled_rows
 from ..engine import loop
@@ -29,6 +30,7 @@ from ..runs.build import build_model, pretrained_weights
 from ..runs.folder import RunFolder, lock, require_unused
 from ..runs.record import Origin, Record, StoredSplit
 from .batches import make_feed, make_split
+from .image_settings import describe_images
 from .monitor import Monitor
 from .resolve import resolve
 
@@ -73,7 +75,7 @@ def resume(run: RunFolder, device: torch.device, data: Any = None, labels: Any =
         return run
     config, origin = run.config, run.record.source
     with lock(run.path):
-        inputs = run.inputs(data, origin.labels if labels is None else labels)
+        inputs = run.inputs(data, run.own_labels() if labels is None else labels, as_own=True)
         if inputs is None:
             gone = f"{origin.data} is gone" if origin.data else f"{run.path} was given its images in memory"
             raise InputError(f"{gone}; name the images again: {how_to_resume(run.path, with_data=True)}")
@@ -100,6 +102,7 @@ def resume(run: RunFolder, device: torch.device, data: Any = None, labels: Any =
 def prepare(inputs: Inputs, given: Table, device: torch.device, parent: RunFolder | None = None) -> Job:
     if not len(inputs.catalog.train):
         raise InputError(f"{inputs.title} has no training images; test and val are never trained on")
+    say_classes(inputs.catalog)
     return _first_step(resolve(given, inputs, device, parent), inputs, device, parent)
 
 
@@ -127,9 +130,10 @@ def _origin(inputs: Inputs, parent: RunFolder | None) -> Origin:
         return str(Path(os.path.expanduser(path)).absolute())
 
     labels: str | dict[str, str] | None = None
+    table = table_text(inputs.labels)
     if is_path(inputs.labels):
         labels = place(inputs.labels)
-    elif inputs.labels is not None and is_path(inputs.images):
+    elif inputs.labels is not None and table is None and is_path(inputs.images):
         labelled = [listing.subset(labeled_rows(listing)) for listing in inputs.listings()]
         labels = {
             name: listing.classes[label]
@@ -137,7 +141,15 @@ def _origin(inputs: Inputs, parent: RunFolder | None) -> Origin:
             for name, label in zip(listing.names, listing.labels.tolist(), strict=True)
         }
     data = place(inputs.images) if is_path(inputs.images) else None
-    return Origin(data, labels, place(parent.path) if parent else None, inputs.skip_bad)
+    return Origin(
+        data,
+        labels,
+        place(parent.path) if parent else None,
+        inputs.skip_bad,
+        inputs.columns,
+        inputs.no_labels,
+        table,
+    )
 
 
 def _model_from(parent: RunFolder, config: Config, classes: tuple[str, ...]) -> Model:
@@ -200,6 +212,7 @@ def _describe(config: Config, job: Job, trainer: Trainer) -> str:
         + (f" in {processes.count()} processes" if processes.count() > 1 else "")
         + (" as a CUDA graph" if trainer.captured else "")
     ]
+    lines += describe_images(config)
     if job.model.uses_labels:
         split = job.split
         lines.append(

@@ -14,9 +14,9 @@ from msgspec.structs import asdict, replace
 from .._support import messages, user_code
 from .._support.errors import InputError, choose
 from .._support.messages import option
-from ..config.schema import Config, Draft, Phase, Schedule
+from ..config.schema import Config, Draft, Images, Phase, Schedule
 from ..config.tables import Table, convert, merge, read_preset, same, with_options
-from ..data import ImageSet, Listing, survey
+from ..data import ImageSet, Listing, Survey, survey
 from ..data.inputs import Inputs
 from ..data.splits import spread
 from ..engine.trial import count_steps, rehearse
@@ -26,11 +26,10 @@ from ..runs.build import METHODS, build_model, find_method, method_of, methods_t
 from ..runs.folder import RunFolder
 from . import PRESETS
 from .batches import make_feed, make_split
+from .image_settings import choose_shape, holds_measurements, inheritable, with_range
 
 # The side of a square with as many pixels as each device trains on at a useful pace.
 _LARGEST_SIDE = {"cpu": 64, "cuda": 128}
-# Photographs come in both orientations, so up to this aspect ratio a square serves them best.
-_NEARLY_SQUARE = 1.8
 _STATISTICS_IMAGES = 1024
 
 # A library's networks halve an image five times, so below 64 pixels their last map is a single value.
@@ -72,7 +71,9 @@ def request(
 
 def resolve(given: Table, inputs: Inputs, device: torch.device, parent: RunFolder | None = None) -> Config:
     """The final settings of a new run. A trial step shows that they work, before there is a folder."""
-    draft = choose_network(_inherit(given, parent) if parent else given, inputs.catalog.train, device)
+    listing = inputs.catalog.train
+    typical = survey(listing)
+    draft = choose_network(_inherit(given, parent, typical) if parent else given, listing, device, typical)
     images = inputs.train(draft.images.format())
     draft = _with_pixel_statistics(draft, images)
 
@@ -82,7 +83,9 @@ def resolve(given: Table, inputs: Inputs, device: torch.device, parent: RunFolde
     return Config(**asdict(replace(draft, training=count_steps(model, feed, draft.training))))
 
 
-def choose_network(given: Table, listing: Listing, device: torch.device) -> Draft:
+def choose_network(
+    given: Table, listing: Listing, device: torch.device, typical: Survey | None = None
+) -> Draft:
     """`given`, with size, channels, backbone, batch, precision and rates chosen where it names none."""
     on_gpu = device.type == "cuda"
     chosen: Table = {"backbone": {"name": "small", "width": 64 if on_gpu else 32}, "training": {}}
@@ -90,19 +93,32 @@ def choose_network(given: Table, listing: Listing, device: torch.device) -> Draf
         chosen["training"] = {"batch_size": 256, "labeled_batch_size": 64}
         if torch.cuda.is_bf16_supported(including_emulation=False):
             chosen["training"]["precision"] = "bfloat16"
-    if not {"size", "channels"} <= convert(given.get("images", {}), Table, "images").keys():
-        typical = survey(listing)
-        size = _size(typical.height, typical.width, _LARGEST_SIDE[device.type])
-        chosen["images"] = {"size": size, "channels": typical.channels}
+    typical = typical or survey(listing)
+    named = convert(given.get("images", {}), Table, "images")
+    chosen["images"] = choose_shape(named, typical, _LARGEST_SIDE[device.type])
 
     chosen = merge(chosen, _for_library(convert(merge(chosen, given), Draft), given, device))
     height, width = convert(merge(chosen, given), Draft).images.size
     chosen["backbone"]["stem"] = max(0, round(math.log2(math.sqrt(height * width) / 32)))
     chosen.setdefault("preprocessing", {})["padding"] = min(height, width) // 8
-    return _with_backbone_rate(spell_out(convert(merge(chosen, given), Draft)))
+    draft = convert(merge(chosen, given), Draft)
+    draft = replace(draft, images=with_range(_grey_as_colour(draft.images), listing, typical))
+    if holds_measurements(draft.images):
+        no_recolouring = {
+            key: 0.0 for key in ("color_strength", "gray_share") if takes(method_of(draft), key)
+        }
+        draft = replace(draft, model=no_recolouring | draft.model)
+    return _with_backbone_rate(spell_out(draft))
 
 
-def _inherit(given: Table, parent: RunFolder) -> Table:
+def _grey_as_colour(images: Images) -> Images:
+    """One chosen channel fills all three of a network that takes colour."""
+    return (
+        replace(images, bands=images.bands * 3) if (len(images.bands), images.channels) == (1, 3) else images
+    )
+
+
+def _inherit(given: Table, parent: RunFolder, typical: Survey) -> Table:
     """A parent's weights are of use only in its own network, fed its own kind of input."""
     theirs = msgspec.to_builtins(parent.config)
     fixed = {
@@ -110,7 +126,7 @@ def _inherit(given: Table, parent: RunFolder) -> Table:
         "images": {"channels": theirs["images"]["channels"]},
         "preprocessing": {key: theirs["preprocessing"][key] for key in ("mean", "std")},
     }
-    inherited = {key: theirs[key] for key in fixed}
+    inherited = {key: theirs[key] for key in fixed} | {"images": inheritable(theirs["images"], typical)}
     if given.get("model", {}).get("method") == theirs["model"]["method"]:
         inherited["model"] = theirs["model"]
     merged = merge(inherited, given)
@@ -124,23 +140,15 @@ def _inherit(given: Table, parent: RunFolder) -> Table:
     return merged
 
 
-def _size(height: int, width: int, largest: int) -> tuple[int, int]:
-    if height * width <= largest**2:
-        return height, width
-    if max(height, width) / min(height, width) <= _NEARLY_SQUARE:
-        return (min(largest, height, width),) * 2
-    factor = largest / math.sqrt(height * width)
-    return max(1, round(height * factor)), max(1, round(width * factor))
-
-
 def _with_pixel_statistics(draft: Draft, images: ImageSet) -> Draft:
     """`draft` normalising by the images' own mean and deviation, where it names none."""
     if draft.preprocessing["mean"] and draft.preprocessing["std"]:
         return draft
     rows = spread(len(images), _STATISTICS_IMAGES)
+    at_once = max(1, min(32, 2**22 // math.prod(images.format.shape)))
     moments = torch.zeros(2, images.format.channels, dtype=torch.float64)
-    for batch in images.batches((part, None) for part in rows.split(32)):
-        pixels = batch.double() / 255
+    for batch in images.batches((part, None) for part in rows.split(at_once)):
+        pixels = batch.double() / (255 if batch.dtype == torch.uint8 else 1)
         moments += torch.stack([pixels, pixels.square()]).mean((3, 4)).sum(1) / len(rows)
     mean, square = moments
     # A constant channel has no spread to divide by; one grey level stands in.
@@ -206,6 +214,9 @@ def _library_size(
     else:
         wanted = max(side, _LIBRARY_SMALLEST_SIDE)
     least = math.ceil(traits.smallest / _LIBRARY_STRIDE)
-    return tuple(
-        _LIBRARY_STRIDE * max(least, round(length * wanted / side / _LIBRARY_STRIDE)) for length in size
-    )
+    # Sides are multiples of the stride. A step or two larger may be needed to keep nine tenths of the frame.
+    sizes = [
+        tuple(_LIBRARY_STRIDE * max(least, round(length * scale / side / _LIBRARY_STRIDE)) for length in size)
+        for scale in (wanted, 1.25 * wanted, 1.5 * wanted)
+    ]
+    return next((each for each in sizes if 0.9 <= each[1] / each[0] * size[0] / size[1] <= 1 / 0.9), sizes[0])

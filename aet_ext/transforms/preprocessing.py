@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..ops.views import sample_crops
 from ._geometry import constant
+from .units import Units
 
 _CIFAR_MEAN, _CIFAR_STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
 # Bicubic resizing overshoots [0, 1] a little. Images in [0, 255], or normalised already, do by far more.
@@ -26,6 +27,8 @@ class Preprocessing:
         flip: Whether training mirrors half of the images.
         mean: One value a channel, on the [0, 1] scale. `None` is CIFAR-10's for three channels, else 0.5.
         std: The standard deviations, on that scale. `None` is CIFAR-10's for three channels, else 0.25.
+        units: Set by `aet_ext.load` for a run with chosen channels or deep images. The model then takes
+            images with all their channels, in the type and units that it was trained on.
 
     Example:
         >>> preprocessing = Preprocessing(size=(32, 32), crop=(28, 28))
@@ -39,6 +42,7 @@ class Preprocessing:
     flip: bool = True
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    units: Units | None = None
 
     def __post_init__(self) -> None:
         for name in ("size", "crop", "mean", "std"):
@@ -84,6 +88,8 @@ class Preprocessing:
         return sample_crops(images, crops, window, mean=mean, std=std, dtype=dtype, channels_last=True)
 
     def _fit(self, images: Tensor) -> Tensor:
+        if self.units is not None and isinstance(images, Tensor):
+            images = self.units.convert(images)
         _check_images(images)
         height, width = _size(images)
         if self.size is None or (height, width) == self.size:

@@ -45,7 +45,7 @@ def test_a_seed_decides_the_run_and_the_test_folder_plays_no_part(tmp_path):
     ("mode", "size", "options", "expected"),
     [
         ("L", (28, 28), [], (1, 28, 28)),
-        ("RGB", (400, 300), [], (3, 64, 64)),
+        ("RGB", (400, 300), [], (3, 55, 73)),
         ("RGB", (640, 160), [], (3, 32, 128)),
         ("RGB", (400, 300), ["--size", "24x40"], (3, 24, 40)),
         ("RGB", (1, 1), [], (3, 1, 1)),

@@ -1,10 +1,12 @@
 """Small made-up images, and short ways to read them back."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from PIL import Image
 
-from aet_ext.data import ImageFormat, find_images, load_images, survey
+from aet_ext.data import ImageFormat, find_images, load_images, measure_range, survey
 
 TINY = ImageFormat(8, 8, 3)
 
@@ -35,13 +37,16 @@ def pixels_of(images):
     return images.read(torch.arange(len(images))).numpy()
 
 
-def load_as_found(listing, **options):
+def load_as_found(listing, stretch=False, **options):
     found = survey(listing)
-    return load_images(listing, ImageFormat(found.height, found.width, found.channels), **options)
+    format = ImageFormat(found.height, found.width, found.channels, stretch=stretch)
+    if found.deep and not stretch:
+        format = replace(format, range=measure_range(listing, format))
+    return load_images(listing, format, **options)
 
 
-def view(path, format=None):
-    """One file as H x W x C integers, at its own size and channels unless a format is given."""
+def view(path, format=None, stretch=False):
+    """One file as H x W x C from 0 to 255, at its own size and channels unless a format is given."""
     listing = find_images(path).train
-    images = load_images(listing, format) if format else load_as_found(listing)
-    return pixels_of(images)[0].transpose(1, 2, 0).astype(int)
+    images = load_images(listing, format) if format else load_as_found(listing, stretch)
+    return pixels_of(images)[0].transpose(1, 2, 0).astype(float) * (255 if images.format.range else 1)

@@ -7,14 +7,15 @@ from aet_ext.data import ImageFormat, find_images, load_images
 from python_tests.data.samples import labels_of, load_as_found, noise, pixels_of, view
 
 
-def load(tmp_path, array, **options):
+def load(tmp_path, array, stretch=True, **options):
+    """By the rule of run format 1, unless told otherwise."""
     np.save(tmp_path / "a.npy", array)
-    return load_as_found(find_images(tmp_path / "a.npy").train, **options)
+    return load_as_found(find_images(tmp_path / "a.npy").train, stretch, **options)
 
 
-@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 14, 64])
 def test_every_layout_gives_the_same_and_a_fourth_channel_is_data(tmp_path, channels):
-    images = noise(3, channels, 6, 7)
+    images = noise(3, channels, 6, 7) if channels < 5 else noise(3, channels, 20, 20)
     for array in [images, images.transpose(0, 2, 3, 1), *[images[:, 0]] * (channels == 1)]:
         assert np.array_equal(pixels_of(load(tmp_path, array)), images)
 
@@ -54,7 +55,9 @@ def test_an_array_is_resized_as_a_file_is(tmp_path, shape):
         (noise(5, 3, 8, 3), r"ambiguous shape \(5, 3, 8, 3\)"),
         (noise(32, 32, 3), r"ambiguous shape \(32, 32, 3\)"),
         (noise(5, 784), r"shape \(5, 784\); expected N x H x W"),
-        (noise(5, 8, 8, 13), "1 to 4 channels"),
+        (noise(5, 8, 8, 65), "1 to 64 channels"),
+        (noise(5, 9, 12, 13), "ambiguous shape"),
+        (noise(32, 32, 13), "one H x W x C image"),
         (noise(0, 8, 8), r"shape \(0, 8, 8\)"),
         (noise(5, 8, 8).astype(complex), "complex"),
         (np.array([{}, {}]), "cannot read .*a.npy"),

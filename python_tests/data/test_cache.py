@@ -154,3 +154,33 @@ def test_several_processes_at_once_decode_each_file_once(tmp_path, decoded):
         process.join(60)
     assert [process.exitcode for process in processes] == [0, 0, 0]
     assert decoded() == numbered(100)
+
+
+def test_changed_pixels_are_noticed_and_read_again(tmp_path, cache, decoded, caplog):
+    pixels = write_images(tmp_path, *numbered(30))
+    load(tmp_path)
+    decoded()
+    with (entries(cache)[0] / "pixels").open("r+b") as file:
+        file.seek(1000)
+        file.write(bytes(300))
+    assert (pixels_of(load(tmp_path)) == pixels).all()
+    assert "is damaged" in caplog.text
+    load(tmp_path)
+    assert decoded() == numbered(30)
+
+
+def test_a_home_that_cannot_be_written_gets_a_temporary_cache(tmp_path, monkeypatch, caplog):
+    pixels = write_images(tmp_path / "data", "a.png")
+    (tmp_path / "home").touch()  # Nothing can be made under a file, even by root.
+    monkeypatch.delenv("AET_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert (pixels_of(load(tmp_path / "data")) == pixels).all()
+    assert "the cache is a temporary one" in caplog.text
+
+
+def test_what_a_killed_writer_left_for_another_folder_goes(tmp_path, cache):
+    (left := cache / "0123456789abcdef-partial").mkdir(parents=True)
+    write_images(tmp_path, "a.png")
+    load(tmp_path)
+    assert not left.exists()

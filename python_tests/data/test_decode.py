@@ -130,21 +130,23 @@ def test_a_colour_profile_is_applied(tmp_path):
         ("f8", 1e-9, 0),
     ],
 )
-def test_deep_tiffs_are_stretched_and_undeclared_channels_are_data(tmp_path, channels, dtype, gain, offset):
+def test_format_1_stretches_deep_tiffs_and_undeclared_channels_are_data(
+    tmp_path, channels, dtype, gain, offset
+):
     picture = levels(channels)
     samples = (picture.astype(float) * gain + offset).astype(dtype).squeeze()
     layout = {"photometric": "rgb" if channels >= 3 else "minisblack"}
     if channels in (2, 4):
         layout |= {"extrasamples": ["unspecified"], "planarconfig": "contig"}
     tifffile.imwrite(tmp_path / "a.tif", samples, **layout)
-    assert (view(tmp_path) == picture).all()
+    assert (view(tmp_path, stretch=True) == picture).all()
 
 
 def test_a_tiff_with_its_channels_apart(tmp_path):
     picture = levels(4)
     planes = picture.transpose(2, 0, 1)
     tifffile.imwrite(tmp_path / "a.tif", planes, photometric="minisblack", planarconfig="separate")
-    assert (view(tmp_path) == picture).all()
+    assert (view(tmp_path, stretch=True) == picture).all()
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4])
@@ -152,7 +154,7 @@ def test_imagej_keeps_channels_as_pages(tmp_path, channels):
     picture = levels(channels)
     planes = picture.transpose(2, 0, 1).astype(np.uint16) * 16
     tifffile.imwrite(tmp_path / "a.tif", planes, imagej=True, metadata={"axes": "CYX"})
-    assert (view(tmp_path) == picture).all()
+    assert (view(tmp_path, stretch=True) == picture).all()
 
 
 def test_a_stack_of_slices_is_refused_not_cut_to_its_first(tmp_path):
@@ -168,7 +170,7 @@ def test_twelve_bits_in_a_16_bit_png_are_not_flattened_to_black(tmp_path, colour
     if alpha:
         samples[5, 6, -1], picture[5, 6] = 0, 255
     write_png(tmp_path / "a.png", 7, 6, 16, colour_type, [row.astype(">u2").tobytes() for row in samples])
-    assert (view(tmp_path) == picture).all()
+    assert (view(tmp_path, stretch=True) == picture).all()
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
@@ -177,18 +179,18 @@ def test_opencvs_deep_colour_files(tmp_path, name):
     pytest.importorskip("imagecodecs")
     picture = levels(3)
     cv2.imwrite(str(tmp_path / name), picture[..., ::-1].astype(np.uint16) * 15)
-    assert (view(tmp_path) == picture).all()
+    assert (view(tmp_path, stretch=True) == picture).all()
 
 
 def test_a_deep_image_of_one_value_keeps_its_shade(tmp_path):
     Image.fromarray(np.full((8, 8), 128 * 257, np.uint16)).save(tmp_path / "a.png")
-    assert (view(tmp_path) == 128).all()
+    assert (view(tmp_path, stretch=True) == 128).all()
 
 
 @pytest.mark.parametrize(
     ("samples", "message"),
     [
-        (np.full((8, 8), np.nan, np.float32), "holds NaN"),
+        (np.zeros((8, 8), np.complex64), "holds complex64"),
         (noise(8, 8, 13), "has 13 channels"),
         (noise(8, 8, 2), "has 2 channels where 3 are expected"),
     ],
@@ -201,7 +203,6 @@ def test_unusable_samples_are_refused(tmp_path, samples, message):
 
 
 @pytest.mark.parametrize("side", [16_000, 60_000])
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_an_image_past_the_pixel_limit_is_refused_from_its_header(tmp_path, side):
     write_png(tmp_path / "huge.png", side, side, 8, 0, [])
     with pytest.raises(InputError, match=r"huge\.png is .*past the limit of 250 megapixels"):

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from aet_ext._support.errors import InputError
-from aet_ext.data import find_images, load_images
+from aet_ext.data import find_images, load_images, say_classes
 from python_tests.data.samples import TINY, labels_of, pixels_of, write_images
 
 # Each file, with the split and the class that a person would give it.
@@ -176,7 +176,7 @@ def test_a_subset_keeps_names_and_labels_together(tmp_path):
     [
         ("notes.txt", "absent", "absent does not exist"),
         ("notes.txt", ".", "no images in"),
-        ("scan.dcm", ".", "only files such as 'scan.dcm'"),
+        ("scan.dcm", ".", "only files such as 'scan.dcm'. DICOM is not read. Convert"),
         ("photos.zip", ".", "unpack photos.zip"),
         ("photos.zip", "photos.zip", "is an archive"),
         ("labels.csv", "labels.csv", "labels="),
@@ -186,3 +186,33 @@ def test_a_path_without_images_says_what_it_holds(tmp_path, file, given, message
     (tmp_path / file).write_text("x")
     with pytest.raises(InputError, match=message):
         find_images(tmp_path / given)
+
+
+@pytest.mark.parametrize(("tops", "classes"), [(("train", "test"), ()), (("cat", "dog"), ("cat", "dog"))])
+def test_masks_beside_images_are_left_out_and_counted(tmp_path, tops, classes):
+    write_images(tmp_path, *(f"{top}/{kind}/1.png" for top in tops for kind in ("images", "Masks")))
+    catalog = find_images(tmp_path)
+    assert [name for each in catalog.splits.values() for name in each.names] == [
+        f"{top}/images/1.png" for top in tops
+    ]
+    assert catalog.classes == classes
+    assert "left out 2 in folders of masks" in catalog.layout
+    assert sum(map(len, find_images(tmp_path, as_format_1=True).splits.values())) == 4
+
+
+def test_a_mask_can_be_a_class(tmp_path):
+    write_images(tmp_path, "mask/1.png", "no_mask/1.png")
+    assert find_images(tmp_path).classes == ("mask", "no_mask")
+
+
+def test_folders_that_are_not_classes_are_pointed_out_and_can_be_dropped(tmp_path, caplog):
+    write_images(tmp_path, "patient_01/a.png", "patient_02/a.png")
+    say_classes(find_images(tmp_path))
+    assert "'patient_01' are being used as classes. If they are not, pass no_labels=True" in caplog.text
+    assert find_images(tmp_path, no_labels=True).layout == "folders: 2 images, no labels"
+
+
+def test_nesting_past_the_limit_is_refused(tmp_path):
+    write_images(tmp_path, "d/" * 101 + "a.png")
+    with pytest.raises(InputError, match="nested more than 100 deep under d/d/d/"):
+        find_images(tmp_path)

@@ -1,11 +1,14 @@
+import csv
+import io
+import random
 import unicodedata
 
 import numpy as np
 import pytest
 
 from aet_ext._support.errors import InputError
-from aet_ext.data import find_images
-from python_tests.data.samples import labels_of, noise, write_images
+from aet_ext.data import Columns, find_images, load_images, say_classes
+from python_tests.data.samples import TINY, labels_of, noise, write_images
 
 CLEAN = "path,label\nx/a.png,cat\nx/é 1.png,crème\ny/c.png,cat\n"
 LABELS = {"x/a.png": "cat", "x/é 1.png": "crème", "y/c.png": "cat", "y/d.png": None}
@@ -16,6 +19,8 @@ SAME_AS_CLEAN = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
+    "windows-1252": CLEAN.replace(",", ";").encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,\n"),
@@ -34,6 +39,14 @@ SAME_AS_CLEAN = {
     "unknown headers": "Pets\nTier;Bild\ncat;a\ncrème;é 1\ncat;c\n",
     "repeated rows": CLEAN + CLEAN,
     "an empty label": CLEAN + "y/d.png,\n",
+    "spaces": CLEAN.replace(",", " "),
+    "spaces and no header": "x/a.png cat\nx/é 1.png  crème\ny/c cat\ny/d.png\n",
+    "one-hot": "image,crème,cat\na,0.0,1.0\né 1,1,0\nc,False,True\nd,0,0",
+    "uploads": CLEAN.replace("x/", "/data/upload/1/").replace("y/", "/data/upload/2/0a1b2c3d-"),
+    "local files": CLEAN.replace("x/", "/data/local-files/?d=pets/x/").replace("é 1", "%C3%A9%201"),
+    "signed URLs": CLEAN.replace("x/", "s3://bucket/").replace(
+        "y/c.png", "https://h.example/y/c.png?sig=a/b"
+    ),
     "a short row": CLEAN + "y/d.png\n",
 }
 
@@ -42,9 +55,9 @@ SAME_AS_CLEAN = {
 def label(tmp_path):
     write_images(tmp_path / "photos", *LABELS)
 
-    def label(content):
+    def label(content, **columns):
         (tmp_path / "labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return find_images(tmp_path / "photos", tmp_path / "labels.csv")
+        return find_images(tmp_path / "photos", tmp_path / "labels.csv", columns=Columns(**columns))
 
     return label
 
@@ -77,10 +90,12 @@ def test_labels_stay_text(label):
         ("path,label\na,1\nc,1.0", "line 3: '1.0' is spelt '1'"),
         ("gone.png,dog\na.png,cat", "line 1: no image 'gone.png'"),
         ("path,label,Label\na,cat,dog", "'label' and 'Label' could each be the label"),
-        ("path,kind,place\na,cat,home", "cannot tell the columns"),
+        ("path,kind,place\na,cat,home", "cannot tell the columns.*path_column=... and label_column="),
+        ("image,cat,dog\na,1,0\nc,1,1", "line 3, has 1 under 'cat' and 1 under 'dog'"),
+        ("path,label\ns3://b/p/a.png,cat\ns3://b/q/a.png,dog", "line 3: .* but 'cat' on line 2"),
         ("path,label\n", "labels no image"),
-        ("", "cannot tell the columns"),
-        (CLEAN.encode("cp1252"), "line 3, is neither UTF-8 nor UTF-16"),
+        ("", "is empty"),
+        (b"path,label\na,\x81\0\x8d", "is not text"),
         (b"PK\x03\x04", "spreadsheet"),
     ],
 )
@@ -109,3 +124,125 @@ def test_rows_of_an_array_are_labelled_by_name_or_number(tmp_path):
     np.save(tmp_path / "a.npy", noise(3, 8, 8))
     (tmp_path / "labels.csv").write_text("id,label\n2,ant\na.npy[0],bee")
     assert find_images(tmp_path / "a.npy", tmp_path / "labels.csv").train.labels.tolist() == [1, -1, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("id,choice,image\n1,cat,a\n2,crème,é 1\n3,cat,c", {"label": "choice"}),
+        ("Bild;path;Tier;label\na;?;cat;1\né 1;?;crème;2\nc;?;cat;3", {"path": "bild", "label": "Tier"}),
+        ("7,a,home,cat\n8,é 1,home,crème\n9,c,park,cat", {"path": "2", "label": "4"}),
+        ("nr,bild,ort,tier\n7,a,home,cat\n8,é 1,home,crème\n9,c,park,cat", {"path": "2", "label": "4"}),
+        ("path,label,label\na,1,cat\né 1,2,crème\nc,3,cat", {"label": "3"}),
+        ("image,age,cat,crème\na,3,1,0\né 1,4,0,1\nc,5,1,0", {"label": "cat,crème"}),
+        ('foto  n  tier\na  1  cat\n"é 1"  2  crème\nc  3  cat', {"path": "foto", "label": "tier"}),
+        ("tier,foto\ncat,a\ncrème,é 1\ncat,c", {"path": "foto"}),
+    ],
+)
+def test_naming_the_columns_settles_a_table(label, content, columns):
+    assert labels_of(label(content, **columns).train) == LABELS
+
+
+def test_a_named_column_that_is_absent_is_not_guessed(label):
+    with pytest.raises(InputError, match=r"label_column='kind': .* no such column; it starts 'path,label'"):
+        label(CLEAN, label="kind")
+
+
+def test_the_separator_is_the_one_that_leaves_names_of_images(label):
+    assert label("a.png;0,5\nc.png;1,5").classes == ("0,5", "1,5")
+    assert label("a.png,x;y\nc.png,x;z").classes == ("x;y", "x;z")
+
+
+def test_a_folder_of_tables_is_read_as_one(tmp_path):
+    write_images(tmp_path / "photos", *LABELS)
+    (tables := tmp_path / "tables").mkdir()
+    (tables / "first.tsv").write_text("foto\ttier\tplace\na\tcat\thome\nc\t\tpark")
+    (tables / "next.csv").write_text("path,label,score\nx/a.png,,1\nx/é 1.png,crème,2\ny/c.png,cat,3")
+    (tables / "README.txt").write_text("Who labelled what")
+
+    def find(label="tier"):
+        return find_images(tmp_path / "photos", tables, columns=Columns("foto", label))
+
+    assert labels_of(find().train) == LABELS
+    with pytest.raises(InputError, match=r"no table in .* has such a column"):
+        find("animal")
+    (tables / "other.csv").write_text("path,label\na,dog")
+    with pytest.raises(
+        InputError, match=r"other.csv, line 2: 'a' is labelled 'dog', but 'cat' on first.tsv, line 2"
+    ):
+        find()
+
+
+def test_groups_and_splits_follow_their_images(label, tmp_path, caplog):
+    content = "path,label,patient,split\na,cat,p2,Train\né 1,,p2,\nc,cat,p1,testing\nd,dog,,valid"
+    label(content)
+    assert "group_column='patient'" in caplog.text and "split_column='split'" in caplog.text
+    catalog = label(content, group="patient", split="split")
+    assert [labels_of(each) for each in catalog.splits.values()] == [
+        {"x/a.png": "cat", "x/é 1.png": None},
+        {"y/d.png": "dog"},
+        {"y/c.png": "cat"},
+    ]
+    assert [each.groups.tolist() for each in catalog.splits.values()] == [[1, 1], [-1], [0]]
+    images = load_images(label(content, group="patient").train, TINY).subset([2, 0])
+    assert [images.group_names[group] for group in images.groups] == ["p1", "p2"]
+    assert label(content).train.groups is None
+    for change, message in (
+        ("p2,testing", "'p2' has images in both train and test"),
+        ("p1,3", "none of train"),
+    ):
+        with pytest.raises(InputError, match=message):
+            label(content.replace("p1,testing", change), group="patient", split="split")
+
+
+def test_a_table_with_no_labels_moves_images_and_leaves_their_classes(tmp_path):
+    pixels = write_images(tmp_path, "train/ant/1.png", "train/bee/2.png", "test/ant/3.png")
+    (tmp_path / "t.csv").write_text("path,fold\n2.png,test")
+    test = find_images(tmp_path, tmp_path / "t.csv", columns=Columns(split="fold")).test
+    assert labels_of(test) == {"train/bee/2.png": "bee", "test/ant/3.png": "ant"}
+    assert np.array_equal(load_images(test, TINY).read([0, 1]), pixels[1:])
+
+
+@pytest.mark.parametrize(
+    ("labels", "word"),
+    [
+        (["0", "1", "-1", "-1"], "'-1' is being used as a class"),
+        (["a", "b", "?", "a"], "'?' is being used as a class"),
+        (["scab", "rust", "scab rust", "rust"], "'scab rust' looks like several labels"),
+        (["-1", "1", "1", "1"], None),
+        (["hot dog", "dog", "sea, open", "dog"], None),
+    ],
+)
+def test_every_class_is_counted_and_doubtful_ones_are_named(label, caplog, labels, word):
+    say_classes(label("path;label\n" + "".join(f"{a};{b}\n" for a, b in zip(LABELS, labels, strict=True))))
+    assert all(f"{name} ({labels.count(name)})" in caplog.text for name in labels)
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert [word in each for each in warnings] == ([True] if word else [])
+
+
+def random_table(generator):
+    """A table as some tool might write it, and the labels that it means."""
+    words = ["cat", "crème", "größe 2", 'a "b"', "x,y", "p;q", "007", "=1+1", "l\u2019été", ""]
+    labels = {name: generator.choice(words) for name in generator.sample(list(LABELS), 3)}
+    labels[next(iter(labels))] = "dog"
+    header = [
+        generator.choice(["path", "File Name", "image_id"]),
+        generator.choice(["Label", "class"]),
+        "note",
+    ]
+    spell = generator.choice([str, lambda name: name[2:-4], lambda name: "https://h.example/" + name])
+    rows = [header, *([spell(name), label, generator.choice(words)] for name, label in labels.items())]
+    order, text = generator.sample(range(3), 3), io.StringIO()
+    style = {
+        "delimiter": generator.choice(",;\t|"),
+        "quoting": generator.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
+    }
+    csv.writer(text, **style).writerows([row[place] for place in order] for row in rows)
+    content = text.getvalue().encode(generator.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    return content, {name: labels.get(name) or None for name in LABELS}
+
+
+def test_random_tables_give_the_labels_that_were_written(label):
+    for seed in range(200):
+        content, expected = random_table(random.Random(seed))
+        assert labels_of(label(content).train) == expected, seed

@@ -132,3 +132,12 @@ def test_threads_give_the_same_where_forking_is_unsafe(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr(os, "fork", None)
     assert (pixels_of(load_images(find_images(tmp_path).train, TINY, stream=True)) == pixels).all()
+
+
+@cached_and_streamed
+def test_a_crop_that_loses_over_a_tenth_is_said(tmp_path, stream, caplog):
+    write_images(tmp_path, "a.png", size=(18, 32))
+    load_images(find_images(tmp_path).train, ImageFormat(9, 16, 3), stream=stream)
+    assert not caplog.text
+    load_images(find_images(tmp_path).train, TINY, stream=stream)
+    assert "lose about 44% of their area" in caplog.text

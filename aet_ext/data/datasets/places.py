@@ -23,7 +23,7 @@ def read(root: Path) -> Catalog:
                 if not line.strip():
                     continue
                 path, _, label = line.strip().lstrip("/").rpartition(" ")
-                if path.count("/") < 2 or not label.isdecimal():
+                if path.count("/") < 2 or not label.isdecimal() or "\0" in path:
                     raise ValueError(f"line {number} is not like 'a/abbey/x.jpg 0': {line.strip()!r}")
                 # The number is the label. The folder, less its initial, gives that number a name.
                 labels.append(names.setdefault(int(label), path.partition("/")[2].rpartition("/")[0]))

@@ -1,4 +1,4 @@
-"""One image to upright 8-bit pixels, or to the reason why not."""
+"""One image to upright pixels in a format, or to the reason why not."""
 
 import io
 import math
@@ -7,25 +7,19 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, NamedTuple
+from dataclasses import replace
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from .depth import over_white, scale, stretch
-from .image_format import CENTRE, BadImage, ImageFormat, fit
-from .pillow import as_viewed, is_grey, open_image, orientation
-from .tiff import open_sampled_tiff
+from . import deep, pillow
+from .image_format import CENTRE, LEVELS, BadImage, ImageFormat, check_fit, fit_picture, fit_planes
+from .pillow import open_image
+from .samples import Remark, Samples, alpha_is_data, to_levels
+from .tiff import TIFF_STARTS, Tiff
 
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+Original = str | Image.Image | Samples  # A file's path, or an image in memory.
 _SMALL_FILE = 1 << 22  # Bytes. Larger files are not read whole before their header has been judged.
 
 
@@ -33,12 +27,15 @@ class Header(NamedTuple):
     height: int  # Upright.
     width: int
     channels: int
+    deep: bool = False  # Whether its values are of any other type than uint8.
+    alpha: bool = False  # Whether transparency follows `channels`.
 
 
 class Decoded(NamedTuple):
-    pixels: np.ndarray  # C x H x W
-    checksum: int  # Of the file's bytes.
-    was_colour: bool
+    pixels: np.ndarray  # C x H x W, of the format's stored type.
+    checksum: int  # Of a file's bytes.
+    remarks: Remark
+    aspect: float  # Width over height, before it was cut.
 
 
 def unread_file(image: Image.Image) -> str | None:
@@ -48,59 +45,81 @@ def unread_file(image: Image.Image) -> str | None:
     return os.fsdecode(path) if unread and path and os.path.isfile(path) else None
 
 
-def read_header(image: str | Image.Image | np.ndarray) -> Header:
-    if isinstance(image, np.ndarray):
-        return Header(image.shape[1], image.shape[2], image.shape[0])
+def read_header(image: Original) -> Header:
+    if isinstance(image, Image.Image):
+        image = unread_file(image) or image
+    if isinstance(image, Samples):
+        channels, height, width = image.values.shape
+        return Header(height, width, channels, image.values.dtype not in (np.uint8, bool))
+    if isinstance(image, Image.Image):
+        with _as_bad_image():
+            image.load()
+            return _pillow_header(image)
+    with _opened(image) as file:
+        start = file.read(6)
+        if start == deep.NPY_START:
+            return read_header(deep.read_npy(image))
+        if start.startswith(TIFF_STARTS):
+            return _tiff_header(Tiff(file))
+        picture = open_image(file)
+        header = _pillow_header(picture)
+        if not deep.declared_white(picture, file):
+            return header
+        is_grey = deep.png_channels(file) < 3 if picture.format == "PNG" else header.channels == 1
+        return header._replace(channels=1 if is_grey else 3, deep=True)
+
+
+def decode(image: Original, format: ImageFormat, place: tuple[float, float] = CENTRE) -> Decoded:
+    picture, checksum, remarks = read(image, format)
+    if isinstance(picture, Image.Image):
+        height, width = picture.height, picture.width
+        check_fit(height, width, 1 if picture.mode == "L" else 3, format)
+        if not (format.bands or format.range):
+            if picture.mode == "RGB" and format.channels == 1:
+                remarks |= Remark.GREYED
+            return Decoded(fit_picture(picture, format, place), checksum, remarks, width / height)
+        picture = pillow.as_samples(picture)
+    channels, height, width = picture.values.shape
+    check_fit(height, width, channels - (picture.alpha and not alpha_is_data(picture, format)), format)
+    planes, more = to_levels(picture, format)
+    pixels = fit_planes(planes, format, place)
+    if format.range:
+        pixels = np.rint(pixels * LEVELS).astype(np.uint16)
+    return Decoded(pixels, checksum, remarks | more, width / height)
+
+
+def read(image: Original, format: ImageFormat) -> tuple[Image.Image | Samples, int, Remark]:
+    """The upright image, not yet fitted, with its file's checksum. A Pillow image is in mode L or RGB."""
+    checksum, remarks = 0, Remark.NONE
+    if isinstance(image, Image.Image):
+        image = unread_file(image) or image
     if isinstance(image, str):
-        return _file_header(image)
-    if path := unread_file(image):
-        return _file_header(path)
-    with _as_bad_image():
-        picture = _viewed_upright(image)
-    return Header(picture.height, picture.width, len(picture.getbands()))
+        with _opened(image) as file:
+            image, remarks = _read_file(image, file, format)
+            file.seek(0)
+            while block := file.read(_SMALL_FILE):
+                checksum = zlib.crc32(block, checksum)
+    elif isinstance(image, Image.Image):
+        with _as_bad_image():
+            image = _loaded_upright(image)
 
-
-def _file_header(path: str) -> Header:
-    with _opened(path) as file:
-        if tiff := open_sampled_tiff(file):
-            height, width, channels, turn = tiff.height, tiff.width, tiff.channels, tiff.orientation
+    if isinstance(image, Image.Image):
+        if image.mode in pillow.DEEP_MODES or (
+            image.mode in ("LA", "RGBA") and len(image.mode) == format.given_channels and not format.stretch
+        ):
+            image = pillow.as_samples(image)
         else:
-            image = open_image(file)
-            (width, height), channels, turn = image.size, 1 if is_grey(image) else 3, orientation(image)
-            if image.format == "TIFF":  # Whether `size` is already upright depends on Pillow's version.
-                width, height = image.getexif()[256], image.getexif()[257]
-    return Header(width, height, channels) if turn >= 5 else Header(height, width, channels)
-
-
-def decode(path: str, format: ImageFormat, place: tuple[float, float] = CENTRE) -> Decoded:
-    with _opened(path) as file:
-        picture = _upright_picture(file, format)
-        file.seek(0)
-        checksum = 0
-        while block := file.read(_SMALL_FILE):
-            checksum = zlib.crc32(block, checksum)
-    was_colour = picture.shape[-1] == 3 if isinstance(picture, np.ndarray) else picture.mode == "RGB"
-    return Decoded(fit(picture, format, place), checksum, was_colour)
-
-
-def decode_held(
-    image: Image.Image | np.ndarray, format: ImageFormat, place: tuple[float, float], white: float | None
-) -> Decoded:
-    """A Pillow image, or C x H x W samples. Those are stretched, unless `white` says what they run up to."""
-    if isinstance(image, np.ndarray):
-        pixels = stretch(image) if white is None else scale(image, white)
-        if pixels.shape != format.shape:
-            pixels = fit(pixels.transpose(1, 2, 0), format, place)
-        return Decoded(pixels, 0, len(image) == 3)
-    if path := unread_file(image):
-        return decode(path, format, place)
-    with _as_bad_image():
-        picture = _viewed_upright(image)
-    return Decoded(fit(picture, format, place), 0, picture.mode == "RGB")
+            if image.mode in ("LA", "RGBA") and pillow.as_samples(image.getchannel("A")).rarely_opaque():
+                remarks |= Remark.FADED
+            with _as_bad_image():
+                image = pillow.as_viewed(image)
+    elif image.values.dtype == bool:
+        image = replace(image, values=image.values * np.uint8(255))
+    return image, checksum, remarks
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[IO[bytes]]:
+def _opened(path: str) -> Iterator[BinaryIO]:
     with _as_bad_image():
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -120,45 +139,46 @@ def _as_bad_image() -> Iterator[None]:
         raise BadImage(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _upright_picture(file: IO[bytes], format: ImageFormat) -> Image.Image | np.ndarray:
-    if tiff := open_sampled_tiff(file):
-        return _upright_samples(tiff.pixels(), tiff.orientation)
+def _pillow_header(image: Image.Image) -> Header:
+    width, height = image.size[::-1] if pillow.orientation(image) >= 5 else image.size
+    channels = 1 if pillow.is_grey(image) else 3
+    return Header(height, width, channels, image.mode in pillow.DEEP_MODES, image.mode in ("LA", "RGBA"))
+
+
+def _tiff_header(tiff: Tiff) -> Header:
+    height, width = (tiff.width, tiff.height) if tiff.orientation >= 5 else (tiff.height, tiff.width)
+    header = Header(height, width, tiff.channels, tiff.dtype != np.uint8, tiff.alpha)
+    if tiff.alpha:  # Writers mark any fourth channel so, infrared included.
+        picture = tiff.read()
+        if (picture if isinstance(picture, Samples) else pillow.as_samples(picture)).rarely_opaque():
+            return header._replace(channels=tiff.channels + 1, alpha=False)
+    return header
+
+
+def _read_file(path: str, file: BinaryIO, format: ImageFormat) -> tuple[Image.Image | Samples, Remark]:
+    start = file.read(6)
+    if start == deep.NPY_START:
+        return deep.read_npy(path), Remark.NONE
+    if start.startswith(TIFF_STARTS):
+        tiff = Tiff(file, first_series=format.stretch)
+        return tiff.read(stretched=format.stretch), tiff.remarks
     image = open_image(file)
-    if image.format == "PNG" and (samples := _deep_png_samples(image, file)) is not None:
-        pixels = over_white(samples) if samples.shape[-1] in (2, 4) else stretch(samples)
-        return _upright_samples(pixels, orientation(image))
+    # Runs of format 1 saw PPM and JPEG 2000 as Pillow narrows them.
+    if (image.format == "PNG" or not format.stretch) and (white := deep.declared_white(image, file)):
+        samples = deep.read_deep(image, file, white)
+        samples = replace(samples, values=pillow.upright_planes(samples.values, pillow.orientation(image)))
+        return pillow.deep_to_srgb(
+            samples, None if format.stretch else image.info.get("icc_profile")
+        ), Remark.NONE
     # JPEG can decode at a fraction of its size. Twice what is needed leaves the filtering to the resize.
     factor = 2 * max(format.height, format.width) / min(image.size)
     if format.resize and factor <= 0.5 and image.format in ("JPEG", "MPO"):
         image.draft(None, (math.ceil(image.width * factor), math.ceil(image.height * factor)))
-    return _viewed_upright(image)
+    return _loaded_upright(image), Remark.NONE
 
 
-def _viewed_upright(image: Image.Image) -> Image.Image:
+def _loaded_upright(image: Image.Image) -> Image.Image:
     if not (image.height and image.width):
         raise BadImage("is empty")
     image.load()
-    turn = 1 if image.format == "TIFF" else orientation(image)  # Loading has turned a TIFF already.
-    image = as_viewed(image)
-    return image.transpose(_TO_UPRIGHT[turn]) if turn in _TO_UPRIGHT else image
-
-
-def _upright_samples(pixels: np.ndarray, turn: int) -> np.ndarray:
-    if turn not in _TO_UPRIGHT:
-        return pixels
-    planes = (Image.fromarray(plane).transpose(_TO_UPRIGHT[turn]) for plane in np.moveaxis(pixels, -1, 0))
-    return np.stack([np.asarray(plane) for plane in planes], axis=-1)
-
-
-def _deep_png_samples(image: Image.Image, file: IO[bytes]) -> np.ndarray | None:
-    """All 16 bits of a PNG with several channels, of which Pillow keeps the high 8."""
-    codec, extents, offset, raw_mode = image.tile[0]  # type: ignore[attr-defined]
-    if raw_mode not in ("RGB;16B", "RGBA;16B", "LA;16B"):
-        return None
-    if raw_mode == "LA;16B":  # Its four bytes a pixel pass through as they are.
-        image.tile = [type(image.tile[0])(codec, extents, offset, "RGBA")]  # type: ignore[attr-defined]
-        return np.asarray(image).view(">u2")
-    high = np.asarray(image).astype(np.uint16)
-    low = open_image(file)  # Read with the other byte order, the same decoder keeps the low 8.
-    low.tile = [type(low.tile[0])(codec, extents, offset, raw_mode[:-1] + "L")]  # type: ignore[attr-defined]
-    return high << 8 | np.asarray(low)
+    return pillow.upright(image, pillow.orientation(image))

@@ -1,17 +1,46 @@
 """What every image becomes, and how a picture of any size is fitted to it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
+from ..._support import messages
 from ..._support.errors import InputError
 
 CENTRE = (0.5, 0.5)
+MOST_CHANNELS = 64
+LEVELS = 65535  # Of an image that is kept deep.
+_LARGEST_SIDE = 4096  # Of a square with the most pixels that a model may take.
 
 
 class BadImage(InputError):
     """One image cannot be used. The message is the reason; the caller knows the name."""
+
+
+@dataclass(frozen=True)
+class ValueRange:
+    """The values, one a channel and in the images' own units, that become 0 and 1."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    fill: tuple[float, ...]  # Takes the place of NaN and of `no_data`.
+    dtype: str  # Of the training images.
+    no_data: float | None = None
+
+    def __post_init__(self) -> None:
+        if not len(self.low) == len(self.high) == len(self.fill):
+            raise InputError("low, high and fill must each have one value a channel")
+        if not all(map(math.isfinite, (*self.low, *self.high, *self.fill))):
+            raise InputError("low, high and fill must be finite")
+        if any(low >= high for low, high in zip(self.low, self.high, strict=True)):
+            raise InputError(f"low must be below high in every channel, not {self.low} and {self.high}")
+
+    @property
+    def takes_eight_bits(self) -> bool:
+        """Whether an 8-bit copy of a training image would look the same."""
+        return not any(self.low) and set(self.high) in ({1}, {255}, {65535})
 
 
 @dataclass(frozen=True)
@@ -23,41 +52,77 @@ class ImageFormat:
     channels: int
     resize: bool = True  # False cuts the window without scaling.
     random_window: bool = False  # True lets a seed place the window, which rules out caching.
+    bands: tuple[int, ...] = ()  # The channels to keep, counted from 1, of images that have `band_count`.
+    band_count: int | None = None
+    range: ValueRange | None = None  # With one, batches are float32 from 0 to 1. Without, they are uint8.
+    stretch: bool = False  # The rule of run format 1: each deep image is stretched on its own.
 
     def __post_init__(self) -> None:
-        if self.height < 1 or self.width < 1:
-            raise InputError(f"the image size must be at least 1x1, not {self.height}x{self.width}")
-        if not 1 <= self.channels <= 4:
-            raise InputError(f"images must have 1 to 4 channels, not {self.channels}")
+        if min(self.height, self.width) < 1 or self.height * self.width > _LARGEST_SIDE**2:
+            raise InputError(
+                f"{messages.option('size')} must be at least 1x1, and at most as many pixels as "
+                f"{_LARGEST_SIDE}x{_LARGEST_SIDE}, not {self.height}x{self.width}"
+            )
+        if not 1 <= self.channels <= MOST_CHANNELS:
+            raise InputError(
+                f"images must have 1 to {MOST_CHANNELS} channels, not {self.channels}: "
+                f"choose some with {messages.option('channels')}"
+            )
+        if self.bands and len(self.bands) != self.channels:
+            raise InputError(
+                f"{messages.option('channels')} names {len(self.bands)} channels, not {self.channels}"
+            )
+        if stray := [band for band in self.bands if not 1 <= band <= self.given_channels]:
+            raise InputError(
+                f"{messages.option('channels')} names {stray[0]}, but the images' channels "
+                f"are counted from 1 to {self.given_channels}"
+            )
+        if self.range and len(self.range.low) != self.channels:
+            raise InputError(f"the range has {len(self.range.low)} values for {self.channels} channels")
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
 
+    @property
+    def given_channels(self) -> int:
+        """How many channels an image has before any are chosen."""
+        return self.band_count or self.channels
+
+    @property
+    def stored_type(self) -> np.dtype:
+        return np.dtype(np.uint16 if self.range else np.uint8)
+
+    @property
+    def stored_bytes(self) -> int:
+        return math.prod(self.shape) * self.stored_type.itemsize
+
 
 def check_fit(height: int, width: int, channels: int, format: ImageFormat) -> None:
-    """Grey and colour convert into each other; two or four channels are data, and convert to nothing."""
-    if channels != format.channels and {channels, format.channels} != {1, 3}:
-        raise BadImage(f"has {channels} channel{'s' * (channels > 1)} where {format.channels} are expected")
+    """Grey and colour convert into each other; any other channels are data, and convert to nothing."""
+    if channels != format.given_channels and {channels, format.given_channels} != {1, 3}:
+        noun = "channel" if channels == 1 else "channels"
+        raise BadImage(f"has {channels} {noun} where {format.given_channels} are expected")
     if not format.resize and (height < format.height or width < format.width):
         raise BadImage(f"is {height}x{width}, smaller than the {format.height}x{format.width} window")
 
 
-def fit(picture: Image.Image | np.ndarray, format: ImageFormat, place: tuple[float, float]) -> np.ndarray:
-    """An L or RGB image, or uint8 H x W x C, to C x H x W. `place` is (x, y) in [0, 1)."""
-    if isinstance(picture, np.ndarray):
-        height, width, channels = picture.shape
-        check_fit(height, width, channels, format)
-        if channels != 3:
-            planes = (Image.fromarray(picture[..., channel]) for channel in range(channels))
-            stack = np.stack([np.asarray(_window(plane, format, place)) for plane in planes])
-            return np.broadcast_to(stack, format.shape)
-        picture = Image.fromarray(picture)
-    check_fit(picture.height, picture.width, 1 if picture.mode == "L" else 3, format)
+def fit_picture(picture: Image.Image, format: ImageFormat, place: tuple[float, float]) -> np.ndarray:
+    """An L or RGB image to uint8 C x H x W. `place` is (x, y) in [0, 1)."""
     window = _window(picture, format, place)
     mode = "L" if format.channels == 1 else "RGB"
     pixels = np.asarray(window if window.mode == mode else window.convert(mode))
     return pixels.reshape(format.height, format.width, -1).transpose(2, 0, 1)
+
+
+def fit_planes(planes: np.ndarray, format: ImageFormat, place: tuple[float, float]) -> np.ndarray:
+    """uint8 or float32 C x H x W, to the format's shape."""
+    if planes.shape == format.shape:
+        return planes
+    if len(planes) == 3 and planes.dtype == np.uint8:
+        return fit_picture(Image.fromarray(planes.transpose(1, 2, 0)), format, place)
+    windows = [np.asarray(_window(Image.fromarray(plane), format, place)) for plane in planes]
+    return np.broadcast_to(np.stack(windows), format.shape)
 
 
 def _window(image: Image.Image, format: ImageFormat, place: tuple[float, float]) -> Image.Image:

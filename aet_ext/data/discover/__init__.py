@@ -12,32 +12,55 @@ from PIL import Image
 from ..._support import messages
 from ..._support.errors import InputError
 from ..datasets import imagenet, places, read_packed
+from ..decode.deep import channels_first, one_channels_first
+from ..decode.pillow import CONVERT_DICOM
 from ..listing import Catalog, Listing
 from ..originals import Arrays, Files
 from . import arrays
-from .folders import left_out, read_folders
-from .labelling import apply_labels
-from .walk import walk
+from .folders import left_out, read_folders, take_out_masks
+from .label_table import NO_COLUMNS, Columns
+from .labelling import apply_labels, refuse_columns, relabelled
+from .walk import is_dicom, walk
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 _KINDS = "a path, a list of paths or Pillow images, an array or a tensor"
 
 
-def find_images(images: Any, labels: Any = None) -> Catalog:
+def find_images(
+    images: Any,
+    labels: Any = None,
+    *,
+    columns: Columns = NO_COLUMNS,
+    usual_columns: Columns = NO_COLUMNS,
+    no_labels: bool = False,
+    as_format_1: bool = False,
+) -> Catalog:
     """Lists images without decoding them.
 
     Args:
         images: The path of a folder, an image, a file of arrays or a data set; a list of paths; a Pillow
             image, an array or a tensor, or a list of those.
-        labels: In place of folder names or a data set's own: a table's path, a DataFrame, a mapping from
-            path to class, or a sequence in the images' order.
+        labels: In place of folder names or a data set's own: the path of a table or of a folder of tables, a
+            DataFrame, a mapping from path to class, or a sequence in the images' order.
+        columns: Those that the table must have.
+        usual_columns: A run's own, which apply if the table has them.
+        no_labels: Whether to drop the labels that folder names or a data set give.
+        as_format_1: Whether to list a folder as runs of format 1 did, so that they find the same images.
     """
     if isinstance(images, str | os.PathLike):
-        root, catalog = _read_path(Path(os.path.expanduser(images)))
+        root, catalog = _read_path(Path(os.path.expanduser(images)), as_format_1)
     else:
         root, catalog = Path(), _read_memory(images)
-    if labels is not None:
-        catalog = apply_labels(catalog, root, labels)
+    if no_labels:
+        catalog = relabelled(catalog, {})
+    if labels is None:
+        refuse_columns(columns)
+    else:
+        catalog = apply_labels(catalog, root, labels, columns, usual_columns)
+    if no_labels and catalog.classes:
+        raise InputError(
+            f"give {messages.option('no_labels', True)} or {messages.option('labels')}, not both"
+        )
     _check_spelling(catalog)
     return catalog
 
@@ -47,11 +70,11 @@ def demo_path() -> Path:
     return Path(__file__).parents[1] / "demo"
 
 
-def _read_path(path: Path) -> tuple[Path, Catalog]:
+def _read_path(path: Path, as_format_1: bool) -> tuple[Path, Catalog]:
     try:
         if not path.exists():
             raise InputError(f"{path} does not exist")
-        return (path, _read_folder(path)) if path.is_dir() else (path.parent, _read_file(path))
+        return (path, _read_folder(path, as_format_1)) if path.is_dir() else (path.parent, _read_file(path))
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
 
@@ -71,36 +94,48 @@ def _read_file(path: Path) -> Catalog:
     return Catalog("a single file", {"train": Listing.of(Files(path.parent, [path.name], path.name))})
 
 
-def _read_folder(root: Path) -> Catalog:
+def _read_folder(root: Path, as_format_1: bool) -> Catalog:
     if (root / places.LISTS).is_dir():
         return places.read(root)
-    tree = walk(root)
+    tree = walk(root, as_format_1)
     # A data set's files at the top outrank the pictures of its documentation.
     candidates = [name for name in tree.others if not tree.images or "/" not in name]
-    if found := read_packed(root / name for name in candidates):
+    if catalog := read_packed(root / name for name in candidates):
         if count := sum(map(len, tree.images.values())):
-            found.remarks += (f"left out {count:,} image files",)
-        return found
-    if tree.images:
-        found = read_folders(root, tree.images)
-        found.remarks += (
-            *left_out(tree.others, "not in an image format"),
+            catalog.remarks += (f"left out {count:,} image files",)
+        return catalog
+    images, others = tree.images, tree.others
+    if not images and (names := [name for name in others if name.lower().endswith(arrays.SUFFIXES)]):
+        if not (pictures := arrays.one_an_image(root, names)):
+            return arrays.read_arrays(root, names)
+        for *folder, name in (path.split("/") for path in pictures):
+            images.setdefault(tuple(folder), []).append(name)
+        others = sorted(set(others).difference(pictures))
+    if images:
+        masks = [] if as_format_1 else take_out_masks(images)
+        catalog = read_folders(root, images)
+        catalog.remarks += (
+            *left_out(masks, "in folders of masks"),
+            *left_out(others, "not in an image format"),
             *left_out(tree.runs, "run folder" if len(tree.runs) == 1 else "run folders"),
         )
-        return imagenet.label_validation(root, found)
-    if names := [name for name in tree.others if name.lower().endswith(arrays.SUFFIXES)]:
-        return arrays.read_arrays(root, names)
-    if archives := [name for name in tree.others if name.lower().endswith(_ARCHIVES)]:
+        return imagenet.label_validation(root, catalog)
+    if archives := [name for name in others if name.lower().endswith(_ARCHIVES)]:
         raise InputError(f"no images in {root}: unpack {archives[0]} first")
-    hint = f", only files such as {tree.others[0]!r}" if tree.others else ""
-    raise InputError(f"no images in {root}{hint}. JPEG, PNG, BMP, WebP, TIFF, GIF and HEIC can be read")
+    hint = f", only files such as {others[0]!r}" if others else ""
+    advice = "JPEG, PNG, BMP, WebP, TIFF, GIF, HEIC and .npy can be read"
+    if any(is_dicom(root / name) for name in others[:10]):
+        advice = f"DICOM is not read. {CONVERT_DICOM}"
+    elif others:
+        advice += "; save any other kind as TIFF, with one slice a file"
+    raise InputError(f"no images in {root}{hint}. {advice}")
 
 
 def _read_memory(images: Any) -> Catalog:
     if isinstance(images, torch.Tensor) or (
         isinstance(images, np.ndarray) and images.dtype.kind not in "OUT"
     ):
-        stack = arrays.channels_first(_as_array(images), "the array of images")
+        stack = channels_first(_as_array(images), "the array of images")
         return Catalog("an array", {"train": Listing.of(Arrays("", stack))})
     if isinstance(images, Image.Image):
         images = [images]
@@ -125,7 +160,7 @@ def _picture(item: Any, number: int, items: list[Any]) -> np.ndarray | Image.Ima
     if isinstance(item, Image.Image):
         return item
     if isinstance(item, np.ndarray | torch.Tensor):
-        return arrays.one_channels_first(_as_array(item), f"image {number}")
+        return one_channels_first(_as_array(item), f"image {number}")
     if isinstance(item, str | os.PathLike):
         number, item = next(pair for pair in enumerate(items) if not isinstance(pair[1], str | os.PathLike))
         raise InputError(f"image {number} is {type(item).__name__}, in a list of paths")

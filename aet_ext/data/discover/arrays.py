@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ..._support.errors import InputError, reading
+from ..decode.deep import channels_first
+from ..decode.image_format import MOST_CHANNELS
 from ..listing import Catalog, Listing
 from ..originals import Arrays
 from .folders import IMAGE_WORDS, SPLIT_WORDS, words
@@ -13,6 +15,8 @@ from .labelling import classes_in_order
 
 SUFFIXES = (".npy", ".npz")
 _LABEL_WORDS = frozenset(["y", "label", "labels", "target", "targets"])
+_ROLE_WORDS = _LABEL_WORDS | IMAGE_WORDS | {"x", *SPLIT_WORDS}
+_MOST_ARRAYS = 12  # Past that, shapes need not be looked at.
 
 
 def read_arrays(root: Path, names: list[str]) -> Catalog:
@@ -49,6 +53,30 @@ def read_arrays(root: Path, names: list[str]) -> Catalog:
     return Catalog(f"arrays ({', '.join(used)})", splits, [f"left out {', '.join(unused)}"] if unused else [])
 
 
+def one_an_image(root: Path, names: list[str]) -> list[str]:
+    """The `.npy` files among `names`, if each is one image: there are too many for a data set's arrays."""
+    pictures = [
+        name
+        for name in names
+        if name.lower().endswith(".npy")
+        and not set(re.split("[ _-]", Path(name).stem.lower())) <= _ROLE_WORDS
+    ]
+    if len(pictures) <= len(set(map(_split_of, pictures))):
+        return []
+    if len(pictures) > _MOST_ARRAYS:
+        return pictures
+    shapes = [_load(root, name)[name].shape for name in pictures]
+    # Beside `images.npy`, these few are its companions, such as boxes or features.
+    beside_a_stack = any(
+        set(words(Path(name).stem)) & {"x", *IMAGE_WORDS} for name in set(names) - set(pictures)
+    )
+    could_be_images = all(
+        (len(shape) == 2 and shape[1] > 1) or (len(shape) == 3 and min(shape[::2]) <= MOST_CHANNELS)
+        for shape in shapes
+    )
+    return pictures if could_be_images and not beside_a_stack else []
+
+
 def _load(root: Path, name: str) -> dict[str, np.ndarray]:
     with reading(root / name, "NumPy arrays of numbers or text"):
         content = np.load(root / name, mmap_mode="r", allow_pickle=False)
@@ -69,36 +97,3 @@ def _claim(roles: dict[str, str], split: str, title: str, root: Path, role: str)
             f"both {roles[split]} and {title} in {root} could be the {split} {role}: "
             "keep one, or name them like x_train, y_train, x_test and y_test"
         )
-
-
-def channels_first(array: np.ndarray, name: str) -> np.ndarray:
-    layouts = "N x H x W, N x H x W x C or N x C x H x W, with 1 to 4 channels"
-    if array.dtype.kind not in "buif":
-        raise InputError(f"{name} holds {array.dtype}, where images need real numbers")
-    if array.ndim not in (3, 4) or not array.size:
-        raise InputError(f"{name} has the shape {array.shape}; expected {layouts}")
-    if array.ndim == 3:
-        if array.shape[2] <= 4:
-            raise InputError(
-                f"{name} has the ambiguous shape {array.shape}: one H x W x C image, or many grey ones? "
-                "Give array[None] for the first, array[:, None] for the second"
-            )
-        return array[:, None]
-    first, last = array.shape[1] <= 4, array.shape[3] <= 4
-    if first and last:
-        raise InputError(
-            f"{name} has the ambiguous shape {array.shape}: are the channels second or last? "
-            "Save such small images as files"
-        )
-    if not (first or last):
-        raise InputError(f"{name} has the shape {array.shape}; expected {layouts}")
-    return array if first else array.transpose(0, 3, 1, 2)
-
-
-def one_channels_first(array: np.ndarray, name: str) -> np.ndarray:
-    """One image as C x H x W."""
-    if array.ndim not in (2, 3):
-        raise InputError(f"{name} has the shape {array.shape}; expected H x W, H x W x C or C x H x W")
-    return channels_first(
-        array[None, None] if array.ndim == 2 else array[None], f"{name}, as a batch of one,"
-    )[0]

@@ -11,6 +11,7 @@ from ..originals import Files
 
 Folder = tuple[str, ...]
 _UNLABELLED_FOLDERS = ("unlabeled", "unlabelled")
+_MASKS = re.compile("masks?|labels?|annotations?|segmentations?|gt|ground.?truth", re.IGNORECASE)
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
@@ -68,6 +69,22 @@ def read_folders(root: Path, images: dict[Folder, list[str]]) -> Catalog:
         "/".join((*folder, name)) for folder in images if folder not in classes for name in images[folder]
     ]
     return Catalog(description, splits, left_out(outside, "outside the splits"))
+
+
+def take_out_masks(images: dict[Folder, list[str]]) -> list[str]:
+    """Removes `masks` that lie beside `images`, and returns their paths. Elsewhere it may be a class."""
+    with_images = {
+        folder[:depth]
+        for folder in images
+        for depth, name in enumerate(folder)
+        if name.lower() in IMAGE_WORDS - {"data"}
+    }
+    masks = [
+        folder
+        for folder in images
+        if any(_MASKS.fullmatch(name) and folder[:depth] in with_images for depth, name in enumerate(folder))
+    ]
+    return ["/".join((*folder, name)) for folder in masks for name in images.pop(folder)]
 
 
 def left_out(paths: list[str], why: str) -> list[str]:

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ _IMAGE_SUFFIX = re.compile("jpe?g|jpe|jfif|png|bmp|webp|tiff?|gif|hei[cf]|hif|av
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
 # Notes and sidecars: not worth opening, nor mentioning.
 _TEXT_SUFFIX = re.compile("txt|md|rst|[ct]sv|jsonl?|xm[lp]|ya?ml|toml|html|ini|py|ipynb")
+_DEEPEST = 100
 _CLUTTER = re.compile(
     r"\..*|__macosx|__pycache__|thumbs\.db|@eadir|\$recycle\.bin|system volume information|lost\+found",
     re.IGNORECASE,
@@ -28,14 +30,19 @@ class Tree(NamedTuple):
     runs: list[str]  # Run folders kept beside the data: their figures are not training images.
 
 
-def walk(root: Path) -> Tree:
+def walk(root: Path, as_format_1: bool = False) -> Tree:
+    """Runs of format 1 took any folder with a `metrics.jsonl` for a run."""
     tree = Tree({}, [], [])
     real = root.resolve()
-    _visit(str(root), (), frozenset(map(str, (real, *real.parents))), tree)
+    _visit(str(root), (), frozenset(map(str, (real, *real.parents))), tree, as_format_1)
     return tree
 
 
-def _visit(folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree: Tree) -> None:
+def _visit(
+    folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree: Tree, as_format_1: bool
+) -> None:
+    if len(parts) > _DEEPEST:
+        raise InputError(f"folders are nested more than {_DEEPEST} deep under {'/'.join(parts[:3])}/")
     try:
         with os.scandir(folder) as scan:
             entries = [
@@ -43,7 +50,8 @@ def _visit(folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree:
             ]
     except OSError as error:
         raise InputError(f"cannot list {folder}: {error.strerror}") from error
-    if parts and ("run.json", False) in entries and _is_run(folder):
+    has_record = ("run.json", False) in entries
+    if parts and (("metrics.jsonl", False) in entries if as_format_1 else has_record and _is_run(folder)):
         tree.runs.append("/".join(parts))
         return
     entries.sort(key=lambda entry: (unicodedata.normalize("NFC", entry[0]), entry[0]))
@@ -53,13 +61,21 @@ def _visit(folder: str, parts: tuple[str, ...], ancestors: frozenset[str], tree:
         path = prefix + name
         if is_folder:
             if (real := os.path.realpath(path)) not in ancestors:  # Else a link back up: a loop.
-                _visit(path, (*parts, name), ancestors | {real}, tree)
+                _visit(path, (*parts, name), ancestors | {real}, tree, as_format_1)
         elif _TEXT_SUFFIX.fullmatch(suffix):
             continue
         elif _IMAGE_SUFFIX.fullmatch(suffix) or _starts_as_image(path, suffix):
             tree.images.setdefault(parts, []).append(name)
         elif not name.lower().startswith(("readme", "licen")) and _is_file_or_gone(path):
             tree.others.append("/".join((*parts, name)))
+
+
+def is_dicom(path: Path) -> bool:
+    if path.suffix.lower() == ".dcm":
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+    return False
 
 
 def _is_run(folder: str) -> bool:

@@ -1,13 +1,13 @@
 """Decodes each file once. A file is known by its stamp, so only new and changed ones are read again."""
 
 import hashlib
-import math
 import os
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import xxhash
 
 from ..._support import messages
 from ..decode import decode
@@ -18,13 +18,13 @@ from . import cache_folder
 from .cache_folder import RECORD, CacheEntry, CacheWriter
 from .workers import map_ahead, worker_count
 
-_DECODER_VERSION = 1  # Raise it whenever the same file would give other pixels.
+_DECODER_VERSION = 2  # Raise it whenever the same file would give other pixels.
 _PARTS_KEPT = 3  # Earlier subsets of one split.
 _CHUNK_BYTES = 1 << 20
 
 
 def fits_in_cache(files: Files, count: int, format: ImageFormat) -> bool:
-    return cache_folder.has_room(_slot(files, format, True), count * math.prod(format.shape))
+    return cache_folder.has_room(_slot(files, format, True), count * format.stored_bytes)
 
 
 def read_files(
@@ -37,7 +37,7 @@ def read_files(
     if not keep_pixels and format.resize:  # The smallest window is the quickest check.
         format = replace(format, height=1, width=1)
     slot = _slot(files, format, keep_pixels)
-    row_bytes = math.prod(format.shape) if keep_pixels else 0
+    row_bytes = format.stored_bytes if keep_pixels else 0
     whole = bool(files.title) and len(np.unique(rows)) == len(files)
     split = _digest(files.title)
     stamps = np.fromiter((_stamp(files.path(row)) for row in rows), np.uint64, len(rows))
@@ -98,8 +98,8 @@ def _decode_into(
 def _decode_chunk(
     paths: list[str], format: ImageFormat, row_bytes: int
 ) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
-    pixels = np.empty((len(paths), *format.shape) if row_bytes else (len(paths), 0), np.uint8)
-    records: list[tuple[int, int, bool]] = []
+    pixels = np.empty((len(paths), *format.shape) if row_bytes else (len(paths), 0), format.stored_type)
+    records: list[tuple[int, int, int, float, int]] = []
     reasons = {}
     for index, path in enumerate(paths):
         try:
@@ -109,15 +109,16 @@ def _decode_chunk(
             continue
         if row_bytes:
             pixels[len(records)] = decoded.pixels
-        records.append((0, decoded.checksum, decoded.was_colour))
+        content_hash = xxhash.xxh3_64_intdigest(pixels[len(records)].data)
+        records.append((0, decoded.checksum, decoded.remarks, decoded.aspect, content_hash))
     return np.array(records, RECORD), pixels[: len(records)], reasons
 
 
 def _copy_into(writer: CacheWriter, entry: CacheEntry, places: np.ndarray) -> None:
-    size = 1 + _CHUNK_BYTES // (entry.pixels.shape[1] + 1)
+    size = 1 + _CHUNK_BYTES // (entry.row_bytes + 1)
     for start in range(0, len(places), size):
         chunk = places[start : start + size]
-        writer.append(entry.records[chunk], entry.pixels[chunk])
+        writer.append(entry.records[chunk], entry.read(chunk))
 
 
 def _locate(stamps: np.ndarray, entry: CacheEntry) -> np.ndarray:
@@ -137,7 +138,7 @@ def _stamp(path: str) -> int:
 
 
 def _slot(files: Files, format: ImageFormat, keep_pixels: bool) -> str:
-    return _digest(f"{_DECODER_VERSION} {files.root} {format.shape} {format.resize} {keep_pixels}")
+    return _digest(f"{_DECODER_VERSION} {files.root} {replace(format, random_window=False)} {keep_pixels}")
 
 
 def _digest(text: str) -> str:

@@ -1,19 +1,26 @@
 """The cache on disk: entries that never change once written, their locks, and their removal.
 
-An entry is a folder `SLOT-OWNER-UNIQUE`. A slot is one root folder in one format; the owner says which
-split of it the entry was made for, and whether for the whole of it.
+An entry is a folder `SLOT-OWNER-UNIQUE-HASH`. A slot is one root folder in one format; the owner says which
+split of it the entry was made for, and whether for the whole of it. The hash is of its records, each of which
+holds the hash of an image's pixels.
 """
 
+import atexit
+import functools
+import itertools
 import os
 import shutil
+import tempfile
 import time
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
+import xxhash
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
@@ -23,18 +30,63 @@ from ..._support.errors import InputError
 SIZE_LIMIT = 32 << 30  # Bytes, for the whole cache.
 _SYNC_BYTES = 1 << 23
 _UNUSED_SECONDS = 30 * 24 * 3600
-RECORD = np.dtype([("stamp", "<u8"), ("checksum", "<u4"), ("was_colour", "?")])
+RECORD = np.dtype(
+    [("stamp", "<u8"), ("checksum", "<u4"), ("remarks", "<u2"), ("aspect", "<f4"), ("hash", "<u8")]
+)
 
 
-class CacheEntry(NamedTuple):
-    path: Path
-    records: np.ndarray  # One RECORD an image.
-    pixels: np.ndarray  # uint8, one flat row an image; mapped.
+class CacheEntry:
+    """Rows are read, not mapped, so that a process's memory does not grow with the data."""
+
+    def __init__(self, path: Path, row_bytes: int) -> None:
+        self.path, self.row_bytes = path, row_bytes
+        self.records = np.load(path / "records.npy")  # One RECORD an image.
+        if self.records.dtype != RECORD or not path.name.endswith(_hash(self.records)):
+            raise ValueError(f"{path} is not a finished entry")
+        self._descriptor = os.open(path / "pixels", os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        if os.fstat(self._descriptor).st_size != len(self.records) * row_bytes:
+            raise ValueError(f"{path} is cut short")
+
+    def read(self, places: np.ndarray) -> np.ndarray:
+        """One flat row of bytes for each of `places`."""
+        rows = np.empty((len(places), self.row_bytes), np.uint8)
+        starts = np.flatnonzero(np.diff(places, prepend=-2) != 1).tolist()
+        for start, end in itertools.pairwise([*starts, len(places)]):
+            unread, offset = rows[start:end].reshape(-1), int(places[start]) * self.row_bytes
+            while unread.size and (count := os.preadv(self._descriptor, [unread.data], offset)):
+                unread, offset = unread[count:], offset + count
+        return rows
+
+    def damaged(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Which of the `rows` that were read are not what was written."""
+        hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, rows), np.uint64, len(rows))
+        return np.flatnonzero(hashes != self.records["hash"][places])
+
+
+def cache_root() -> Path:
+    """$AET_CACHE, or the user's cache folder. If that is read-only, one that goes with the process."""
+    setting = os.environ.get("AET_CACHE")
+    return Path(setting).expanduser() if setting else _writable(user_cache_path("aet-ext"))
 
 
 def cache_folder() -> Path:
-    setting = os.environ.get("AET_CACHE")
-    return (Path(setting).expanduser() if setting else user_cache_path("aet-ext")) / "images"
+    return cache_root() / "images"
+
+
+@functools.cache
+def _writable(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        messages.note(
+            f"cannot write to {folder} ({error.strerror}), so the cache is a temporary one. "
+            "Set AET_CACHE to keep it"
+        )
+        folder = Path(tempfile.mkdtemp(prefix="aet-ext-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 @contextmanager
@@ -67,8 +119,10 @@ def has_room(slot: str, size: int) -> bool:
 def open_entries(slot: str, row_bytes: int) -> Iterator[CacheEntry]:
     for path in sorted(cache_folder().glob(f"{slot}-*")):
         try:
-            yield _open(path, row_bytes)
-        except (OSError, ValueError, EOFError):  # Left by a killed writer, or damaged since.
+            yield CacheEntry(path, row_bytes)
+        except (
+            Exception
+        ):  # Left by a killed writer, or damaged since, in which case NumPy may raise anything.
             shutil.rmtree(path, ignore_errors=True)
 
 
@@ -77,7 +131,7 @@ class CacheWriter:
 
     def __init__(self, slot: str, owner: str, row_bytes: int) -> None:
         self._partial = cache_folder() / f"{slot}-partial"
-        self._final = cache_folder() / f"{slot}-{owner}-{uuid.uuid4().hex}"
+        self._name = f"{slot}-{owner}-{uuid.uuid4().hex}"
         self._row_bytes = row_bytes
         self._unsynced = 0
         self._records: list[np.ndarray] = []
@@ -92,7 +146,7 @@ class CacheWriter:
             # Not through a map, where a full disk is a crash instead of an error.
             self._file = (self._partial / "pixels").open("wb")
         self._file.write(np.ascontiguousarray(pixels).data)
-        self._unsynced += pixels.size
+        self._unsynced += pixels.nbytes
         if self._unsynced > _SYNC_BYTES:  # The disk works while the workers do, instead of after them.
             os.fsync(self._file.fileno())
             self._unsynced = 0
@@ -104,13 +158,14 @@ class CacheWriter:
 
     def finish(self) -> CacheEntry:
         assert self._file is not None
+        records = np.concatenate(self._records)
         with self._file, (self._partial / "records.npy").open("wb") as index:
-            np.save(index, np.concatenate(self._records))
+            np.save(index, records)
             for file in (self._file, index):
                 file.flush()
                 os.fsync(file.fileno())
-        self._partial.rename(self._final)
-        return _open(self._final, self._row_bytes)
+        final = self._partial.rename(self._partial.with_name(f"{self._name}-{_hash(records)}"))
+        return CacheEntry(final, self._row_bytes)
 
     def close(self) -> None:
         if self._file is not None:
@@ -120,18 +175,19 @@ class CacheWriter:
 
 
 def keep_newest(prefix: str, count: int, spare: CacheEntry) -> None:
-    """Call under the slot's lock. A process that has mapped a removed entry goes on reading it."""
+    """Call under the slot's lock. A process that has opened a removed entry goes on reading it."""
     paths = [path for path in cache_folder().glob(f"{prefix}-*") if path != spare.path]
     for path in sorted(paths, key=_last_used, reverse=True)[count:]:
         shutil.rmtree(path, ignore_errors=True)
 
 
 def trim(spare: CacheEntry) -> None:
-    """Removes entries unused for 30 days, and the least recently used ones beyond the size limit."""
+    """Removes what killed writers left, entries unused for 30 days, and the oldest beyond the size limit."""
     total = 0
     for path in sorted(cache_folder().glob("[0-9a-f]" * 16 + "-*"), key=_last_used, reverse=True):
         total += _size(path)
-        if path != spare.path and (total > SIZE_LIMIT or time.time() - _last_used(path) > _UNUSED_SECONDS):
+        stale = path.name.endswith("-partial") or time.time() - _last_used(path) > _UNUSED_SECONDS
+        if path != spare.path and (stale or total > SIZE_LIMIT):
             with suppress(Timeout), _lock(path.name).acquire(timeout=0):
                 total -= _size(path)
                 shutil.rmtree(path, ignore_errors=True)
@@ -144,14 +200,8 @@ def _lock(slot: str) -> FileLock:
     return FileLock(folder / slot[:2])
 
 
-def _open(path: Path, row_bytes: int) -> CacheEntry:
-    records = np.load(path / "records.npy")
-    shape = (len(records), row_bytes)
-    if records.dtype != RECORD or path.name.endswith("-partial"):
-        raise ValueError(f"{path} is not a finished entry")
-    if not row_bytes:
-        return CacheEntry(path, records, np.empty(shape, np.uint8))
-    return CacheEntry(path, records, np.asarray(np.memmap(path / "pixels", np.uint8, "r", shape=shape)))
+def _hash(records: np.ndarray) -> str:
+    return xxhash.xxh3_64_hexdigest(records.tobytes())
 
 
 def _size(path: Path) -> int:

@@ -1,8 +1,9 @@
-"""Loaded images, served as uint8 batches."""
+"""Loaded images, served as batches."""
 
 import hashlib
 import json
 import math
+import shutil
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,11 +13,13 @@ from functools import partial
 import numpy as np
 import torch
 
+from ..._support import messages
 from ..._support.errors import InputError
-from ..decode import decode, decode_held
-from ..decode.image_format import CENTRE, BadImage, ImageFormat
+from ..decode import decode
+from ..decode.image_format import CENTRE, LEVELS, BadImage, ImageFormat
 from ..listing import Indices, Listing, as_positions
-from ..originals import Arrays, Files
+from ..originals import Files
+from .cache_folder import CacheEntry
 from .workers import map_ahead, worker_count
 
 Place = tuple[float, float]
@@ -27,17 +30,27 @@ _SMALLEST_TASK = 32  # Images.
 class ImageSet:
     _listing: Listing
     format: ImageFormat
-    _pixels: np.ndarray | None = (
-        None  # Decoded, often mapped from the cache. Without them, each batch is decoded.
-    )
+    _pixels: CacheEntry | np.ndarray | None = None  # Without them, each batch is decoded when asked for.
     _places: np.ndarray | None = None  # Where each row of the originals lies in `_pixels`.
     _file_checksums: np.ndarray | None = None  # By row of the originals.
-    _white: float | None = None  # Of a file of arrays.
 
     @property
     def in_memory(self) -> bool:
         """Cached or in an array, as opposed to streamed."""
         return not self.format.random_window and (self._pixels is not None or self._file_checksums is None)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of a batch: uint8, or float32 from 0 to 1 if the format has a range."""
+        return torch.float32 if self.format.range else torch.uint8
+
+    @property
+    def groups(self) -> torch.Tensor | None:
+        return self._listing.groups
+
+    @property
+    def group_names(self) -> tuple[str, ...]:
+        return self._listing.group_names
 
     @property
     def names(self) -> Sequence[str]:
@@ -59,7 +72,7 @@ class ImageSet:
         return replace(self, _listing=self._listing.subset(indices))
 
     def read(self, indices: Indices, window_seed: int | None = None) -> torch.Tensor:
-        """uint8 N x C x H x W on the CPU. A format's random window is central where there is no seed."""
+        """N x C x H x W on the CPU. A format's random window is central where there is no seed."""
         (batch,) = self.batches([(indices, window_seed)])
         return batch
 
@@ -67,26 +80,14 @@ class ImageSet:
         """`read` of each request, in order. A streamed set draws a few requests ahead of its batches."""
         rows = ((self._listing.rows[as_positions(indices, len(self))], seed) for indices, seed in requests)
         originals = self._listing.originals
-        if self._pixels is not None and self._places is not None:
-            batches: Iterator[np.ndarray] = (
-                np.ascontiguousarray(self._pixels[self._places[each]]) for each, _ in rows
-            )
+        if self._pixels is not None:
+            batches: Iterator[np.ndarray] = (self._kept(each) for each, _ in rows)
         elif isinstance(originals, Files):
             batches = self._streamed(originals, rows)
         else:
-            batches = (self._converted(originals, each, seed) for each, seed in rows)
-        yield from map(torch.from_numpy, batches)
-
-    def white_of(self, row: int) -> float | None:
-        """In memory, an image's type alone says what is white, so that it never depends on the others."""
-        originals = self._listing.originals
-        assert isinstance(originals, Arrays)
-        image = originals.images[row]
-        if originals.title or not isinstance(image, np.ndarray):
-            return self._white
-        if image.dtype.kind in "fb":
-            return 1
-        return None if image.dtype.itemsize == 2 else 255
+            batches = (self._converted(each, seed) for each, seed in rows)
+        for batch in batches:
+            yield torch.from_numpy(batch / np.float32(LEVELS) if self.format.range else batch)
 
     def digests(self) -> list[str]:
         """A hash of each image as it is stored, which no renaming or choice of size changes."""
@@ -114,6 +115,8 @@ class ImageSet:
             digest.update(name.encode(errors="backslashreplace") + b"\0")
         digest.update(self.labels.numpy().astype("<i8").tobytes())
         digest.update(self._checksums().tobytes())
+        if self.groups is not None:
+            digest.update(json.dumps(self.group_names).encode() + self.groups.numpy().astype("<i8").tobytes())
         return digest.hexdigest()
 
     def _checksums(self) -> np.ndarray:
@@ -124,13 +127,32 @@ class ImageSet:
     def _contents(self) -> Iterator[bytes]:
         return map(self._listing.originals.content, self._listing.rows)
 
-    def _converted(self, arrays: Arrays, rows: np.ndarray, seed: int | None) -> np.ndarray:
-        batch = np.empty((len(rows), *self.format.shape), np.uint8)
-        for index, (row, place) in enumerate(
-            zip(rows, _window_places(len(rows), seed, self.format), strict=True)
-        ):
-            batch[index] = decode_held(arrays.images[row], self.format, place, self.white_of(row)).pixels
+    def _kept(self, rows: np.ndarray) -> np.ndarray:
+        assert self._pixels is not None and self._places is not None
+        places = self._places[rows]
+        if isinstance(self._pixels, np.ndarray):
+            return np.ascontiguousarray(self._pixels[places])
+        content = self._pixels.read(places)
+        batch = content.view(self.format.stored_type).reshape(-1, *self.format.shape)
+        if len(damaged := self._pixels.damaged(places, content)):
+            if self._pixels.path.exists():
+                messages.warn(f"the image cache {self._pixels.path} is damaged: reading those files again")
+                shutil.rmtree(self._pixels.path, ignore_errors=True)
+            files = self._listing.originals
+            assert isinstance(files, Files)
+            batch[damaged] = _decode_files(self._wanted(files, rows[damaged], None), self.format)
         return batch
+
+    def _converted(self, rows: np.ndarray, seed: int | None) -> np.ndarray:
+        batch = np.empty((len(rows), *self.format.shape), self.format.stored_type)
+        for index, place in enumerate(_window_places(len(rows), seed, self.format)):
+            batch[index] = decode(self._listing.originals.image(rows[index]), self.format, place).pixels
+        return batch
+
+    def _wanted(self, files: Files, rows: np.ndarray, seed: int | None) -> list[tuple[str, int, Place]]:
+        checksums = [] if self._file_checksums is None else self._file_checksums[rows].tolist()
+        places = _window_places(len(rows), seed, self.format)
+        return list(zip(map(files.path, rows), checksums, places, strict=True))
 
     def _streamed(
         self, files: Files, requests: Iterable[tuple[np.ndarray, int | None]]
@@ -141,9 +163,7 @@ class ImageSet:
 
         def tasks() -> Iterator[list[tuple[str, int, Place]]]:
             for rows, seed in requests:
-                checksums = [] if self._file_checksums is None else self._file_checksums[rows].tolist()
-                places = _window_places(len(rows), seed, self.format)
-                wanted = list(zip(map(files.path, rows), checksums, places, strict=True))
+                wanted = self._wanted(files, rows, seed)
                 size = max(_SMALLEST_TASK, math.ceil(len(wanted) / workers))
                 for start in range(0, max(len(wanted), 1), size):
                     ends_batch.append(start + size >= len(wanted))
@@ -164,7 +184,7 @@ def _window_places(count: int, seed: int | None, format: ImageFormat) -> list[Pl
 
 
 def _decode_files(files: list[tuple[str, int, Place]], format: ImageFormat) -> np.ndarray:
-    batch = np.empty((len(files), *format.shape), np.uint8)
+    batch = np.empty((len(files), *format.shape), format.stored_type)
     for index, (path, checksum, place) in enumerate(files):
         try:
             decoded = decode(path, format, place)

@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,10 @@ _SAMPLE = 256
 class Survey:
     height: int  # Of a typical image, upright.
     width: int
-    channels: int  # 1 if all are grey; 3; or 2 or 4 where the channels are data.
+    channels: int  # 1 if all are grey, 3 for colour; any other number is data.
+    deep: bool = False  # Whether at least half are of another type than uint8.
+    one_shape: bool = field(default=True, compare=False)  # Whether nearly all have about the typical shape.
+    alpha: bool = field(default=False, compare=False)  # Whether transparency follows the channels in most.
 
 
 def survey(listing: Listing) -> Survey:
@@ -32,7 +35,8 @@ def survey(listing: Listing) -> Survey:
         raise InputError("there are no images to look at")
     originals = listing.originals
     if not isinstance(originals, Files) and isinstance(originals.images, np.ndarray):
-        return Survey(*read_header(originals.images[0]))
+        header = read_header(originals.image(0))
+        return Survey(header.height, header.width, header.channels, header.deep)
 
     # Shuffled, since a fixed stride can fall in step with a pattern in the names.
     rows = np.random.default_rng(0).permutation(listing.rows)
@@ -51,7 +55,15 @@ def survey(listing: Listing) -> Survey:
         channels = 3
     height = statistics.median_low(header.height for header in sample)
     width = statistics.median_low(header.width for header in sample)
-    return Survey(height, width, channels)
+    ratios = np.array([header.width / header.height for header in sample]) / (width / height)
+    return Survey(
+        height,
+        width,
+        channels,
+        deep=2 * sum(header.deep for header in sample) >= len(sample),
+        one_shape=bool((np.minimum(ratios, 1 / ratios) >= 0.9).mean() >= 0.9),
+        alpha=2 * sum(header.alpha for header in sample) > len(sample),
+    )
 
 
 def _scan(originals: Originals, rows: np.ndarray) -> Iterator[Header]:

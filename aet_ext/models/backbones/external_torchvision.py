@@ -9,6 +9,7 @@ from torchvision import models
 from torchvision.models.vision_transformer import interpolate_embeddings
 
 from ..._support.errors import choose
+from ..._support.messages import option
 from .base import Backbone
 from .external import External, Traits, tokens_as_map
 
@@ -34,7 +35,10 @@ def traits(name: str) -> Traits:
 def create(name: str, in_channels: int, size: tuple[int, int], pretrained: bool) -> Backbone:
     architecture, weights = _resolve(name)
     if in_channels != 3:
-        raise ValueError(f"torchvision's models take 3 channels, not {in_channels}; timm's take any number")
+        raise ValueError(
+            f"torchvision's models take 3 channels, not {in_channels}; timm's take any number, "
+            f"or choose three with {option('channels')}"
+        )
     if architecture.startswith("vit"):
         return External(_transformer(architecture, weights if pretrained else None, size), 3, size, _patches)
     if pretrained:
