@@ -1,6 +1,8 @@
 """Errors that the `aet` command reports in a line, with no traceback."""
 
 import difflib
+import signal
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +33,14 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def stopping_signals() -> list[signal.Signals]:
+    """Those that ask for an orderly stop, if this thread may handle them. `nohup` takes SIGHUP away."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    hangs_up = signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
+    return [signal.SIGTERM, signal.SIGHUP] if hangs_up else [signal.SIGTERM]
 
 
 def choose(given: object, known: Iterable[str], what: str) -> str:

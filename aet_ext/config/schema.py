@@ -15,6 +15,7 @@ DeepType = Literal[
     "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
 ]
 Seed = Annotated[int, Meta(ge=0)]
+BatchSize = Annotated[int, Meta(ge=1, le=65536)]
 Positive = Annotated[float, Meta(gt=0)]
 Length = Annotated[float, Meta(gt=0, le=1e9)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
@@ -58,8 +59,8 @@ class Training(Settings, frozen=True, kw_only=True):
     epochs: Length | None = None
     minutes: Length | None = None
     epoch_size: Count | None = None
-    batch_size: Count = 64
-    labeled_batch_size: Count = 16
+    batch_size: BatchSize = 64
+    labeled_batch_size: BatchSize = 16
     accumulate: Count = 1
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     momentum: Fraction = 0.9

@@ -17,6 +17,7 @@ T = TypeVar("T")
 _CHOICE_KEYS = ("name", "method", "kind")
 # A length given in one unit replaces an inherited length in any unit.
 _LENGTH_KEYS = {"steps", "epochs", "minutes"}
+_DEEPEST = 32
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -35,8 +36,10 @@ def read_preset(name: str, folder: Path, _children: tuple[Path, ...] = ()) -> Ta
         path = folder / f"{choose(name, preset_names(folder), 'preset')}.toml"
     if path in _children:
         raise InputError(f"{path} extends itself")
+    if len(_children) > _DEEPEST:
+        raise InputError(f"{_children[0]} extends a chain of more than {_DEEPEST} files")
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = _parse(path.read_text(encoding="utf-8-sig"), str(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
@@ -45,6 +48,31 @@ def read_preset(name: str, folder: Path, _children: tuple[Path, ...] = ()) -> Ta
         return table
     parent = convert(table.pop("extends"), str, f"{path}: extends")
     return merge(read_preset(parent, folder, (*_children, path)), table)
+
+
+def _parse(text: str, origin: str) -> Table:
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise _too_deep(origin) from None
+    except ValueError as error:
+        if isinstance(error, tomllib.TOMLDecodeError):
+            raise
+        raise InputError(f"{origin}: {error}") from None  # Such as a number of 5,000 digits.
+    _check_depth(table, origin)
+    return table
+
+
+def _check_depth(value: Any, origin: str, depth: int = 0) -> None:
+    if depth > _DEEPEST:
+        raise _too_deep(origin)
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _check_depth(item, origin, depth + 1)
+
+
+def _too_deep(origin: str) -> InputError:
+    return InputError(f"{origin} is nested more than {_DEEPEST} levels deep")
 
 
 def merge(base: Mapping[str, Any], *layers: Mapping[str, Any]) -> Table:
@@ -76,7 +104,7 @@ def parse_override(text: str) -> Table:
     key, equals, value = text.partition("=")
     for literal in (value, msgspec.json.encode(value).decode()) if equals else ():
         try:
-            return tomllib.loads(f"{key} = {literal}")
+            return _parse(f"{key} = {literal}", f"--set {key[:40]}")
         except tomllib.TOMLDecodeError:
             continue
     raise InputError(f"--set {text}: expected KEY=VALUE, such as training.weight_decay=0.01")
@@ -92,7 +120,7 @@ def from_keywords(settings: Mapping[str, Any] | Sequence[Mapping[str, Any]] | No
             )
         for key, value in table.items():
             try:
-                layers.append(_with_leaf(tomllib.loads(f"{key} = 0"), plain(value, key)))
+                layers.append(_with_leaf(_parse(f"{key} = 0", "a key of settings"), plain(value, key)))
             except tomllib.TOMLDecodeError:
                 raise InputError(
                     f"settings: expected a key such as training.batch_size, got {key!r}"
@@ -111,6 +139,7 @@ def present(**values: Any) -> Table:
 
 def plain(value: Any, where: str) -> Any:
     """NumPy's numbers, which a parameter search hands out, become Python's."""
+    _check_depth(value, where)
     try:
         return msgspec.to_builtins(value, enc_hook=lambda number: number.tolist())
     except (AttributeError, TypeError):

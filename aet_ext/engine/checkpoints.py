@@ -31,7 +31,35 @@ class Checkpoints:
     def step(self) -> int:
         """How many steps the saved weights have had."""
         path = self.folder / WEIGHTS
-        return _read(path, tensors=False)[1]["step"] if path.exists() else 0
+        return self._read_weights(tensors=False)[1]["step"] if path.exists() else 0
+
+    def weights_are_damaged(self) -> bool:
+        try:
+            if (self.folder / WEIGHTS).exists():
+                _read(self.folder / WEIGHTS)
+        except InputError:
+            return True
+        return False
+
+    def repair_weights(self) -> int:
+        """Writes them again from the state to resume from, and returns its step."""
+        try:
+            tensors, numbers = _read(self.folder / RESUME)
+        except (InputError, FileNotFoundError):
+            raise InputError(
+                f"{self.folder / WEIGHTS} is damaged, and cannot be repaired, since {RESUME} is damaged or "
+                "missing too: restore a copy of the run, or train it again"
+            ) from None
+        _write(self.folder / WEIGHTS, _under("model/", tensors), step=numbers["step"])
+        return numbers["step"]
+
+    def _read_weights(self, tensors: bool = True) -> tuple[dict[str, Tensor], dict[str, int]]:
+        try:
+            return _read(self.folder / WEIGHTS, tensors)
+        except InputError as error:
+            if not (self.folder / RESUME).exists():
+                raise
+            raise InputError(f"{error}. To repair it: {how_to_resume(self.folder)}") from None
 
     def save(
         self, model: nn.Module, optimizer: torch.optim.Optimizer, step: int, unlogged: list[Terms]
@@ -77,7 +105,7 @@ class Checkpoints:
             raise InputError(
                 f"{path} is missing; if training stopped early, go on with: {how_to_resume(self.folder)}"
             )
-        _load(model, _read(path)[0], path)
+        _load(model, self._read_weights()[0], path)
 
     def log(self, row: Mapping[str, Any]) -> None:
         with (self.folder / METRICS).open("a", encoding="utf-8") as metrics:

@@ -4,8 +4,10 @@ import atexit
 import gc
 import importlib
 import os
+import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -31,11 +33,33 @@ def working_on(name: str | torch.device | None) -> Iterator[torch.device]:
         _join_group(device)
         try:
             yield device
-        except torch.OutOfMemoryError as error:
-            raise Stopped(
-                f"{device} ran out of memory. Try a smaller {option('size')} or training.batch_size, or the "
-                f"same batch in parts with {setting('training.accumulate', 4)}.\n{error}"
-            ) from None
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            short = device if isinstance(error, torch.OutOfMemoryError) else "cpu"
+            raise Stopped(f"{short} ran out of memory. {less_memory()}\n{error}".strip()) from None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch raises a plain `RuntimeError`."""
+    on_cpu = re.search("can't allocate memory|bad_alloc", str(error))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(on_cpu)
+
+
+def less_memory() -> str:
+    return (
+        f"Try a smaller {option('size')} or training.batch_size, or the same batch in parts with "
+        f"{setting('training.accumulate', 4)}."
+    )
+
+
+def host_memory() -> int:
+    """Bytes that this process could have at most: the machine's, or its container's."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # No such kind of container, or "max".
+            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
+    return min(limits)
 
 
 def _join_group(device: torch.device) -> None:

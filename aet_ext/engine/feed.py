@@ -65,9 +65,10 @@ class Feed:
         epoch, used = divmod(steps.start * size, count)
         waiting = shuffled(epoch)[used:]
         for _ in steps:
-            while len(waiting) < size:
-                epoch += 1
-                waiting = torch.cat([waiting, shuffled(epoch)])
+            if len(waiting) < size:
+                passes = math.ceil((size - len(waiting)) / count)
+                waiting = torch.cat([waiting, *(shuffled(epoch + 1 + each) for each in range(passes))])
+                epoch += passes
             yield processes.own_rows(waiting[:size])
             waiting = waiting[size:]
 

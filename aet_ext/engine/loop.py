@@ -2,7 +2,6 @@
 
 import math
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._support import messages, processes
-from .._support.errors import Interrupted, Stopped
+from .._support.errors import Interrupted, Stopped, stopping_signals
 from .checkpoints import Checkpoints, Metrics
 from .trainer import Trainer
 
@@ -112,10 +111,10 @@ def _diverged(what: str, step: int) -> Stopped:
 
 @contextmanager
 def _signals() -> Iterator[list[int]]:
-    """Notes a first Ctrl-C or SIGTERM, so that the step can end and be saved. A second one acts at once."""
+    """Notes a first Ctrl-C, SIGTERM or SIGHUP, so that the step can be saved. A second one acts at once."""
     received: list[int] = []
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if in_main_thread}
+    numbers = stopping_signals()
+    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, *numbers) if numbers}
 
     def restore() -> None:
         for number, handler in previous.items():
@@ -124,6 +123,8 @@ def _signals() -> Iterator[list[int]]:
     def note(number: int, _frame: object) -> None:
         received.append(number)
         restore()
+        if number == signal.SIGHUP:  # A terminal that closes sends one, and its shell another.
+            signal.signal(number, note)
 
     for number in previous:
         signal.signal(number, note)

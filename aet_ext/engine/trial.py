@@ -1,6 +1,7 @@
 """Steps of a throwaway copy of a model: to see that it runs, and how fast."""
 
 import copy
+import dataclasses
 import math
 import time
 
@@ -11,10 +12,12 @@ from .._support import processes
 from .._support.errors import InputError
 from ..config.schema import Training
 from ..models import Model
+from .devices import host_memory, is_out_of_memory, less_memory
 from .feed import Feed
 from .trainer import Trainer
 
 _TIMING_SECONDS = 4.0
+_LARGE_STEP_PIXELS = 2**23
 
 
 def rehearse(model: Model, feed: Feed, settings: Training, what: str) -> None:
@@ -22,12 +25,40 @@ def rehearse(model: Model, feed: Feed, settings: Training, what: str) -> None:
     once = msgspec.structs.replace(settings, steps=1, compile=False)
     trainer = Trainer(copy.deepcopy(model), feed, once)
     try:
+        _check_memory(model, feed, settings, trainer.parts)
         next(trainer.run(range(1)))
-    except (InputError, torch.OutOfMemoryError):
-        raise
     except (ValueError, RuntimeError) as error:
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
         shape, size = feed.streams[0].images.format.shape, settings.batch_size // trainer.parts
         raise InputError(f"{what} cannot run on images of {shape}, {size} at a time: {error}") from error
+
+
+def _check_memory(model: Model, feed: Feed, settings: Training, parts: int) -> None:
+    """Linux kills a process that takes too much, with no message, so a large step is first tried in small."""
+    images, count = feed.streams[0].images, sum(stream.batch_size for stream in feed.streams) // parts
+    if feed.device.type != "cpu" or count * images.format.height * images.format.width < _LARGE_STEP_PIXELS:
+        return
+    few = [dataclasses.replace(stream, batch_size=2 * processes.count()) for stream in feed.streams]
+    batch = next(Feed(few, feed.seed, feed.device).batches(range(1)))
+    model = copy.deepcopy(model).train()
+    kept: dict[int, int] = {}
+
+    def keep(tensor: torch.Tensor) -> torch.Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        model(*batch)
+    for parameter in model.parameters():
+        kept.pop(parameter.untyped_storage().data_ptr(), None)
+    # What the backward pass keeps is only a part of what a step takes, so no step that fits is refused.
+    needed = sum(kept.values()) / (2 * len(few)) * count / (2 if settings.precision == "bfloat16" else 1)
+    if needed > host_memory():
+        raise InputError(
+            f"a step of {count:,} images of {images.format.shape} needs over {needed / 2**30:,.0f} GiB of "
+            f"memory, and there are {host_memory() / 2**30:,.0f}. {less_memory()}"
+        )
 
 
 def count_steps(model: Model, feed: Feed, settings: Training) -> Training:

@@ -1,16 +1,17 @@
 """The file that a caller asks for: written by one process, whole or absent, never over another unasked."""
 
+import glob
 import os
+import re
 import signal
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from .._support import processes
-from .._support.errors import InputError, Interrupted
-from .._support.files import atomic_file
+from .._support.errors import InputError, Interrupted, stopping_signals
+from .._support.files import PARTIAL, atomic_file
 from .._support.messages import option
 
 
@@ -26,7 +27,8 @@ def new_file(path: Path, overwrite: bool) -> Iterator[BinaryIO | None]:
             try:
                 _require_free(path, overwrite)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(_unwinding_on_sigterm(path))
+                _remove_stale_partials(path)
+                stack.enter_context(_unwinding_on_signals(path))
                 file = stack.enter_context(atomic_file(path, f".{os.getpid()}"))
             except InputError as error:
                 problem = str(error)
@@ -51,17 +53,32 @@ def _require_free(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def _unwinding_on_sigterm(path: Path) -> Iterator[None]:
-    """Schedulers and `torchrun` stop jobs by SIGTERM, which would leave the partial file behind."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
+def _unwinding_on_signals(path: Path) -> Iterator[None]:
+    """Schedulers stop jobs by SIGTERM, and terminals by SIGHUP, which would leave the partial file behind."""
 
     def stop(number: int, _frame: object) -> None:
         raise Interrupted(f"stopped; {path} was not written", number)
 
-    previous = signal.signal(signal.SIGTERM, stop)
+    previous = {number: signal.signal(number, stop) for number in stopping_signals()}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _remove_stale_partials(path: Path) -> None:
+    """Each is named after its writer's process, and is stale once that is gone."""
+    for partial in path.parent.glob(f"{glob.escape(path.name)}.*{PARTIAL}"):
+        writer = partial.name[len(path.name) + 1 : -len(PARTIAL)]
+        if re.fullmatch(r"[1-9][0-9]{0,8}", writer) and not _is_running(int(writer)):
+            with suppress(OSError):  # Another user's, in a shared folder.
+                partial.unlink()
+
+
+def _is_running(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True

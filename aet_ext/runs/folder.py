@@ -141,7 +141,7 @@ class RunFolder:
     def _read(self, name: str, convert: Callable[[Any], T]) -> T:
         try:
             return convert(msgspec.json.decode((self.path / name).read_bytes()))
-        except (FileNotFoundError, msgspec.DecodeError) as error:
+        except (FileNotFoundError, msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"{self.path / name} is damaged: {error}") from None
 
 
@@ -177,6 +177,8 @@ def lock(folder: Path) -> Iterator[None]:
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     try:
+        for left in folder.glob(f"*{PARTIAL}"):  # By a writer that was killed.
+            left.unlink(missing_ok=True)
         yield
     finally:
         held.release()

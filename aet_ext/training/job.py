@@ -70,6 +70,12 @@ def start(
 
 def resume(run: RunFolder, device: torch.device, data: Any = None, labels: Any = None) -> RunFolder:
     """Goes on from the last checkpoint. `data` and `labels` give the inputs again, if they have moved."""
+    if processes.from_first(run.checkpoints.weights_are_damaged()):
+        with lock(run.path):
+            step = processes.from_first(run.checkpoints.repair_weights() if processes.is_first() else None)
+        messages.warn(
+            f"the weights of {run.path} were damaged; they are repaired from the checkpoint of step {step:,}"
+        )
     if run.finished:
         messages.note(f"{run.path} is finished already")
         return run

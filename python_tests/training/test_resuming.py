@@ -33,13 +33,15 @@ def same_weights(a, b):
         ),
         (signal.SIGINT, ["--method", "mean-teacher", "--set", "training.optimizer=sgd"]),
         (signal.SIGINT, ["--method", "contrastive-aet", "--no-up"]),
-        (signal.SIGINT, ["--method", "pseudo-label-sat"]),
+        (signal.SIGHUP, ["--method", "pseudo-label-sat"]),
         (signal.SIGTERM, ["--method", "rotnet", "--set", "images.random_window=true", "--size", "8x8"]),
     ],
 )
 def test_a_signal_saves_and_resuming_ends_bit_for_bit_as_an_unbroken_run(
     number, options, data, tmp_path, monkeypatch
 ):
+    if signal.getsignal(number) is signal.SIG_IGN and number == signal.SIGHUP:
+        pytest.skip("under nohup, SIGHUP is left ignored")
     # A line of metrics then covers two steps, and the signal comes between them.
     options = [*options, "--device", "cpu"]
     train(data, tmp_path / "whole", *options, steps=50)
