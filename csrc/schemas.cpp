@@ -1,17 +1,17 @@
 // Every operator's signature. aet_ext/ops adds the checks, the shape functions and the derivatives.
 //
 // A `noise` argument is the noise itself or, if it is int64, the key to make it from. A gradient that is
-// not asked for comes back as None.
+// not asked for comes back as None. bindings/warp.h lists the bits of `method`.
 #include <torch/csrc/stable/library.h>
 
 STABLE_TORCH_LIBRARY(aet_ext, library) {
   library.def("invertible(Tensor matrices) -> Tensor");
   library.def(
-      "warp_perspective(Tensor images, Tensor matrices, Tensor? fills, float fill, int mode, int padding, "
+      "warp_perspective(Tensor images, Tensor matrices, Tensor? fills, float fill, int method, int padding, "
       "bool channels_last, SymInt height, SymInt width) -> Tensor");
   library.def(
       "warp_perspective_backward(Tensor grad, Tensor images, Tensor matrices, Tensor? fills, float fill, "
-      "int mode, int padding, bool channels_last, bool for_images, bool for_matrices, bool deterministic) "
+      "int method, int padding, bool channels_last, bool for_images, bool for_matrices, bool deterministic) "
       "-> (Tensor?, Tensor?)");
 
   library.def(

@@ -1,7 +1,8 @@
-"""Compiled kernels: the batched projective warp, the four-point solver and the Gaussian operators."""
+"""The projective warp of images, points and boxes, the four-point solver and the Gaussian operators."""
 
 from .gaussian_loss import gaussian_nll, reparameterized_gaussian_nll
 from .homography import homography_from_points
+from .points import warp_boxes, warp_points
 from .sampling import reparameterize
 from .warp import warp_perspective
 
@@ -10,5 +11,7 @@ __all__ = [
     "homography_from_points",
     "reparameterize",
     "reparameterized_gaussian_nll",
+    "warp_boxes",
     "warp_perspective",
+    "warp_points",
 ]

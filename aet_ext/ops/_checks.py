@@ -8,6 +8,9 @@ from torch import Tensor
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 PIXELS = (*FLOATS, torch.uint8)
+# Labels, which are moved and never blended.
+MASKS = (torch.bool, torch.int32, torch.int64)
+WARPABLE = (*PIXELS, torch.uint16, torch.int16, *MASKS)
 
 
 def check_tensor(name: str, value: object, dtypes: tuple[torch.dtype, ...] = FLOATS) -> None:
@@ -23,8 +26,10 @@ def check_device(name: str, value: Tensor, other_name: str, other: Tensor) -> No
         raise ValueError(f"expected {name} on the device of {other_name}, {other.device}; got {value.device}")
 
 
-def check_images(images: Tensor, *, channels_confirmed: bool) -> None:
-    check_tensor("images", images, PIXELS)
+def check_images(
+    images: Tensor, dtypes: tuple[torch.dtype, ...] = PIXELS, *, channels_confirmed: bool
+) -> None:
+    check_tensor("images", images, dtypes)
     if images.dim() != 4:
         raise ValueError(f"expected images of shape N x C x H x W, got {tuple(images.shape)}")
     _, channels, height, width = images.shape
@@ -66,6 +71,9 @@ def choice(name: str, value: str, choices: tuple[str, ...]) -> int:
 
 def first_false(flags: Tensor) -> int | None:
     """Waits for the device. A meta tensor has no values to object to."""
-    if flags.is_meta or flags.all():
+    if flags.is_meta:
+        return None
+    # For a few flags, a list is quicker than any operator.
+    if all(flags.tolist()) if flags.shape[0] <= 256 else flags.all():
         return None
     return int((~flags).nonzero()[0, 0])

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ._checks import FLOATS, check_device, check_tensor
+from ._modes import exporting_onnx
 
 
 def check_operands(mean: Tensor, **others: Tensor) -> None:
@@ -27,6 +28,10 @@ def noise_or_key(mean: Tensor, noise: Tensor | None, generator: torch.Generator 
             raise ValueError("expected either noise or a generator to draw it, got both")
         check_operands(mean, noise=noise)
         return noise
+    if exporting_onnx():
+        if generator is not None:
+            raise ValueError("an ONNX model cannot hold a generator: pass noise, or let its runtime draw it")
+        return torch.randn_like(mean)
     if generator is None:
         return torch.randint(2**63 - 1, (), device=mean.device)
     if generator.device.type != mean.device.type:

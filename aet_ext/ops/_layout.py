@@ -8,7 +8,10 @@ def is_channels_last(images: Tensor) -> bool:
     """True for slices of a channels-last batch too."""
     if images.is_contiguous():
         return False
-    return images.is_contiguous(memory_format=torch.channels_last) or 0 < images.stride(1) < images.stride(3)
+    if 0 < images.stride(1) < images.stride(3):
+        return True
+    # By permuting, since `vmap` refuses a memory format.
+    return images.permute(0, 2, 3, 1).is_contiguous()
 
 
 def memory_format(channels_last: bool) -> torch.memory_format:

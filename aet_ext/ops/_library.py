@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ._modes import needs_plain_torch
+
 _REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir ."
 
 try:
@@ -52,6 +54,10 @@ def _starting_instruction_set() -> str:
     return name
 
 
+def runs_kernel(tensor: Tensor) -> bool:
+    return not needs_plain_torch() and has_kernel(tensor)
+
+
 def has_kernel(tensor: Tensor) -> bool:
     """False where the twin has to run, which is announced once for each kind of device."""
     if tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and cuda_loaded):
@@ -66,7 +72,7 @@ def has_kernel(tensor: Tensor) -> bool:
     if kind not in _announced and not torch.compiler.is_compiling():
         _announced.add(kind)
         warnings.warn(
-            f"aet_ext has no kernels for this {kind} device, and runs slower plain torch", stacklevel=3
+            f"aet_ext has no kernels for this {kind} device, and runs slower plain torch", stacklevel=4
         )
     return False
 

@@ -6,20 +6,30 @@ import torch
 from torch import Tensor
 
 from . import twins
-from ._autograd import differentiable, final_derivative
+from ._autograd import backward_needs_twin, differentiable, final_derivative, twin_gradients
 from ._checks import check_device, check_tensor, first_false
 from ._elementwise import common_dtype
-from ._library import has_kernel, operators
+from ._library import operators, runs_kernel
+from ._modes import exporting_onnx, readable
 
 
 def homography_from_points(source: Tensor, destination: Tensor, *, validate: bool = True) -> Tensor:
-    """The `N x 3 x 3` matrices that take `N x 4 x 2` points `(x, y)` in `source` to those in `destination`.
+    """The matrices that take four points of each source to four of its destination. Gradients reach both.
 
-    They are solved in float64 and returned in the dtype of the points, scaled so that the last entry is 1
-    or, where that entry is 0, so that the largest is 1 in magnitude.
+    Args:
+        source: `N x 4 x 2` points `(x, y)`.
+        destination: Where they go, in the same order.
+        validate: Raise `ValueError` for three points in a line, or a point that is not finite, which waits
+            for the device. With False such a matrix is all NaN, and passes no gradient.
 
-    Three points in a line, or a point that is not finite, raise `ValueError`. That check waits for the
-    device; with `validate=False` such a matrix is all NaN and passes no gradient.
+    Returns:
+        `N x 3 x 3`, solved in float64 and returned in the dtype of the points. The last entry is 1 or,
+        where that entry is 0, the largest is 1 in magnitude.
+
+    Example:
+        >>> square = torch.tensor([[[0.0, 0], [1, 0], [1, 1], [0, 1]]])
+        >>> homography_from_points(square, 2 * square + 5)[0, 0].tolist()
+        [2.0, 0.0, 5.0]
     """
     for name, points in (("source", source), ("destination", destination)):
         check_tensor(name, points)
@@ -32,13 +42,24 @@ def homography_from_points(source: Tensor, destination: Tensor, *, validate: boo
         )
     check_device("destination", destination, "source", source)
 
-    matrices = (_forward if has_kernel(source) else twins.homography_from_points)(source, destination)
-    if validate and (index := first_false(matrices.isfinite().flatten(1).all(1))) is not None:
-        raise ValueError(
-            f"the points at index {index} have no homography in {matrices.dtype}: three lie in a line, or "
-            f"one is not finite. Source {source[index].tolist()}, destination {destination[index].tolist()}"
-        )
+    matrices = (_forward if runs_kernel(source) else twins.homography_from_points)(source, destination)
+    if validate and not exporting_onnx():
+        _check_solved(matrices, source, destination)
     return matrices
+
+
+def _check_solved(matrices: Tensor, source: Tensor, destination: Tensor) -> None:
+    with readable(matrices) as values:
+        position = first_false(values.isfinite().flatten(-2).all(-1).flatten())
+    if position is None:
+        return
+    # Joined, so that `vmap` hides the same dimensions of both.
+    with readable(torch.stack([source, destination], 1)) as pairs:
+        first, second = pairs.flatten(0, -4)[position].tolist()
+    raise ValueError(
+        f"the points at index {position % len(source)} have no homography in {matrices.dtype}: three lie in "
+        f"a line, or one is not finite. Source {first}, destination {second}"
+    )
 
 
 @torch.library.register_fake(operators.homography_from_points.default)
@@ -56,6 +77,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    if backward_needs_twin(grad):
+        return twin_gradients(twins.homography_from_points, ctx.saved_tensors, ctx.needs_input_grad, grad)
     return _backward(grad, *ctx.saved_tensors)
 
 

@@ -1,5 +1,6 @@
 """Reparameterised Gaussian sampling."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -7,9 +8,9 @@ import torch
 from torch import Tensor
 
 from . import twins
-from ._autograd import differentiable, final_derivative
+from ._autograd import backward_needs_twin, differentiable, final_derivative, twin_gradients
 from ._elementwise import check_operands, common_dtype, memory_order, noise_or_key, permuted, restored
-from ._library import has_kernel, operators
+from ._library import operators, runs_kernel
 
 
 def reparameterize(
@@ -28,6 +29,10 @@ def reparameterize(
         samples: Gives the average of this many draws, by scaling `eps` by `1 / sqrt(samples)`.
         noise: `eps` itself. By default the kernel makes it, and makes it again in the backward pass.
         generator: Draws the key of that noise, on the device of `mean`.
+
+    Example:
+        >>> reparameterize(torch.ones(2), torch.zeros(2), samples=4, noise=torch.tensor([1.0, -3.0]))
+        tensor([ 1.5000, -0.5000])
     """
     check_operands(mean, log_var=log_var)
     if not isinstance(samples, int | Integral) or samples < 1:
@@ -36,7 +41,7 @@ def reparameterize(
     order = memory_order(mean)
     if order is not None:
         mean, log_var, noise = permuted(order, mean, log_var, noise)
-    if not has_kernel(mean):
+    if not runs_kernel(mean):
         return restored(order, twins.reparameterize(mean, log_var, noise, samples=samples))
     return restored(order, _forward(mean, log_var, noise, float(samples) ** -0.5))
 
@@ -62,6 +67,13 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     _, for_log_var, for_noise, _ = ctx.needs_input_grad
     if not (for_log_var or for_noise):
         return grad, None, None, None
+    if backward_needs_twin(grad):
+        twin = partial(
+            twins.reparameterize,
+            torch.zeros(grad.shape, dtype=grad.dtype, device=grad.device),
+            samples=ctx.scale**-2,
+        )
+        return grad, *twin_gradients(twin, ctx.saved_tensors, (for_log_var, for_noise), grad), None
     return grad, *_backward(grad, *ctx.saved_tensors, ctx.scale, for_noise), None
 
 

@@ -1,20 +1,25 @@
 """The batched projective warp."""
 
 from collections.abc import Sequence
-from numbers import Real
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from . import twins
-from ._autograd import differentiable, final_derivative
-from ._checks import PIXELS, check_device, check_images, check_tensor, checked_size, choice, first_false
-from ._layout import empty_images, is_channels_last, memory_format
-from ._library import has_kernel, operators
+from ._autograd import backward_needs_twin, differentiable, final_derivative, twin_gradients
+from ._checks import MASKS, checked_size, choice, first_false
+from ._fill import split_fill
+from ._layout import empty_images, is_channels_last
+from ._library import has_kernel, operators, runs_kernel
+from ._matrices import one_matrix_each
+from ._modes import exporting_onnx, only_vmap, readable
 
-_MODES = ("bilinear", "nearest")
+_MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("fill", "border", "reflection")
+# Added to the number of the mode, as csrc/bindings/warp.h expects.
+_ANTIALIAS, _INVERSE = 4, 8
 
 
 def warp_perspective(
@@ -22,92 +27,121 @@ def warp_perspective(
     matrices: Tensor,
     size: Sequence[int] | None = None,
     *,
-    mode: str = "bilinear",
-    padding: str = "fill",
+    mode: Literal["bilinear", "nearest", "bicubic"] = "bilinear",
+    padding: Literal["fill", "border", "reflection"] = "fill",
     fill: float | Sequence[float] | Tensor = 0.0,
     validate: bool = True,
+    antialias: bool = False,
+    inverse: bool = False,
 ) -> Tensor:
     """Warps each image by its matrix. Gradients reach both.
 
     Args:
-        images: `N x C x H x W`, floating point or uint8. The result has their dtype and memory format.
-        matrices: `N x 3 x 3`, or one `3 x 3` for all. They map source `(x, y)` to destination, with pixel
-            centres at whole numbers, as in OpenCV and kornia.
+        images: `N x C x H x W`: floating point, uint8, uint16 or int16; or, with "nearest", masks of bool,
+            int32 or int64. The result has their dtype and memory format.
+        matrices: `N x 3 x 3`, `N x 2 x 3`, or one such matrix for all. They map source `(x, y)` to
+            destination, with pixel centres at whole numbers, as in OpenCV and kornia.
         size: `(height, width)` of the result; by default that of the images.
-        mode: "bilinear" or "nearest".
+        mode: "bilinear", "nearest", or "bicubic" with OpenCV's and torch's kernel.
         padding: What lies outside the image: "fill", "border" or "reflection" (about the outer pixels).
         fill: One number, or one a channel, on the scale of the pixels.
         validate: Raise `ValueError` for a singular or non-finite matrix, which waits for the device.
             Compiled or captured code passes False; such a matrix then gives an image of `fill`.
+        antialias: Where the warp shrinks the image, average over the area that each pixel covers, of up
+            to 64 source pixels a side. Where nothing shrinks it changes nothing.
+        inverse: The matrices map destination to source, as with OpenCV's `WARP_INVERSE_MAP`.
+
+    Example:
+        >>> stripes = torch.tensor([0.0, 1.0]).repeat(1, 1, 2, 8)  # 1 x 1 x 2 x 16
+        >>> squeeze = torch.tensor([[0.25, 0, -0.5], [0, 1, 0]])
+        >>> warp_perspective(stripes, squeeze, (1, 3))
+        tensor([[[[0., 0., 0.]]]])
+        >>> warp_perspective(stripes, squeeze, (1, 3), antialias=True)
+        tensor([[[[0.5000, 0.5000, 0.5000]]]])
     """
-    fill, fills = _split_fill(images, fill, validate)
-    matrices = _one_matrix_each(images, matrices)
+    validate = validate and not exporting_onnx()
+    fill, fills = split_fill(images, fill, validate)
+    matrices = one_matrix_each(matrices, "images", images)
     height, width = images.shape[2:] if size is None else checked_size(size)
-    options = choice("mode", mode, _MODES), choice("padding", padding, _PADDINGS)
-    channels_last = is_channels_last(images)
-    compiled = has_kernel(images)
+    method = _method(images, mode, antialias, inverse)
+    options = fill, method, choice("padding", padding, _PADDINGS), is_channels_last(images), height, width
 
+    if runs_kernel(images):
+        if validate and first_false(_invertible(matrices.detach())) is not None:
+            _check_matrices(matrices)
+        return _forward(images, matrices, fills, *options)
     if validate:
-        index = first_false(_invertible(matrices.detach()) if compiled else twins.invertible(matrices))
-        if index is not None:
-            fault = "singular" if matrices[index].isfinite().all() else "not finite"
-            raise ValueError(f"the matrix at index {index} is {fault}: {matrices[index].tolist()}")
-    if compiled:
-        return _forward(images, matrices, fills, fill, *options, channels_last, height, width)
-    warped = twins.warp_perspective(
-        images, matrices, (height, width), mode=mode, padding=padding, fill=fill if fills is None else fills
-    )
-    return warped.contiguous(memory_format=memory_format(channels_last))
+        _check_matrices(matrices)
+    if only_vmap() and has_kernel(images):
+        return operators.warp_perspective.default(images, matrices, fills, *options)
+    return _twin(options, images, matrices, fills)
 
 
-def _one_matrix_each(images: Tensor, matrices: Tensor) -> Tensor:
-    check_tensor("matrices", matrices)
-    check_device("matrices", matrices, "images", images)
-    count = images.shape[0]
-    if matrices.shape == (3, 3):
-        return matrices.expand(count, 3, 3)
-    if matrices.shape != (count, 3, 3):
-        raise ValueError(f"expected matrices of shape {count} x 3 x 3 or 3 x 3, got {tuple(matrices.shape)}")
-    return matrices
-
-
-def _split_fill(images: Tensor, fill: Any, validate: bool) -> tuple[float, Tensor | None]:
-    """Checks the images with their fill, and gives either one number or a tensor of one a channel."""
-    if isinstance(fill, float | int | Real):
-        check_images(images, channels_confirmed=False)
-        return _fill_number(images, fill), None
-    if isinstance(fill, Tensor):
-        check_images(images, channels_confirmed=fill.dim() == 1 and fill.shape[0] > 4)
-        check_tensor("fill", fill, (*PIXELS, torch.int32, torch.int64))
-        check_device("fill", fill, "images", images)
-        if fill.requires_grad and torch.is_grad_enabled():
-            raise ValueError("no gradient reaches fill: pass fill.detach()")
-        if validate and images.dtype == torch.uint8:
-            for value in fill.flatten().tolist():
-                _fill_number(images, value)
-        fills = fill if fill.is_floating_point() else fill.float()
-        fills = fills.expand(images.shape[1]) if fill.dim() == 0 else fills
-    elif isinstance(fill, str) or not hasattr(fill, "__len__"):
-        raise TypeError(f"expected fill to be one number or one a channel, got {fill!r}")
-    else:
-        check_images(images, channels_confirmed=len(fill) > 4)
-        dtype = torch.float64 if images.dtype == torch.float64 else torch.float32
-        # Filled in place: a copy from the host would wait for the stream, and cannot be captured.
-        fills = images.new_empty(len(fill), dtype=dtype)
-        for channel, value in enumerate(fill):
-            fills[channel].fill_(_fill_number(images, value))
-    if fills.shape != (images.shape[1],):
-        raise ValueError(
-            f"expected one fill value, or one for each channel of N x C x H x W images of shape "
-            f"{tuple(images.shape)}; got shape {tuple(fills.shape)}"
+def _method(images: Tensor, mode: str, antialias: bool, inverse: bool) -> int:
+    method = choice("mode", mode, _MODES)
+    if mode != "nearest" and images.dtype in MASKS:
+        raise TypeError(
+            f"images of {images.dtype} are taken for masks, whose labels cannot be blended: pass "
+            f'mode="nearest", not "{mode}", or convert them to floating point'
         )
-    return 0.0, fills
+    if antialias and mode == "nearest":
+        raise ValueError(
+            'antialias=True blends pixels, so it needs mode="bilinear" or "bicubic", not "nearest"'
+        )
+    return method + (_ANTIALIAS if antialias else 0) + (_INVERSE if inverse else 0)
 
 
-def _fill_number(images: Tensor, value: Any) -> float:
-    if images.dtype == torch.uint8 and not 0 <= value <= 255:
-        raise ValueError(f"expected fill between 0 and 255 for uint8 images, got {value}")
-    return float(value)
+def _check_matrices(matrices: Tensor) -> None:
+    count = len(matrices)
+    with readable(matrices) as values:
+        values = values.flatten(0, -3)
+        position = first_false(_invertible(values) if has_kernel(values) else twins.invertible(values))
+        if position is not None:
+            fault = "singular" if values[position].isfinite().all() else "not finite"
+            raise ValueError(
+                f"the matrix at index {position % count} is {fault}: {values[position].tolist()}"
+            )
+
+
+def _twin(options: tuple[Any, ...], images: Tensor, matrices: Tensor, fills: Tensor | None) -> Tensor:
+    """Takes the kernel's arguments."""
+    fill, method, padding, channels_last, *size = options
+    warped = twins.warp_perspective(
+        images,
+        matrices,
+        size,
+        mode=_MODES[method % _ANTIALIAS],
+        padding=_PADDINGS[padding],
+        fill=fill if fills is None else fills,
+        antialias=bool(method & _ANTIALIAS),
+        inverse=bool(method & _INVERSE),
+    )
+    # By permuting, since `vmap` refuses a memory format.
+    return (
+        warped.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2) if channels_last else warped.contiguous()
+    )
+
+
+@torch.library.register_vmap(operators.warp_perspective.default)
+def _(info: Any, dimensions: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
+    """The mapped dimension joins the batch, so that one call of the kernel does it all."""
+    images, matrices, fills, *options = arguments
+
+    def in_front(tensor: Tensor, dimension: int | None) -> Tensor:
+        return (
+            tensor.expand(info.batch_size, *tensor.shape)
+            if dimension is None
+            else tensor.movedim(dimension, 0)
+        )
+
+    warp = operators.warp_perspective.default
+    images, matrices = in_front(images, dimensions[0]), in_front(matrices, dimensions[1])
+    if dimensions[2] is not None:
+        each = zip(images, matrices, in_front(fills, dimensions[2]), strict=True)
+        return torch.stack([warp(*tensors, *options) for tensors in each]), 0
+    return warp(images.flatten(0, 1), matrices.flatten(0, 1), fills, *options).unflatten(
+        0, images.shape[:2]
+    ), 0
 
 
 @torch.library.register_fake(operators.invertible.default)
@@ -133,13 +167,16 @@ def _(grad: Tensor, images: Tensor, matrices: Tensor, *arguments: Any) -> tuple[
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:3])
-    ctx.options = inputs[3:7]
+    ctx.options = inputs[3:]
 
 
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    if backward_needs_twin(grad):
+        twin = partial(_twin, ctx.options)
+        return *twin_gradients(twin, ctx.saved_tensors, ctx.needs_input_grad[:3], grad), *[None] * 6
     for_images, for_matrices = ctx.needs_input_grad[:2]
     deterministic = torch.are_deterministic_algorithms_enabled()
-    grads = _backward(grad, *ctx.saved_tensors, *ctx.options, for_images, for_matrices, deterministic)
+    grads = _backward(grad, *ctx.saved_tensors, *ctx.options[:4], for_images, for_matrices, deterministic)
     return *grads, *[None] * 7
 
 

@@ -1,5 +1,7 @@
 """What is decoded: families of transformations, and the sampler that makes pairs from them."""
 
+from typing import TYPE_CHECKING, Any
+
 from .affine import Affine
 from .base import Transformation
 from .compose import Compose
@@ -8,6 +10,9 @@ from .pair import Pair, PairSampler
 from .preprocessing import Preprocessing
 from .projective import Projective
 from .view import ViewSampler
+
+if TYPE_CHECKING:
+    from .random_warp import RandomWarp
 
 __all__ = [
     "Affine",
@@ -18,6 +23,16 @@ __all__ = [
     "Preprocessing",
     "Projective",
     "QuarterTurn",
+    "RandomWarp",
     "Transformation",
     "ViewSampler",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torchvision takes a second or more, and only this class needs it.
+    if name == "RandomWarp":
+        from .random_warp import RandomWarp
+
+        return RandomWarp
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -21,7 +21,11 @@ class ViewSampler(nn.Module):
         color_strength: As in SimCLR. Brightness, contrast and saturation change by up to 0.8 times it.
         gray_share: The share of views that lose their colour.
         cutout: The patch's largest side, as a fraction of the view's.
+        antialias: Average over each pixel's footprint where a view shrinks its window, as it does with
+            a crop smaller than the images or a turn of an oblong frame.
     """
+
+    antialias = False  # For a sampler that was pickled without it.
 
     def __init__(
         self,
@@ -31,6 +35,7 @@ class ViewSampler(nn.Module):
         color_strength: float = 0.5,
         gray_share: float = 0.1,
         cutout: float = 0.0,
+        antialias: bool = False,
     ) -> None:
         super().__init__()
         if not 0 < smallest_area <= 1:
@@ -43,7 +48,7 @@ class ViewSampler(nn.Module):
             if not 0 <= value <= most:
                 raise ValueError(f"{name} must be from 0 to {most}, got {value}")
         self.preprocessing = or_default(preprocessing)
-        self.smallest_area, self.cutout = smallest_area, cutout
+        self.smallest_area, self.cutout, self.antialias = smallest_area, cutout, antialias
         self.color_strength, self.gray_share = color_strength, gray_share
 
     def forward(
@@ -78,7 +83,9 @@ class ViewSampler(nn.Module):
         matrices = multiply(Flip().to_matrices(mirrored[:, None] != 0, frame), matrices)
         if turns is not None:
             matrices = multiply(QuarterTurn().to_matrices(turns[:, None] % 4, frame), matrices)
-        views = warp_perspective(images, matrices, frame, padding="border", validate=False)
+        views = warp_perspective(
+            images, matrices, frame, padding="border", validate=False, antialias=self.antialias
+        )
         views = jitter(views, self.color_strength, self.gray_share, generator)
         views = self.preprocessing._normalise(views, dtype)
         return views.masked_fill_(draw_patches(views, self.cutout, generator), 0) if self.cutout else views

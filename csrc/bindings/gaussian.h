@@ -44,7 +44,7 @@ class ElementwiseCall {
 
   Tensor output(ScalarType dtype) {
     Tensor result = allocate(reference_, reference_.sizes(), dtype);
-    job_.outputs[outputs_++] = Backend::output(result);
+    job_.outputs[outputs_++] = whole_output<Backend>(result);
     return result;
   }
 

@@ -1,7 +1,7 @@
 // Implements every operator of schemas.cpp on a backend, which is a class with:
 //
 //   Backend(tensor)        to work on that tensor's device
-//   output(tensor)         static: the array of a new result that is about to be written whole
+//   prepare(tensor)        static: for a new result that is about to be written whole
 //   for_each(job)          calls job(i) for each i below job.count
 //   run(job)               for a Warp, a WarpBackward or Views
 //   run<Formula>(job)      for an Elementwise

@@ -45,6 +45,13 @@ inline Array output_array(const Tensor& tensor) {
   return {tensor.numel() ? tensor.mutable_data_ptr() : nullptr, dtype_of(tensor)};
 }
 
+// Of a new result that is about to be written whole.
+template <class Backend>
+Array whole_output(const Tensor& tensor) {
+  Backend::prepare(tensor);
+  return output_array(tensor);
+}
+
 inline Images as_images(const Tensor& tensor, Array array) {
   STD_TORCH_CHECK(tensor.dim() == 4, "expected N x C x H x W, got ", tensor.dim(), " dimensions");
   const Shape size = tensor.sizes(), stride = tensor.strides();

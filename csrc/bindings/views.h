@@ -25,7 +25,7 @@ Tensor sample_crops(const Tensor& images, const Tensor& crops, const Tensor& mea
                     int64_t height, int64_t width, ScalarType dtype, bool channels_last) {
   Tensor original = allocate(images, {images.size(0), images.size(1), height, width}, dtype, channels_last);
   Views views{};
-  views.original = as_images(original, Backend::output(original));
+  views.original = as_images(original, whole_output<Backend>(original));
   fill_views<Backend>(views, images, crops, mean, std);
   return original;
 }
@@ -38,8 +38,8 @@ std::tuple<Tensor, Tensor> sample_views(const Tensor& images, const Tensor& crop
   Tensor original = allocate(images, {images.size(0), images.size(1), height, width}, dtype, channels_last);
   Tensor transformed = allocate(images, original.sizes(), dtype, channels_last);
   Views views{};
-  views.original = as_images(original, Backend::output(original));
-  views.transformed = as_images(transformed, Backend::output(transformed));
+  views.original = as_images(original, whole_output<Backend>(original));
+  views.transformed = as_images(transformed, whole_output<Backend>(transformed));
   views.matrices = input_array(matrices);
   views.fill = fill;
   fill_views<Backend>(views, images, crops, mean, std);

@@ -15,6 +15,38 @@ Tensor invertible(const Tensor& given) {
   return result;
 }
 
+// The bits of `method`: a Mode, then two flags.
+constexpr int64_t kModeBits = 3, kAntialiasBit = 4, kInvertedBit = 8;
+
+// An int32 or int64 is too exact for a float, so it travels as this many channels of int16.
+inline int pieces_of(const Tensor& tensor) {
+  return tensor.scalar_type() == ScalarType::Long ? 4 : tensor.scalar_type() == ScalarType::Int ? 2 : 1;
+}
+
+inline Array pixel_array(const Tensor& tensor, const void* data) {
+  void* const pixels = const_cast<void*>(data);
+  switch (tensor.scalar_type()) {
+    case ScalarType::Bool: return {pixels, Dtype::kUint8};
+    case ScalarType::UInt16: return {pixels, Dtype::kUint16};
+    case ScalarType::Short:
+    case ScalarType::Int:
+    case ScalarType::Long: return {pixels, Dtype::kInt16};
+    default: return {pixels, dtype_of(tensor)};
+  }
+}
+
+inline Images channel_in_pieces(const Images& x, int64_t channel, int pieces) {
+  return {x.array.advanced(channel * x.channel_stride * pieces),
+          x.count,
+          pieces,
+          x.height,
+          x.width,
+          x.image_stride * pieces,
+          1,
+          x.row_stride * pieces,
+          x.column_stride * pieces};
+}
+
 // Keeps alive the contiguous copies that `warp` points into. Its destination is left for the caller.
 struct WarpInputs {
   Warp warp{};
@@ -22,30 +54,49 @@ struct WarpInputs {
   OptionalTensor fills;
 
   WarpInputs(const Tensor& images, const Tensor& given_matrices, const OptionalTensor& given_fills,
-             double fill, int64_t mode, int64_t padding)
+             double fill, int64_t method, int64_t padding)
       : matrices(contiguous_beside(images, "matrices", given_matrices, {images.size(0), 3, 3})) {
-    STD_TORCH_CHECK(0 <= mode && mode < 2 && 0 <= padding && padding < 3, "no such mode or padding");
-    warp.source = as_images(images, input_array(images));
+    STD_TORCH_CHECK(
+        0 <= method && method < 2 * kInvertedBit && (method & kModeBits) < 3 && 0 <= padding && padding < 3,
+        "no such method or padding");
+    warp.source = as_images(images, pixel_array(images, images.const_data_ptr()));
     warp.matrices = input_array(matrices);
-    warp.sampling = {mode == 1, Padding(padding)};
+    warp.sampling = {Mode(method & kModeBits), Padding(padding), bool(method & kAntialiasBit)};
+    warp.inverted = method & kInvertedBit;
     warp.fill.all = fill;
     if (given_fills) {
       fills = contiguous_beside(images, "fills", *given_fills, {warp.source.channels});
-      warp.fill.each = input_array(*fills);
+      warp.fill.each = pixel_array(*fills, fills->const_data_ptr());
     }
   }
 };
 
 template <class Backend>
 Tensor warp_perspective(const Tensor& images, const Tensor& matrices, const OptionalTensor& fills,
-                        double fill, int64_t mode, int64_t padding, bool channels_last, int64_t height,
+                        double fill, int64_t method, int64_t padding, bool channels_last, int64_t height,
                         int64_t width) {
-  WarpInputs inputs(images, matrices, fills, fill, mode, padding);
+  WarpInputs inputs(images, matrices, fills, fill, method, padding);
   Warp& warp = inputs.warp;
+  const int pieces = pieces_of(images);
+  STD_TORCH_CHECK(fills ? pieces_of(*fills) == pieces : pieces == 1,
+                  "the dtype of fills does not fit the images");
   Tensor result = allocate(images, {warp.source.count, warp.source.channels, height, width},
                            images.scalar_type(), channels_last);
-  warp.destination = as_images(result, Backend::output(result));
-  if (result.numel()) Backend(images).run(warp);
+  warp.destination = as_images(result, pixel_array(result, result.mutable_data_ptr()));
+  if (result.numel() == 0) return result;
+  Backend::prepare(result);
+  Backend backend(images);
+  if (pieces == 1) {
+    backend.run(warp);
+    return result;
+  }
+  for (int64_t channel = 0; channel < warp.source.channels; ++channel) {
+    Warp part = warp;
+    part.source = channel_in_pieces(warp.source, channel, pieces);
+    part.destination = channel_in_pieces(warp.destination, channel, pieces);
+    part.fill.each = warp.fill.each.advanced(channel * pieces);
+    backend.run(part);
+  }
   return result;
 }
 
@@ -54,10 +105,10 @@ template <class Backend>
 std::tuple<OptionalTensor, OptionalTensor> warp_perspective_backward(const Tensor& grad, const Tensor& images,
                                                                      const Tensor& matrices,
                                                                      const OptionalTensor& fills, double fill,
-                                                                     int64_t mode, int64_t padding,
+                                                                     int64_t method, int64_t padding,
                                                                      bool channels_last, bool for_images,
                                                                      bool for_matrices, bool deterministic) {
-  const WarpInputs inputs(images, matrices, fills, fill, mode, padding);
+  const WarpInputs inputs(images, matrices, fills, fill, method, padding);
   WarpBackward job{inputs.warp, {}, {}, deterministic};
   const Images& incoming = job.warp.destination = as_images(grad, input_array(grad));
   check_beside(images, "grad", grad, {images.size(0), images.size(1), incoming.height, incoming.width});
@@ -67,7 +118,7 @@ std::tuple<OptionalTensor, OptionalTensor> warp_perspective_backward(const Tenso
   if (for_images) {
     grad_images =
         allocate(images, images.sizes(), promote(images.scalar_type(), ScalarType::Float), channels_last);
-    job.grad_source = as_images(*grad_images, Backend::output(*grad_images));
+    job.grad_source = as_images(*grad_images, whole_output<Backend>(*grad_images));
   }
   if (for_matrices) {
     grad_matrices = allocate(images, matrices.sizes(), matrices.scalar_type());

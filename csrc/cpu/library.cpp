@@ -49,18 +49,16 @@ struct Backend {
 
   // A large result is often fresh from the kernel, and faulting it in by small pages takes longer than
   // computing it. NumPy gives the same advice from the same size.
-  static Array output(const Tensor& tensor) {
-    const Array array = output_array(tensor);
+  static void prepare([[maybe_unused]] const Tensor& tensor) {
 #ifdef MADV_HUGEPAGE
     constexpr uintptr_t kHugePage = 2 << 20;
-    const uintptr_t bytes = tensor.numel() * array.element_size(),
-                    start = reinterpret_cast<uintptr_t>(array.data);
+    const uintptr_t bytes = tensor.numel() * tensor.element_size(),
+                    start = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
     if (bytes >= 2 * kHugePage) {
       const uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage;
       madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kHugePage * kHugePage, MADV_HUGEPAGE);
     }
 #endif
-    return array;
   }
 
   template <class Job>
@@ -76,7 +74,7 @@ struct Backend {
     const int64_t tiles = job.source.count * tiling.count;
     const auto task = [&](int64_t index) {
       const Tile tile = tiling(index / tiling.count, index % tiling.count);
-      return Task{tile, invert(job.matrices, tile.image)};
+      return Task{tile, job.inverse(tile.image)};
     };
     parallel_for(0, tiles, grain(values_in(job.destination) / tiling.count), [&](int64_t begin, int64_t end) {
       Scratch scratch;
@@ -100,7 +98,7 @@ struct Backend {
                    for (int64_t image = begin; image < end; ++image) {
                      if (grad.array.data)
                        std::memset(grad.image(image).data, 0, values_in(grad) * grad.array.element_size());
-                     const Inverse inverse = invert(job.warp.matrices, image);
+                     const Inverse inverse = job.warp.inverse(image);
                      Sums<9> grad_map{};
                      for (int64_t index = 0; index < tiling.count; ++index) {
                        backward(job, inverse, tiling(image, index), scratch, grad_map);

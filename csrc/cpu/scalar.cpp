@@ -1,9 +1,10 @@
 // One pixel or element at a time, in float64 with 64-bit offsets.
 #include "cpu/kernels.h"
+#include "math/filtered_warp.h"
 
 namespace aet::cpu {
 
-float load_float(const Array& array, int64_t index) { return array.load<float>(index); }
+float load_float(const Array& array, int64_t index) { return array.load<float, AnyPixel>(index); }
 
 namespace scalar {
 namespace {
@@ -23,24 +24,27 @@ void for_each_pixel(const Tile& tile, const Visit& visit) {
   for (TilePixels at{tile}; at.more(); at.next()) visit(at.v, at.u);
 }
 
-template <class T>
-void warp_as(const Warp& job, const Task& task) {
-  const WarpPixels<double, int64_t, T> pixels(job, task.inverse.map, task.tile.image);
-  pixels.forward(TilePixels{task.tile});
+template <class Sampler>
+void warp_with(Sampler*, const Warp& job, const Task& task) {
+  warp_pixels(Sampler(job, task.inverse.map, task.tile.image), TilePixels{task.tile});
 }
+
+template <class T>
+constexpr BilinearPixels<double, int64_t, T>* kBilinear = nullptr;
 
 void warp(const Warp& job, const Task& task, const Task*, Scratch&) {
-  switch (job.source.array.dtype) {
-    case Dtype::kFloat32: return warp_as<float>(job, task);
-    case Dtype::kFloat64: return warp_as<double>(job, task);
-    case Dtype::kUint8: return warp_as<uint8_t>(job, task);
-    default: return warp_as<AnyType>(job, task);
+  if (job.sampling.two_taps()) {
+    if (job.source.array.dtype == Dtype::kFloat32) return warp_with(kBilinear<float>, job, task);
+    if (job.source.array.dtype == Dtype::kFloat64) return warp_with(kBilinear<double>, job, task);
+    if (job.source.array.dtype == Dtype::kUint8) return warp_with(kBilinear<uint8_t>, job, task);
   }
+  with_sampler<double, int64_t, AnyPixel>(job.sampling, [&](auto* kind) { warp_with(kind, job, task); });
 }
 
-void warp_backward(const WarpBackward& job, const Inverse& inverse, const Tile& tile, Scratch&,
+template <class Sampler>
+void backward_with(Sampler*, const WarpBackward& job, const Inverse& inverse, const Tile& tile,
                    Sums<9>& grad_map) {
-  const WarpPixels<double, int64_t, AnyType> pixels(job.warp, inverse.map, tile.image);
+  const Sampler pixels(job.warp, inverse.map, tile.image);
   if (job.grad_source.array.data) {
     const Array grad = job.grad_source.image(tile.image);
     const auto add = [&](int64_t offset, double value) {
@@ -52,6 +56,12 @@ void warp_backward(const WarpBackward& job, const Inverse& inverse, const Tile& 
   if (job.grad_matrices.data) {
     for_each_pixel(tile, [&](int64_t v, int64_t u) { pixels.backward_to_map(v, u, grad_map.value); });
   }
+}
+
+void warp_backward(const WarpBackward& job, const Inverse& inverse, const Tile& tile, Scratch&,
+                   Sums<9>& grad_map) {
+  with_sampler<double, int64_t, AnyPixel>(
+      job.warp.sampling, [&](auto* kind) { backward_with(kind, job, inverse, tile, grad_map); });
 }
 
 void views(const Views& job, const Inverse& inverse, int64_t image, Scratch&) {

@@ -22,7 +22,7 @@ class Buffer {
 };
 
 struct Scratch {
-  Buffer source, gradient, crop;
+  Buffer source, gradient, planes;
 };
 
 }  // namespace aet::cpu

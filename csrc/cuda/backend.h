@@ -9,6 +9,7 @@
 #include "cuda/elementwise.h"
 #include "cuda/warp.h"
 #include "cuda/warp_backward.h"
+#include "math/filtered_warp.h"
 
 namespace aet::cuda {
 
@@ -17,27 +18,36 @@ class Backend {
  public:
   explicit Backend(const Tensor& tensor) : beside_(tensor), device_(tensor) {}
 
-  static Array output(const Tensor& tensor) { return output_array(tensor); }
+  static void prepare(const Tensor&) {}
 
   template <class Job>
   void for_each(const Job& job) {
     launch(1, divide_up(job.count, kThreads), EachItem<Job>{job});
   }
 
+  // The plain warp has kernels for each common dtype. The rest look at the dtype as they run.
   void run(const Warp& job) {
-    if (!job.fits_32_bits()) return warp<double, int64_t, AnyType>(job);
-    switch (job.source.array.dtype) {
-      case Dtype::kUint8: return warp<float, int32_t, uint8_t>(job);
-      case Dtype::kFloat16: return warp<float, int32_t, Half>(job);
-      case Dtype::kBFloat16: return warp<float, int32_t, BFloat16>(job);
-      default: return warp<float, int32_t, float>(job);
+    const auto forward = [&](auto* kind) { warp(kind, job); };
+    if (!job.fits_32_bits()) return with_sampler<double, int64_t, AnyPixel>(job.sampling, forward);
+    if (job.sampling.two_taps()) {
+      switch (job.source.array.dtype) {
+        case Dtype::kUint8: return plain_warp<uint8_t>(job);
+        case Dtype::kFloat16: return plain_warp<Half>(job);
+        case Dtype::kBFloat16: return plain_warp<BFloat16>(job);
+        case Dtype::kFloat32: return plain_warp<float>(job);
+        default: break;
+      }
     }
+    with_sampler<float, int32_t, AnyPixel>(job.sampling, forward);
   }
 
   void run(const WarpBackward& job) {
-    if (!job.fits_32_bits()) return warp_backward<double, int64_t, AnyType>(job);
-    if (job.warp.source.array.dtype == Dtype::kFloat32) return warp_backward<float, int32_t, float>(job);
-    warp_backward<float, int32_t, AnyType>(job);
+    const Sampling& sampling = job.warp.sampling;
+    const auto backward = [&](auto* kind) { warp_backward(kind, job); };
+    if (!job.fits_32_bits()) return with_sampler<double, int64_t, AnyType>(sampling, backward);
+    if (sampling.two_taps() && job.warp.source.array.dtype == Dtype::kFloat32)
+      return backward(kBilinear<float>);
+    with_sampler<float, int32_t, AnyType>(sampling, backward);
   }
 
   void run(const Views& job) {
@@ -81,22 +91,30 @@ class Backend {
     return static_cast<T*>(temporaries_.back().mutable_data_ptr());
   }
 
+  template <class T>
+  static constexpr BilinearPixels<float, int32_t, T>* kBilinear = nullptr;
+
   template <class Real>
-  const Map<Real>* inverted(const Array& matrices, int64_t count) {
+  const Map<Real>* inverted(const Array& matrices, int64_t count, bool given = false) {
     Map<Real>* maps = temporary<Map<Real>>(count);
-    for_each(InvertMatrices<Real>{count, matrices, maps});
+    for_each(InvertMatrices<Real>{count, matrices, given, maps});
     return maps;
   }
 
-  template <class Real, class Index, class T>
-  void warp(const Warp& job) {
+  template <class Sampler>
+  void warp(Sampler*, const Warp& job) {
+    const int64_t count = job.source.count;
+    const auto* maps = inverted<typename Sampler::Real>(job.matrices, count, job.inverted);
+    launch(count, tiles_of(job.destination), WarpForward<Sampler>{job, maps});
+  }
+
+  template <class T>
+  void plain_warp(const Warp& job) {
+    if (job.source.channels != kColours && job.source.channels != 1) return warp(kBilinear<T>, job);
     const int64_t count = job.source.count, tiles = tiles_of(job.destination);
-    const Map<Real>* maps = inverted<Real>(job.matrices, count);
-    if constexpr (!std::is_same_v<T, AnyType>) {
-      if (job.source.channels == kColours) return launch(count, tiles, ColourWarp<T, kColours>{job, maps});
-      if (job.source.channels == 1) return launch(count, tiles, ColourWarp<T, 1>{job, maps});
-    }
-    launch(count, tiles, WarpForward<Real, Index, T>{job, maps});
+    const Map<float>* maps = inverted<float>(job.matrices, count, job.inverted);
+    if (job.source.channels == 1) return launch(count, tiles, ColourWarp<T, 1>{job, maps});
+    launch(count, tiles, ColourWarp<T, kColours>{job, maps});
   }
 
   template <class Real, class Index, class T>
@@ -111,39 +129,66 @@ class Backend {
     launch(count, tiles, BothViews<Real, Index, T>{job, maps});
   }
 
-  template <class Real, class Index, class T>
+  template <class Sampler, class Real>
   void map_gradient(const Warp& job, const Map<Real>* maps, Sums<9>* parts) {
     const int64_t count = job.source.count, tiles = tiles_of(job.destination);
-    if constexpr (std::is_same_v<T, float>) {
+    if constexpr (std::is_same_v<Sampler, BilinearPixels<float, int32_t, float>>) {
       if (job.source.channels == kColours) return launch(count, tiles, ColourMapGradient{job, maps, parts});
     }
-    launch(count, tiles, MapGradient<Real, Index, T>{job, maps, parts});
+    launch(count, tiles, MapGradient<Sampler>{job, maps, parts});
   }
 
-  template <class Real, class Index, class T>
-  void warp_backward(const WarpBackward& job) {
+  // Gathers the images' gradient where it can, and zeroes the rest. Returns which images are done, if any.
+  template <class Real>
+  const Reach* gather_or_zero(const WarpBackward& job, const Map<Real>* maps) {
+    const Images &grad = job.grad_source, &incoming = job.warp.destination;
+    if constexpr (std::is_same_v<Real, float>) {
+      const Sampling& sampling = job.warp.sampling;
+      // A padded pixel may be the tap of any number of others, and in a much larger source most are of none.
+      if (sampling.mode == Mode::kBilinear && !sampling.antialias && sampling.padding == Padding::kFill &&
+          grad.height * grad.width <= 4 * incoming.height * incoming.width) {
+        Reach* reaches = temporary<Reach>(grad.count);
+        for_each(FindReaches{grad.count, maps, float(grad.width), float(grad.height), reaches});
+        if (incoming.array.dtype == Dtype::kFloat32) {
+          launch(grad.count, tiles_of(grad), GatherSourceGradient<float>{job, maps, reaches});
+        } else {
+          launch(grad.count, tiles_of(grad), GatherSourceGradient<AnyType>{job, maps, reaches});
+        }
+        return reaches;
+      }
+    }
+    device_.zero(grad.array.data,
+                 grad.count * grad.channels * grad.height * grad.width * grad.array.element_size());
+    return nullptr;
+  }
+
+  template <class Sampler>
+  void warp_backward(Sampler*, const WarpBackward& job) {
+    using Index = typename Sampler::Index;
+    const Warp& warp = job.warp;
     const Images& grad = job.grad_source;
-    const int64_t count = job.warp.source.count, tiles = tiles_of(job.warp.destination);
-    const Map<Real>* maps = inverted<Real>(job.warp.matrices, count);
+    const int64_t count = warp.source.count, tiles = tiles_of(warp.destination);
+    const auto* maps = inverted<typename Sampler::Real>(warp.matrices, count, warp.inverted);
     if (job.grad_matrices.data) {
       Sums<9>* parts = temporary<Sums<9>>(count * tiles);
-      map_gradient<Real, Index, T>(job.warp, maps, parts);
-      launch(count, 1, Total<9, StoreMatrixGradient>{parts, tiles, {job.warp.matrices, job.grad_matrices}});
+      map_gradient<Sampler>(warp, maps, parts);
+      launch(count, 1,
+             Total<9, StoreMatrixGradient>{parts, tiles, {warp.matrices, job.grad_matrices, warp.inverted}});
     }
     if (!grad.array.data) return;
 
-    const int64_t values = grad.channels * grad.height * grad.width;
     if (!job.deterministic) {
-      device_.zero(grad.array.data, count * values * grad.array.element_size());
-      return launch(count, tiles, SourceGradient<Real, Index, T, FloatSum>{job, maps, {grad.array}});
+      const Reach* gathered = gather_or_zero(job, maps);
+      return launch(count, tiles, SourceGradient<Sampler, FloatSum>{job, maps, {grad.array}, gathered});
     }
+    const int64_t values = grad.channels * grad.height * grad.width;
     Sums<1>* parts = temporary<Sums<1>>(count * tiles);
     double* bounds = temporary<double>(count);
     const FixedPointSum fixed{temporary<unsigned long long>(count * values), bounds};
     device_.zero(fixed.sums, count * values * sizeof(*fixed.sums));
     launch(count, tiles, Magnitudes<Index>{job.warp.destination, parts});
     launch(count, 1, Total<1, StoreSum>{parts, tiles, {{bounds, Dtype::kFloat64}}});
-    launch(count, tiles, SourceGradient<Real, Index, T, FixedPointSum>{job, maps, fixed});
+    launch(count, tiles, SourceGradient<Sampler, FixedPointSum>{job, maps, fixed, nullptr});
     launch(count, divide_up(values, kThreads), FromFixedPoint{fixed, grad});
   }
 

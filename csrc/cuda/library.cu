@@ -17,6 +17,10 @@ template <class T, int kChannels>
 constexpr int kResidentBlocks<ColourWarp<T, kChannels>> = 6;
 template <>
 constexpr int kResidentBlocks<ColourViews> = 4;
+template <class Real, class Index, class Plain>
+constexpr int kResidentBlocks<WarpForward<AntialiasedPixels<Real, Index, Plain>>> = 2;
+template <class Real, class Index, class Plain>
+constexpr int kResidentBlocks<MapGradient<AntialiasedPixels<Real, Index, Plain>>> = 1;
 template <class Job>
 constexpr int kResidentBlocks<EachItem<Job>> = 1;
 template <int kCount, class Finish>

@@ -11,19 +11,22 @@ template <class Real>
 struct InvertMatrices {
   int64_t count;
   Array matrices;
+  bool given;
   Map<Real>* maps;
 
-  AET_INLINE void operator()(int64_t index) const { maps[index] = invert(matrices, index).rounded<Real>(); }
+  AET_INLINE void operator()(int64_t index) const {
+    maps[index] = invert(matrices, index, given).rounded<Real>();
+  }
 };
 
-template <class Real, class Index, class T>
+template <class Sampler>
 struct WarpForward {
   Warp job;
-  const Map<Real>* maps;
+  const Map<typename Sampler::Real>* maps;
 
   AET_INLINE void operator()(const Place& place) const {
-    const WarpPixels<Real, Index, T> pixels(job, maps[place.row], place.row);
-    pixels.forward(ThreadPixels<Index>(place, job.destination));
+    warp_pixels(Sampler(job, maps[place.row], place.row),
+                ThreadPixels<typename Sampler::Index>(place, job.destination));
   }
 };
 

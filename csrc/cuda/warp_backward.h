@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/geometry.h"
-#include "math/warp.h"
+#include "cuda/warp_gather.h"
 
 namespace aet::cuda {
 
@@ -15,14 +15,17 @@ AET_INLINE void atomic_add(T* to, T value) {
 #endif
 }
 
-template <class Real, class Index, class T>
+template <class Sampler>
 struct MapGradient {
+  using Real = typename Sampler::Real;
+  using Index = typename Sampler::Index;
+
   Warp job;
   const Map<Real>* maps;
   Sums<9>* parts;
 
   AET_INLINE Sums<9> operator()(const Place& place) const {
-    const WarpPixels<Real, Index, T> pixels(job, maps[place.row], place.row);
+    const Sampler pixels(job, maps[place.row], place.row);
     Real grad_map[9] = {};
     for (ThreadPixels<Index> at(place, job.destination); at.more(); at.next()) {
       pixels.backward_to_map(at.v, at.u, grad_map);
@@ -36,21 +39,26 @@ struct MapGradient {
 
 struct StoreMatrixGradient {
   Array matrices, grad_matrices;
+  bool given;
 
   AET_INLINE void operator()(int64_t image, const Sums<9>& grad_map) const {
-    store_matrix_gradient(invert(matrices, image), grad_map, grad_matrices, image);
+    store_matrix_gradient(invert(matrices, image, given), grad_map, grad_matrices, image);
   }
 };
 
 // `Sum::of(start, image)` gives the function that adds to that image's gradient.
-template <class Real, class Index, class T, class Sum>
+template <class Sampler, class Sum>
 struct SourceGradient {
+  using Index = typename Sampler::Index;
+
   WarpBackward job;
-  const Map<Real>* maps;
+  const Map<typename Sampler::Real>* maps;
   Sum sum;
+  const Reach* reaches;  // If present, they say which images have been gathered instead.
 
   AET_INLINE void operator()(const Place& place) const {
-    const WarpPixels<Real, Index, T> pixels(job.warp, maps[place.row], place.row);
+    if (reaches && reaches[place.row].small) return;
+    const Sampler pixels(job.warp, maps[place.row], place.row);
     const auto add = sum.of(place.row * job.grad_source.image_stride, place.row);
     for (ThreadPixels<Index> at(place, job.warp.destination); at.more(); at.next()) {
       pixels.backward_to_source(at.v, at.u, job.grad_source, add);
@@ -75,7 +83,8 @@ struct FloatSum {
 };
 
 // Integer atomics, whose sum has no order. No gradient of an image exceeds the sum of the magnitudes that
-// come in for it, so that bound sets the position of the binary point.
+// come in for it, or 1.9 times that with bicubic weights, so that bound sets the position of the binary
+// point.
 struct FixedPointSum {
   unsigned long long* sums;
   const double* bounds;

@@ -12,6 +12,13 @@
 #define AET_INLINE inline __attribute__((always_inline))
 #endif
 
+// For long code with many callers, none of them in cpu/vector. Inlined, it doubles the time to compile.
+#ifdef __CUDACC__
+#define AET_CALLED_ON_HOST AET_INLINE
+#else
+#define AET_CALLED_ON_HOST __attribute__((noinline))
+#endif
+
 // For short loops over small arrays, which stay in registers only if every index is a constant.
 #if defined(__CUDA_ARCH__) || (defined(__clang__) && !defined(__CUDACC__))
 #define AET_UNROLL _Pragma("unroll")
@@ -19,6 +26,13 @@
 #define AET_UNROLL
 #else
 #define AET_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+// For a loop that is not worth its code many times over.
+#ifdef __CUDA_ARCH__
+#define AET_ROLLED _Pragma("unroll 1")
+#else
+#define AET_ROLLED
 #endif
 
 namespace aet {
@@ -30,6 +44,9 @@ struct Math {
   static AET_INLINE Real floor(Real x) { return std::floor(x); }
   static AET_INLINE Real round(Real x) { return std::rint(x); }
   static AET_INLINE Real exp(Real x) { return std::exp(x); }
+  static AET_INLINE Real sqrt(Real x) { return std::sqrt(x); }
+  static AET_INLINE Real abs(Real x) { return std::fabs(x); }
+  static AET_INLINE Real saturate(Real x) { return x < 0 ? 0 : x > 1 ? 1 : x; }
 };
 
 // Both return `a` if it is NaN.

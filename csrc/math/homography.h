@@ -1,25 +1,14 @@
 // The homography through four pairs of points, in closed form, and its derivative.
 #pragma once
 
+#include "math/dual.h"
 #include "math/matrix.h"
 
 namespace aet {
 
-// A value with its derivative along one input, so that the backward pass can reuse the solver.
-struct Dual {
-  double value, slope;
-
-  AET_INLINE Dual operator+(Dual b) const { return {value + b.value, slope + b.slope}; }
-  AET_INLINE Dual operator-(Dual b) const { return {value - b.value, slope - b.slope}; }
-  AET_INLINE Dual operator*(Dual b) const { return {value * b.value, slope * b.value + value * b.slope}; }
-  AET_INLINE Dual operator/(Dual b) const {
-    const double quotient = value / b.value;
-    return {quotient, (slope - quotient * b.slope) / b.value};
-  }
-};
-
+// The backward pass runs the solver on dual numbers.
 AET_INLINE double value_of(double x) { return x; }
-AET_INLINE double value_of(Dual x) { return x.value; }
+AET_INLINE double value_of(Dual<double> x) { return x.value; }
 
 template <class Number>
 struct Quadrilateral {
@@ -58,7 +47,7 @@ struct PointPairs {
   AET_INLINE Number coordinate(int64_t index, int which, int varied) const {
     const double value =
         which < 8 ? source.load<double>(8 * index + which) : destination.load<double>(8 * index + which - 8);
-    if constexpr (std::is_same_v<Number, Dual>) {
+    if constexpr (std::is_same_v<Number, Dual<double>>) {
       return {value, which == varied ? 1.0 : 0.0};
     } else {
       return value;
@@ -131,7 +120,7 @@ struct HomographyBackward {
   AET_INLINE void operator()(int64_t item) const {
     const int64_t index = item / 16;
     const int varied = int(item % 16);
-    Dual h[9];
+    Dual<double> h[9];
     double sum = 0;
     if (points.solve(index, varied, h)) {
       AET_UNROLL

@@ -22,6 +22,7 @@ struct Inverse {
   Map<double> map;
   double excess;  // The true inverse is `map * excess`.
   bool valid;
+  bool given;  // The matrix was the map already. Then `map` is that matrix times `excess`.
 
   template <class Real>
   AET_INLINE Map<Real> rounded() const {
@@ -32,14 +33,12 @@ struct Inverse {
   }
 };
 
-// `matrices` is contiguous N x 3 x 3. Shifts, flips and quarter turns invert with no rounding.
-AET_INLINE Inverse invert(const Array& matrices, int64_t index) {
-  double m[9], largest = 0;
+// Shifts, flips and quarter turns invert with no rounding.
+AET_INLINE Inverse invert(Map<double> matrix, double tolerance, bool given) {
+  double* const m = matrix.m;
+  double largest = 0;
   AET_UNROLL
-  for (int i = 0; i < 9; ++i) {
-    m[i] = matrices.load<double>(9 * index + i);
-    largest = larger(largest, std::fabs(m[i]));
-  }
+  for (int i = 0; i < 9; ++i) largest = larger(largest, std::fabs(m[i]));
   if (!(largest >= DBL_MIN && largest <= DBL_MAX)) return {};
   const double unit = std::ldexp(1.0, -std::ilogb(largest));
   AET_UNROLL
@@ -57,17 +56,27 @@ AET_INLINE Inverse invert(const Array& matrices, int64_t index) {
       terms += std::fabs(m[column]) * (std::fabs(plus) + std::fabs(minus));
     }
   }
-  if (!(std::fabs(determinant) > rounding_error(matrices.dtype) * terms)) return {};
+  if (!(std::fabs(determinant) > tolerance * terms)) return {};
+  AET_UNROLL
+  for (int i = 0; i < 9; ++i) adjugate[i] = given ? m[i] : adjugate[i];
 
   // An affine map's divisor becomes exactly 1 or -1. Any other map is scaled by a power of two, so that
   // a divisor of 0 stays exactly 0.
   const double steepest = larger(std::fabs(adjugate[6]), std::fabs(adjugate[7])),
                last = std::fabs(adjugate[8]);
   const double divisor = steepest == 0 ? last : std::ldexp(1.0, std::ilogb(larger(steepest, last)));
-  Inverse inverse{{}, unit * divisor / determinant, true};
+  Inverse inverse{{}, given ? unit / divisor : unit * divisor / determinant, true, given};
   AET_UNROLL
   for (int i = 0; i < 9; ++i) inverse.map.m[i] = adjugate[i] / divisor;
   return inverse;
+}
+
+// `matrices` is contiguous N x 3 x 3.
+AET_INLINE Inverse invert(const Array& matrices, int64_t index, bool given = false) {
+  Map<double> matrix;
+  AET_UNROLL
+  for (int i = 0; i < 9; ++i) matrix.m[i] = matrices.load<double>(9 * index + i);
+  return invert(matrix, rounding_error(matrices.dtype), given);
 }
 
 // From the gradient G of the map S to that of the matrix: -excess * S' G S'. The term for the change in
@@ -80,7 +89,7 @@ AET_INLINE void store_matrix_gradient(const Inverse& inverse, const Sums<9>& gra
     double sum = 0;
     AET_UNROLL
     for (int k = 0; k < 9; ++k) sum += s[k / 3 * 3 + i / 3] * grad_map.value[k] * s[i % 3 * 3 + k % 3];
-    grad_matrices.store(9 * index + i, -inverse.excess * sum);
+    grad_matrices.store(9 * index + i, inverse.excess * (inverse.given ? grad_map.value[i] : -sum));
   }
 }
 

@@ -7,16 +7,31 @@ namespace aet {
 
 enum class Padding : int { kFill, kBorder, kReflection };
 
+enum class Mode : int { kBilinear, kNearest, kBicubic };
+
 struct Sampling {
-  bool nearest;
+  Mode mode;
   Padding padding;
+  bool antialias;
+
+  AET_INLINE bool two_taps() const { return mode != Mode::kBicubic && !antialias; }
 };
+
+// The row or column that a tap reads, or -1 for the fill.
+template <class Index>
+AET_INLINE Index padded(Index index, Index side, Padding padding) {
+  if (0 <= index && index < side) return index;
+  if (padding == Padding::kFill) return -1;
+  if (padding == Padding::kBorder || side == 1) return index < 0 ? 0 : side - 1;
+  const Index period = 2 * (side - 1), phase = (index < 0 ? -index : index) % period;
+  return phase < side ? phase : period - phase;
+}
 
 // One source coordinate. V is a number or a vector.
 template <class V>
 struct Coordinate {
   V projected;  // Before padding.
-  V value;      // In (-1, side) wherever the pixel is inside; 0 elsewhere.
+  V value;      // Within reach of the image wherever the pixel is inside; 0 elsewhere.
   V slope;      // d value / d projected: 1, -1 or 0.
 };
 
@@ -27,10 +42,12 @@ struct Position {
   decltype(V{} < V{}) inside;  // Otherwise the pixel is `fill`, and passes no gradient.
 };
 
-template <class V, class Real>
+// kTaps is how many taps lie along an axis: 2, or 4 for bicubic, which pads its outer taps one by one.
+template <int kTaps, class V, class Real>
 AET_INLINE Coordinate<V> fold(V projected, Real side, Sampling sampling) {
   using M = Math<V>;
-  const V zero = M::splat(0), last = M::splat(side - 1);
+  const V zero = M::splat(0);
+  V first = zero, last = M::splat(side - 1);
   V value = projected, slope = M::splat(1);
   if (sampling.padding != Padding::kFill) {
     if (sampling.padding == Padding::kReflection && side > 1) {
@@ -39,24 +56,26 @@ AET_INLINE Coordinate<V> fold(V projected, Real side, Sampling sampling) {
       slope = value > last ? -slope : slope;
       value = value > last ? period - value : value;
     }
-    slope = ((value > zero) & (value < last)) ? slope : zero;
+    if (kTaps == 4 && sampling.padding == Padding::kBorder) first -= 1, last += 1;
+    slope = ((value > first) & (value < last)) ? slope : zero;
     // The last term keeps an infinite coordinate from becoming a border pixel.
-    value = clamp(value, zero, last) + projected * zero;
+    value = clamp(value, first, last) + projected * zero;
   }
-  if (sampling.nearest) return {projected, M::round(value), zero};
+  if (sampling.mode == Mode::kNearest) return {projected, M::round(value), zero};
   return {projected, value, slope};
 }
 
-template <class V, class Real>
+template <int kTaps = 2, class V, class Real>
 AET_INLINE Position<V> locate(const Map<Real>& map, V u, V v, Real width, Real height, Sampling sampling) {
   const Real* m = map.m;
   const V zero = Math<V>::splat(0);
   Position<V> at;
   at.inverse_divisor = Real(1) / (m[6] * u + (m[7] * v + m[8]));
-  at.x = fold((m[0] * u + (m[1] * v + m[2])) * at.inverse_divisor, width, sampling);
-  at.y = fold((m[3] * u + (m[4] * v + m[5])) * at.inverse_divisor, height, sampling);
-  at.inside =
-      (at.x.value > Real(-1)) & (at.x.value < width) & (at.y.value > Real(-1)) & (at.y.value < height);
+  at.x = fold<kTaps>((m[0] * u + (m[1] * v + m[2])) * at.inverse_divisor, width, sampling);
+  at.y = fold<kTaps>((m[3] * u + (m[4] * v + m[5])) * at.inverse_divisor, height, sampling);
+  if constexpr (kTaps == 4) width += 1, height += 1;
+  const Real before = -kTaps / 2;
+  at.inside = (at.x.value > before) & (at.x.value < width) & (at.y.value > before) & (at.y.value < height);
   at.x.value = at.inside ? at.x.value : zero;
   at.y.value = at.inside ? at.y.value : zero;
   return at;

@@ -13,10 +13,17 @@ namespace aet {
 using BFloat16 = torch::headeronly::BFloat16;
 using Half = torch::headeronly::Half;
 
-enum class Dtype : int { kFloat32, kFloat64, kFloat16, kBFloat16, kUint8 };
+enum class Dtype : int { kFloat32, kFloat64, kFloat16, kBFloat16, kUint8, kUint16, kInt16 };
 
 // In place of an element type: look at the array's dtype on each access.
 struct AnyType {};
+// The same, with the 16-bit integers that only the warp takes.
+struct AnyPixel {};
+
+template <class T>
+constexpr int kLowest = std::is_signed_v<T> ? -(1 << (8 * sizeof(T) - 1)) : 0;
+template <class T>
+constexpr int kHighest = kLowest<T> + (1 << 8 * sizeof(T)) - 1;
 
 template <class Real, class T>
 AET_INLINE Real widen(T value) {
@@ -29,8 +36,9 @@ AET_INLINE Real widen(T value) {
 
 template <class T, class Real>
 AET_INLINE T narrow(Real value) {
-  if constexpr (std::is_same_v<T, uint8_t>) {
-    return static_cast<T>(value > 0 ? Math<Real>::round(smaller(value, Real(255))) : 0);
+  if constexpr (std::is_integral_v<T>) {
+    const Real lowest = Real(kLowest<T>), highest = Real(kHighest<T>);
+    return static_cast<T>(value > lowest ? Math<Real>::round(smaller(value, highest)) : lowest);
   } else if constexpr (std::is_arithmetic_v<T>) {
     return static_cast<T>(value);
   } else {
@@ -44,7 +52,9 @@ struct Array {
 
   template <class Real, class T = AnyType, class Index>
   AET_INLINE Real load(Index index) const {
-    if constexpr (std::is_same_v<T, AnyType>) {
+    if constexpr (std::is_same_v<T, AnyPixel>) {
+      return load_pixel<Real>(index);
+    } else if constexpr (std::is_same_v<T, AnyType>) {
       if (dtype == Dtype::kFloat32) return load<Real, float>(index);
       if (dtype == Dtype::kBFloat16) return load<Real, BFloat16>(index);
       if (dtype == Dtype::kFloat16) return load<Real, Half>(index);
@@ -57,7 +67,9 @@ struct Array {
 
   template <class T = AnyType, class Real, class Index>
   AET_INLINE void store(Index index, Real value) const {
-    if constexpr (std::is_same_v<T, AnyType>) {
+    if constexpr (std::is_same_v<T, AnyPixel>) {
+      store_pixel(index, value);
+    } else if constexpr (std::is_same_v<T, AnyType>) {
       if (dtype == Dtype::kFloat32) return store<float>(index, value);
       if (dtype == Dtype::kBFloat16) return store<BFloat16>(index, value);
       if (dtype == Dtype::kFloat16) return store<Half>(index, value);
@@ -66,6 +78,20 @@ struct Array {
     } else {
       static_cast<T*>(data)[index] = narrow<T>(value);
     }
+  }
+
+  template <class Real, class Index>
+  AET_CALLED_ON_HOST Real load_pixel(Index index) const {
+    if (dtype == Dtype::kUint16) return load<Real, uint16_t>(index);
+    if (dtype == Dtype::kInt16) return load<Real, int16_t>(index);
+    return load<Real>(index);
+  }
+
+  template <class Real, class Index>
+  AET_CALLED_ON_HOST void store_pixel(Index index, Real value) const {
+    if (dtype == Dtype::kUint16) return store<uint16_t>(index, value);
+    if (dtype == Dtype::kInt16) return store<int16_t>(index, value);
+    store(index, value);
   }
 
   AET_INLINE int element_size() const {

@@ -24,7 +24,7 @@ struct Views {
   }
 };
 
-constexpr Sampling kViewSampling{false, Padding::kFill};
+constexpr Sampling kViewSampling{Mode::kBilinear, Padding::kFill, false};
 
 // One channel of a crop, read in place.
 template <class Real, class Index, class T>

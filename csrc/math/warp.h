@@ -11,7 +11,7 @@ struct Fill {
 
   template <class Real>
   AET_INLINE Real of(int64_t channel) const {
-    return each.data ? each.load<Real>(channel) : Real(all);
+    return each.data ? each.load<Real, AnyPixel>(channel) : Real(all);
   }
 };
 
@@ -20,7 +20,9 @@ struct Warp {
   Array matrices;
   Fill fill;
   Sampling sampling;
+  bool inverted;  // The matrices map destination to source.
 
+  AET_INLINE Inverse inverse(int64_t image) const { return invert(matrices, image, inverted); }
   AET_INLINE bool fits_32_bits() const { return source.fits_32_bits() && destination.fits_32_bits(); }
 };
 
@@ -49,9 +51,25 @@ struct Plane {
   }
 };
 
-// T is the element type of the source and the destination, or AnyType.
-template <class Real, class Index, class T>
+template <class Real, class Index>
+struct Group {
+  Index first;
+  int count;
+  Real fills[kChannelGroup];
+
+  AET_INLINE Group(const Warp& warp, Index channel)
+      : first(channel), count(int(smaller<Index>(kChannelGroup, Index(warp.source.channels) - channel))) {
+    AET_UNROLL
+    for (int i = 0; i < kChannelGroup; ++i) fills[i] = i < count ? warp.fill.of<Real>(first + i) : Real(0);
+  }
+};
+
+// One image of a warp. T is the element type of the source and the destination, or AnyPixel.
+template <class RealType, class IndexType, class T>
 struct WarpPixels {
+  using Real = RealType;
+  using Index = IndexType;
+
   const Warp& warp;
   Map<Real> map;
   Array source, destination;
@@ -59,9 +77,55 @@ struct WarpPixels {
   AET_INLINE WarpPixels(const Warp& job, const Map<Real>& inverse, int64_t image)
       : warp(job), map(inverse), source(job.source.image(image)), destination(job.destination.image(image)) {}
 
+  template <int kTaps = 2>
   AET_INLINE Position<Real> position(Index v, Index u) const {
-    return locate(map, Real(u), Real(v), Real(warp.source.width), Real(warp.source.height), warp.sampling);
+    return locate<kTaps>(map, Real(u), Real(v), Real(warp.source.width), Real(warp.source.height),
+                         warp.sampling);
   }
+
+  AET_INLINE Index row(Index y) const { return padded(y, Index(warp.source.height), warp.sampling.padding); }
+  AET_INLINE Index column(Index x) const {
+    return padded(x, Index(warp.source.width), warp.sampling.padding);
+  }
+
+  // At a row and a column from those two.
+  AET_INLINE Real tap(Index channel, Index y, Index x, Real fill) const {
+    return y < 0 || x < 0 ? fill : source.load<Real, T>(warp.source.offset(channel, y, x));
+  }
+
+  AET_INLINE Real incoming(Index channel, Index v, Index u) const {
+    return destination.load<Real, T>(warp.destination.offset(channel, v, u));
+  }
+
+  AET_INLINE void store(Index channel, Index v, Index u, Real value) const {
+    destination.store<T>(warp.destination.offset(channel, v, u), value);
+  }
+};
+
+// Sampler is BilinearPixels or one of its like. `pixels` has u and v, and `more` and `next` to step through
+// them.
+template <class Sampler, class Pixels>
+AET_INLINE void warp_pixels(const Sampler& sampler, const Pixels& pixels) {
+  using Real = typename Sampler::Real;
+  using Index = typename Sampler::Index;
+  for (Index first = 0; first < Index(sampler.warp.source.channels); first += kChannelGroup) {
+    const Group<Real, Index> group(sampler.warp, first);
+    for (Pixels at = pixels; at.more(); at.next()) {
+      Real values[kChannelGroup] = {};
+      sampler.sample(at.v, at.u, group, values);
+      AET_UNROLL
+      for (int i = 0; i < kChannelGroup; ++i) {
+        if (i < group.count) sampler.store(first + i, at.v, at.u, values[i]);
+      }
+    }
+  }
+}
+
+// Also the nearest pixel, whose position is a whole number.
+template <class Real, class Index, class T>
+struct BilinearPixels : WarpPixels<Real, Index, T> {
+  using Base = WarpPixels<Real, Index, T>;
+  using Base::Base, Base::incoming, Base::position, Base::source, Base::warp;
 
   AET_INLINE Footprint<Real, Index> footprint(const Position<Real>& at) const {
     return {at, Index(warp.source.width), Index(warp.source.height)};
@@ -71,34 +135,16 @@ struct WarpPixels {
     return foot.read(Plane<Real, Index, T>{warp.source, source, channel}, fill);
   }
 
-  // `pixels` has u and v, and `more` and `next` to step through them.
-  template <class Pixels>
-  AET_INLINE void forward(const Pixels& pixels) const {
-    const Index channels = Index(warp.source.channels);
-    for (Index first = 0; first < channels; first += kChannelGroup) {
-      const int count = int(smaller<Index>(kChannelGroup, channels - first));
-      Real fills[kChannelGroup];
-      AET_UNROLL
-      for (int i = 0; i < kChannelGroup; ++i) fills[i] = i < count ? warp.fill.of<Real>(first + i) : Real(0);
-
-      for (Pixels at = pixels; at.more(); at.next()) {
-        const auto foot = footprint(position(at.v, at.u));
-        Taps<Real> group[kChannelGroup];
-        AET_UNROLL
-        for (int i = 0; i < kChannelGroup; ++i)
-          group[i] = i < count ? taps(foot, first + i, fills[i]) : Taps<Real>{};
-        AET_UNROLL
-        for (int i = 0; i < kChannelGroup; ++i) {
-          if (i >= count) continue;
-          destination.store<T>(warp.destination.offset<Index>(first + i, at.v, at.u),
-                               group[i].value(foot.tx, foot.ty));
-        }
-      }
+  AET_INLINE void sample(Index v, Index u, const Group<Real, Index>& group,
+                         Real (&values)[kChannelGroup]) const {
+    const auto foot = footprint(position(v, u));
+    Taps<Real> read[kChannelGroup];
+    AET_UNROLL
+    for (int i = 0; i < kChannelGroup; ++i) {
+      read[i] = i < group.count ? taps(foot, group.first + i, group.fills[i]) : Taps<Real>{};
     }
-  }
-
-  AET_INLINE Real incoming(Index channel, Index v, Index u) const {
-    return destination.load<Real, T>(warp.destination.offset(channel, v, u));
+    AET_UNROLL
+    for (int i = 0; i < kChannelGroup; ++i) values[i] = read[i].value(foot.tx, foot.ty);
   }
 
   // Calls `add(offset, value)` for each tap, with its offset in one image of `grad_source`.
@@ -120,14 +166,14 @@ struct WarpPixels {
   }
 
   template <class Sum>
-  AET_INLINE void backward_to_map(Index v, Index u, Sum (&grad_map)[9]) const {
+  AET_INLINE void backward_to_map(Index v, Index u, Sum (&grad_map)[9], Real factor = 1) const {
     const auto at = position(v, u);
     if (!at.inside) return;
     const auto foot = footprint(at);
     Real grad_x = 0, grad_y = 0;
     for (Index channel = 0; channel < Index(warp.source.channels); ++channel) {
-      const Taps<Real> read = taps(foot, channel, warp.fill.of<Real>(channel));
-      const Real grad = incoming(channel, v, u);
+      const Taps<Real> read = taps(foot, channel, warp.fill.template of<Real>(channel));
+      const Real grad = factor * incoming(channel, v, u);
       grad_x += grad * read.along_x(foot.ty);
       grad_y += grad * read.along_y(foot.tx);
     }

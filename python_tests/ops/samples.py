@@ -1,10 +1,13 @@
 """Inputs and comparisons that the operators' tests share."""
 
+from functools import partial
+
 import torch
 
-from aet_ext.ops import twins
+from aet_ext.ops import twins, warp_perspective
 
 PADDINGS = ["fill", "border", "reflection"]
+OPENCV_BORDERS = {"fill": "BORDER_CONSTANT", "border": "BORDER_REPLICATE", "reflection": "BORDER_REFLECT_101"}
 
 
 def corners(size):
@@ -48,6 +51,19 @@ def gradients(function, inputs, weights=None):
     if weights is None:
         weights = (torch.arange(result.numel()).cos() * 8).round().view(result.shape) / 8
     return result.detach(), *torch.autograd.grad(result, inputs, weights.to(result))
+
+
+def warp_on(device, images, matrices, *arguments, **options):
+    return warp_perspective(images.to(device), matrices.to(device), *arguments, **options).cpu()
+
+
+def assert_like_twin(device, images, matrices, tolerance=1e-3, **options):
+    """The warp and both its gradients, to a fraction of the largest value of each."""
+    results = gradients(partial(warp_perspective, **options), [images.to(device), matrices.to(device)])
+    expected = gradients(partial(twins.warp_perspective, **options), [images.double(), matrices.double()])
+    for result, reference, like in zip(results, expected, [images, images, matrices], strict=True):
+        assert result.dtype == like.dtype
+        assert_close(result, reference, atol=tolerance * reference.abs().max().item(), rtol=0)
 
 
 def drawn_key(device, seed):

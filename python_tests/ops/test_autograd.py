@@ -1,4 +1,4 @@
-"""The operators as citizens of torch: opcheck, torch.compile, higher derivatives and other modes."""
+"""The operators as citizens of torch: opcheck, torch.compile and other modes."""
 
 from functools import partial
 
@@ -61,7 +61,10 @@ def every_operator(images, source, destination, log_var):
     count, _, height, width = images.shape
     matrices = ops.homography_from_points(source, destination, validate=False)
     warped = ops.warp_perspective(images, matrices, (height, width), fill=(0.1, 0.2, 0.3), validate=False)
-    warped = ops.warp_perspective(warped, matrices[0], padding="border", validate=False)
+    warped = ops.warp_perspective(warped, matrices[0, :2], padding="border", validate=False)
+    warped = ops.warp_perspective(
+        warped, matrices, mode="bicubic", validate=False, antialias=True, inverse=True
+    )
     crops, ones = images.new_ones((count, 3), dtype=torch.int32), images.new_ones(3)
     _, target = sample_views(
         images.detach(), crops, matrices.detach(), (height, width), mean=ones, std=ones, fill=0.5
@@ -107,43 +110,11 @@ def test_noise_is_fresh_for_each_call_and_the_same_in_its_backward(device, wrap)
     assert (samples != gradients(draw_twice, zeros)[0]).all()
 
 
-def one_input_cases(device):
-    images, source, destination, other = inputs_for_every_operator(device)
-    matrices = ops.homography_from_points(source, destination)
-    return {
-        "images": (lambda x: ops.warp_perspective(x, matrices), images),
-        "matrices": (lambda x: ops.warp_perspective(images, x), matrices),
-        "points": (lambda x: ops.homography_from_points(source, x), destination),
-        "sample": (lambda x: ops.reparameterize(images, x), other),
-        "loss": (lambda x: ops.gaussian_nll(x, other, other), images),
-        "fused": (lambda x: ops.reparameterized_gaussian_nll(images, x, other, other), other),
-    }
-
-
-CASES = ["images", "matrices", "points", "sample", "loss", "fused"]
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_a_second_derivative_is_an_error(device, case):
-    function, x = one_input_cases(device)[case]
-    x = x.clone().requires_grad_()
-    (grad,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        (grad.square().sum() + x.sum()).backward()
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_forward_mode_is_an_error(device, case):
-    function, x = one_input_cases(device)[case]
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        function(torch.autograd.forward_ad.make_dual(x, torch.ones_like(x)))
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_torch_func_is_an_error(case):
-    function, x = one_input_cases("cpu")[case]
-    with pytest.raises(RuntimeError, match="functorch transforms"):
-        torch.func.grad(lambda x: function(x).sum())(x)
+def test_a_backward_operator_refuses_to_be_differentiated():
+    x = torch.ones(3, requires_grad=True)
+    grad, _ = RAW.reparameterize_backward(x, x, x, 1.0, False)
+    with pytest.raises(NotImplementedError, match="reparameterize_backward has no derivative"):
+        grad.sum().backward()
 
 
 def test_changing_a_saved_input_in_place_is_noticed(device):

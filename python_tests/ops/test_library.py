@@ -1,5 +1,6 @@
 """Loading the binaries, choosing the kernels, and what is said when there are none."""
 
+import doctest
 import json
 import os
 import shutil
@@ -10,9 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from aet_ext import ops
-from aet_ext.ops import _library, diagnosis, gaussian_loss, homography, sampling, views, warp
+from aet_ext.ops import _library, diagnosis, views, warp
+from aet_ext.transforms import RandomWarp
 from python_tests.ops.samples import assert_close, gradients, seeded
 from python_tests.ops.test_autograd import every_operator, inputs_for_every_operator
 
@@ -30,8 +33,17 @@ def test_the_public_names():
         "homography_from_points",
         "reparameterize",
         "reparameterized_gaussian_nll",
+        "warp_boxes",
         "warp_perspective",
+        "warp_points",
     ]
+
+
+@pytest.mark.parametrize("documented", [*(getattr(ops, name) for name in ops.__all__), RandomWarp])
+def test_the_example_in_a_docstring_is_right(documented):
+    (examples,) = doctest.DocTestFinder(recurse=False).find(documented)
+    result = doctest.DocTestRunner().run(examples)
+    assert result.attempted and not result.failed
 
 
 def test_the_environment_forces_an_instruction_set():
@@ -101,6 +113,19 @@ def test_a_device_with_no_kernel_is_announced_once(monkeypatch):
     assert len(caught) == 1
 
 
+def kernels_run_by(function):
+    names = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+            names.add(operator.name())
+            return operator(*arguments, **keywords or {})
+
+    with Recorder():
+        function()
+    return {name.removeprefix("aet_ext::") for name in names if name.startswith("aet_ext::")}
+
+
 def test_the_twins_can_stand_in_for_every_kernel(monkeypatch):
     inputs = inputs_for_every_operator("cpu")
 
@@ -111,11 +136,12 @@ def test_the_twins_can_stand_in_for_every_kernel(monkeypatch):
         return sample, loss, ops.warp_perspective(images, torch.eye(3)), *gradients(every_operator, inputs)
 
     expected = results()
-    for module in (gaussian_loss, homography, sampling, views, warp):
+    assert kernels_run_by(results) >= {"gaussian_nll", "reparameterize", "sample_views", "warp_perspective"}
+    for module in (_library, views, warp):
         monkeypatch.setattr(module, "has_kernel", lambda tensor: False)
-        monkeypatch.setattr(module, "_forward", None, raising=False)
+    assert kernels_run_by(results) == set()
     for result, reference in zip(results(), expected, strict=True):
-        assert_close(result, reference)
+        assert_close(result, reference, atol=1e-4)
     assert all(x.is_contiguous(memory_format=torch.channels_last) for x in results()[:3])
     with pytest.raises(ValueError, match="index 0 is singular"):
         ops.warp_perspective(inputs[0], torch.ones(3, 3))
@@ -130,7 +156,7 @@ def test_the_build_is_described_in_json():
 
 def test_the_doctors_checks_pass(backend):
     checks = diagnosis.check_kernels(backend)
-    assert {check.name for check in checks} > set(ops.__all__)
+    assert {check.name for check in checks} > set(ops.__all__) - {"warp_boxes", "warp_points"}
     assert [check for check in checks if not check.passed] == []
 
 

@@ -8,19 +8,17 @@ import torch
 from aet_ext.ops import twins, warp_perspective
 from python_tests.ops.samples import (
     LAYOUTS,
+    OPENCV_BORDERS,
     PADDINGS,
     assert_close,
     assert_same_bits,
     pixels,
     projective,
     shift,
+    warp_on,
 )
 
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.uint8]
-
-
-def warp_on(device, images, matrices, *arguments, **options):
-    return warp_perspective(images.to(device), matrices.to(device), *arguments, **options).cpu()
 
 
 def test_a_worked_value(backend):
@@ -33,17 +31,13 @@ def test_a_worked_value(backend):
 @pytest.mark.parametrize("padding", PADDINGS)
 def test_agrees_with_opencv(backend, padding, mode):
     cv2 = pytest.importorskip("cv2")
-    border = {
-        "fill": cv2.BORDER_CONSTANT,
-        "border": cv2.BORDER_REPLICATE,
-        "reflection": cv2.BORDER_REFLECT_101,
-    }
+    border = getattr(cv2, OPENCV_BORDERS[padding])
     flags = cv2.INTER_LINEAR if mode == "bilinear" else cv2.INTER_NEAREST
     images, matrices, fill = pixels((4, 3, 23, 31)), projective(4, (23, 31), reach=0.25), (0.1, 0.5, 0.9)
     warped = warp_on(backend, images, matrices, (29, 40), mode=mode, padding=padding, fill=fill)
     for image, matrix, result in zip(images, matrices, warped, strict=True):
         picture = image.permute(1, 2, 0).contiguous().numpy()
-        expected = cv2.warpPerspective(picture, matrix.numpy(), (40, 29), None, flags, border[padding], fill)
+        expected = cv2.warpPerspective(picture, matrix.numpy(), (40, 29), None, flags, border, fill)
         # Older versions of OpenCV round their weights to 1/32. Nearest may differ on a tie.
         assert ((result.permute(1, 2, 0) - torch.from_numpy(expected)).abs() > 0.035).sum() <= 3 * (
             mode == "nearest"
@@ -250,22 +244,28 @@ def test_coordinates_of_1e30(backend, padding, mode):
         assert (far == (7 if padding == "fill" else images[..., -1:, -1:])).all()
 
 
+@pytest.mark.parametrize(("mode", "overshoot"), [("bilinear", 0), ("bicubic", 0.5)])
 @pytest.mark.parametrize("padding", PADDINGS)
-def test_wild_matrices_read_only_the_image_and_the_fill(backend, padding):
+def test_wild_matrices_read_only_the_image_and_the_fill(backend, padding, mode, overshoot):
     matrices = torch.randn(200, 3, 3) * 10.0 ** torch.randint(-38, 38, (200, 3, 3))
     matrices[::2] = torch.randn(100, 3, 3) * torch.tensor([1, 1, 10])
     surrounded = torch.full((200, 2, 11, 23), torch.nan, device=backend)
     images = surrounded[..., 2:-2, 2:-2].uniform_()
-    warped = warp_perspective(images, matrices.to(backend), padding=padding, fill=0.5, validate=False)
-    assert ((warped >= 0) & (warped <= 1)).all()
+    warped = warp_perspective(
+        images, matrices.to(backend), mode=mode, padding=padding, fill=0.5, validate=False
+    )
+    assert ((warped >= -overshoot) & (warped <= 1 + overshoot)).all()
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"mode": "bicubic"}, {"antialias": True}, {"inverse": True}], ids=str
+)
 @pytest.mark.parametrize("padding", PADDINGS)
-def test_unvalidated_bad_matrices_give_fill(backend, padding):
+def test_unvalidated_bad_matrices_give_fill(backend, padding, options):
     matrices = torch.eye(3).repeat(5, 1, 1)
     matrices[1], matrices[2, 0, 0], matrices[3, 2, 1], matrices[4] = 0, torch.nan, torch.inf, 1
     images = pixels((5, 2, 4, 5))
-    warped = warp_on(backend, images, matrices, padding=padding, fill=(3, 4), validate=False)
+    warped = warp_on(backend, images, matrices, padding=padding, fill=(3, 4), validate=False, **options)
     assert torch.equal(warped[0], images[0])
     assert (warped[1:] == torch.tensor([3, 4]).view(2, 1, 1)).all()
 

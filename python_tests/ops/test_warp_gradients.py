@@ -3,11 +3,12 @@ from functools import partial
 import pytest
 import torch
 
-from aet_ext.ops import twins, warp_perspective
+from aet_ext.ops import warp_perspective
 from python_tests.ops.samples import (
     LAYOUTS,
     PADDINGS,
     assert_close,
+    assert_like_twin,
     assert_same_bits,
     gradients,
     pixels,
@@ -16,25 +17,18 @@ from python_tests.ops.samples import (
 )
 
 
-def assert_like_twin(device, images, matrices, tolerance=1e-3, **options):
-    results = gradients(partial(warp_perspective, **options), [images.to(device), matrices.to(device)])
-    expected = gradients(partial(twins.warp_perspective, **options), [images.double(), matrices.double()])
-    for result, reference, like in zip(results, expected, [images, images, matrices], strict=True):
-        assert result.dtype == like.dtype
-        assert_close(result, reference, atol=tolerance * reference.abs().max().item(), rtol=0)
-
-
 def smooth(shape):
     """Its slope hardly jumps where float32 and float64 choose different taps."""
     y, x = torch.meshgrid(torch.arange(shape[2]), torch.arange(shape[3]), indexing="ij")
     return (x / 9 + y / 7 + 6 * torch.rand(*shape[:2], 1, 1)).sin()
 
 
+@pytest.mark.parametrize("options", [{}, {"mode": "bicubic"}, {"antialias": True}], ids=str)
 @pytest.mark.parametrize("padding", PADDINGS)
-def test_gradcheck(device, padding):
+def test_gradcheck(device, padding, options):
     images = torch.rand(2, 2, 5, 6, dtype=torch.float64, device=device, requires_grad=True)
     matrices = projective(2, (5, 6)).to(device, torch.float64).requires_grad_()
-    warp = partial(warp_perspective, size=(6, 7), padding=padding, fill=(0.2, 0.7))
+    warp = partial(warp_perspective, size=(6, 7), padding=padding, fill=(0.2, 0.7), **options)
     assert torch.autograd.gradcheck(warp, (images, matrices), eps=1e-8, nondet_tol=1e-12)
     assert torch.autograd.gradcheck(warp, (images, matrices[0]), eps=1e-8, nondet_tol=1e-12)
 
@@ -52,6 +46,13 @@ def test_agree_with_the_twin(backend, dtype, tolerance, shape, padding):
 @pytest.mark.parametrize("to", [(6, 9), (260, 270)], ids=["shrunk", "tiled"])
 def test_of_a_large_source(backend, to):
     assert_like_twin(backend, smooth((2, 2, 200, 320)), projective(2, (200, 320), to), 5e-3, size=to)
+
+
+def test_a_batch_that_cuda_partly_gathers_and_partly_scatters(backend):
+    horizon = torch.tensor([[4.0, 0.1, -30.3], [0.2, 3, -11.1], [0.3, 0.01, -2.9]])
+    enlarging, flattening = torch.tensor([9.1, 9.3, 1]).diag(), torch.tensor([0.011, 1.3, 1]).diag()
+    matrices = torch.cat([projective(4, (20, 37), reach=0.25), torch.stack([horizon, enlarging, flattening])])
+    assert_like_twin(backend, smooth((7, 5, 20, 37)), matrices @ shift(0.13, 0.37))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -118,15 +119,16 @@ def test_a_multiple_of_the_matrix_divides_its_gradient(backend, factor):
     assert_close(factor * scaled, gradients(warp_perspective, [images, matrices])[2])
 
 
+@pytest.mark.parametrize("options", [{}, {"mode": "bicubic"}, {"antialias": True}], ids=str)
 @pytest.mark.parametrize("padding", PADDINGS)
-def test_none_from_the_horizon_or_a_bad_matrix(backend, padding):
+def test_none_from_the_horizon_or_a_bad_matrix(backend, padding, options):
     # The divisor of the first is zero in column 4.
     matrices = torch.stack(
         [torch.tensor([[4.0, 0, 1], [0, 1, 0], [1, 0, 0]]), torch.ones(3, 3), torch.eye(3) / 0]
     )
     weights = torch.full((3, 2, 6, 19), torch.inf)
     weights[0, ..., :4] = weights[0, ..., 5:] = 0
-    warp = partial(warp_perspective, padding=padding, validate=False)
+    warp = partial(warp_perspective, padding=padding, validate=False, **options)
     _, grad_images, grad_matrices = gradients(
         warp, [pixels((3, 2, 6, 19)).to(backend), matrices.to(backend)], weights
     )
@@ -155,6 +157,13 @@ def test_deterministic_mode_repeats_its_bits(backend, set_threads, dtype, tolera
         )
     for first, second in zip(*runs, strict=True):
         assert_same_bits(first, second)
+
+
+@pytest.mark.usefixtures("deterministic")
+@pytest.mark.parametrize("antialias", [False, True])
+def test_deterministic_mode_with_bicubic_weights(backend, antialias):
+    images, matrices = pixels((2, 3, 12, 14)), projective(2, (12, 14))
+    assert_like_twin(backend, images, matrices, mode="bicubic", antialias=antialias)
 
 
 @pytest.mark.usefixtures("deterministic")

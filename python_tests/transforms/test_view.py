@@ -56,6 +56,21 @@ def test_views_are_mirrored_only_if_the_preprocessing_flips(images, flip, share)
     assert changed.float().mean() == pytest.approx(share, abs=0.05)
 
 
+def test_antialiasing_evens_out_stripes_that_a_crop_shrinks():
+    stripes = (torch.arange(60) % 2).float().expand(2, 3, 60, 60)
+    plain, smooth = (
+        ViewSampler(Preprocessing(crop=(12, 12), **PLAIN), antialias=x, **UNCHANGED)(stripes)
+        for x in (False, True)
+    )
+    assert (plain - 0.5).abs().min() > 0.49
+    assert (smooth - 0.5).abs().max() < 0.11
+
+
+def test_antialiasing_changes_nothing_without_a_crop(images):
+    plain, smooth = (ViewSampler(antialias=x)(images, seeded()) for x in (False, True))
+    assert torch.equal(plain, smooth)
+
+
 def test_a_generator_decides_everything_and_autocast_nothing(images):
     sampler = ViewSampler(cutout=1)
     first = sampler(images, seeded())

@@ -8,7 +8,7 @@ from .noise import normal_noise
 from .precision import working_dtype
 
 
-def reparameterize(mean: Tensor, log_var: Tensor, noise: Tensor, *, samples: int = 1) -> Tensor:
+def reparameterize(mean: Tensor, log_var: Tensor, noise: Tensor, *, samples: float = 1) -> Tensor:
     """`noise` is the noise itself, or an int64 key."""
     dtype = common_dtype(mean, log_var, noise)
     working = working_dtype(dtype)

@@ -11,9 +11,9 @@ def homography_from_points(source: Tensor, destination: Tensor) -> Tensor:
     first, second = in_float64(source), in_float64(destination)
     usable = _spread_out(first, source.dtype) & _spread_out(second, destination.dtype)
     square = first.new_tensor([[0, 0], [1, 0], [1, 1], [0, 1]])
-    first, second = (_from_basis(torch.where(usable, points, square)) for points in (first, second))
+    _, inverse = _basis(torch.where(usable, first, square))
+    second, _ = _basis(torch.where(usable, second, square))
 
-    inverse = torch.linalg.inv(first)
     matrices = second @ inverse
     last = matrices[:, 2:, 2:]
     nonzero = last.abs() > 1e-13 * (second.abs() @ inverse.abs())[:, 2:, 2:]
@@ -21,10 +21,16 @@ def homography_from_points(source: Tensor, destination: Tensor) -> Tensor:
     return torch.where(usable, matrices, torch.nan).to(common_dtype(source, destination)).to(source.device)
 
 
-def _from_basis(points: Tensor) -> Tensor:
-    """The matrix that takes the three unit vectors, and their sum, to the four points."""
-    columns = torch.nn.functional.pad(points, (0, 1), value=1.0).mT
-    return columns[:, :, :3] * torch.linalg.solve(columns[:, :, :3], columns[:, :, 3:]).mT
+def _basis(points: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrix that takes the three unit vectors, and their sum, to the four points; and its inverse.
+
+    By cross products, since ONNX has no solver. They are of differences, which keeps distant points precise.
+    """
+    corners, fourth = torch.nn.functional.pad(points, (0, 1), value=1.0).split([3, 1], 1)
+    following = corners.roll(-1, 1)
+    adjugate = torch.linalg.cross(following, corners.roll(-2, 1) - following)
+    areas = (adjugate * (fourth - following)).sum(2, keepdim=True)
+    return (corners * areas / areas.sum(1, keepdim=True)).mT, adjugate / areas
 
 
 def _spread_out(points: Tensor, dtype: torch.dtype) -> Tensor:

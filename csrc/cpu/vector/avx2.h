@@ -55,7 +55,8 @@ AET_INLINE Floats load(const uint8_t* from, int count) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(load_small(from, count)));
 }
 AET_INLINE Floats load(const Half* from, int count) { return _mm256_cvtph_ps(load_small(from, count)); }
-AET_INLINE Words load_bits(const BFloat16* from, int count) {
+template <class T>
+AET_INLINE Words load_bits(const T* from, int count) {
   return Words(_mm256_cvtepu16_epi32(load_small(from, count)));
 }
 
@@ -69,7 +70,8 @@ AET_INLINE void store(uint8_t* to, int count, Floats x) {
 AET_INLINE void store(Half* to, int count, Floats x) {
   store_small(to, count, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
-AET_INLINE void store_bits(BFloat16* to, int count, Words bits) {
+template <class T>
+AET_INLINE void store_bits(T* to, int count, Words bits) {
   store_small(to, count, to_16_bits(__m256i(bits)));
 }
 

@@ -37,7 +37,8 @@ AET_INLINE Floats load(const uint8_t* from, int count) {
 AET_INLINE Floats load(const Half* from, int count) {
   return _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(first_lanes(count), from));
 }
-AET_INLINE Words load_bits(const BFloat16* from, int count) {
+template <class T>
+AET_INLINE Words load_bits(const T* from, int count) {
   return Words(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first_lanes(count), from)));
 }
 
@@ -51,7 +52,8 @@ AET_INLINE void store(uint8_t* to, int count, Floats x) {
 AET_INLINE void store(Half* to, int count, Floats x) {
   _mm256_mask_storeu_epi16(to, first_lanes(count), _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
-AET_INLINE void store_bits(BFloat16* to, int count, Words bits) {
+template <class T>
+AET_INLINE void store_bits(T* to, int count, Words bits) {
   _mm256_mask_storeu_epi16(to, first_lanes(count), _mm512_cvtepi32_epi16(__m512i(bits)));
 }
 

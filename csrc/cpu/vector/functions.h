@@ -13,6 +13,20 @@
 namespace aet::cpu::AET_SET {
 
 AET_INLINE Floats load(const BFloat16* from, int count) { return Floats(load_bits(from, count) << 16); }
+AET_INLINE Floats load(const uint16_t* from, int count) { return to_floats(Ints(load_bits(from, count))); }
+AET_INLINE Floats load(const int16_t* from, int count) {
+  return to_floats(Ints(load_bits(from, count) << 16) >> 16);
+}
+
+template <class T>
+AET_INLINE Words rounded_to(Floats x) {
+  return Words(to_ints(round(x > float(kLowest<T>) ? at_most(x, splat(kHighest<T>)) : splat(kLowest<T>))));
+}
+
+AET_INLINE void store(uint16_t* to, int count, Floats x) { store_bits(to, count, rounded_to<uint16_t>(x)); }
+AET_INLINE void store(int16_t* to, int count, Floats x) {
+  store_bits(to, count, rounded_to<int16_t>(x) & 0xFFFF);
+}
 
 AET_INLINE void store(BFloat16* to, int count, Floats x) {
   const Words bits = Words(x), nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
@@ -28,6 +42,34 @@ AET_INLINE void with_type(const Array& array, const Visit& visit) {
     case Dtype::kBFloat16: return visit(static_cast<BFloat16*>(array.data));
     default: return visit(static_cast<float*>(array.data));
   }
+}
+
+// The same for the types that the warp takes.
+template <class Visit>
+AET_INLINE void with_pixel_type(const Array& array, const Visit& visit) {
+  if (array.dtype == Dtype::kUint16) return visit(static_cast<uint16_t*>(array.data));
+  if (array.dtype == Dtype::kInt16) return visit(static_cast<int16_t*>(array.data));
+  with_type(array, visit);
+}
+
+// Lane i of the result is lane `lanes[i]` of x.
+AET_INLINE Floats permute(Floats x, Ints lanes) {
+#ifdef __clang__
+  Floats result;
+  for (int i = 0; i < kLanes; ++i) result[i] = x[lanes[i]];
+  return result;
+#else
+  return __builtin_shuffle(x, lanes);
+#endif
+}
+
+// `sum + weight * x`, where x counts for nothing, not even as NaN, if the weight is not positive.
+AET_INLINE Floats add_product_where_positive(Floats sum, Floats weight, Floats x) {
+#if AET_LANES == 16
+  return _mm512_mask3_fmadd_ps(weight, x, sum, _mm512_cmp_ps_mask(weight, Floats{}, _CMP_GT_OQ));
+#else
+  return sum + weight * Floats(Ints(x) & (weight > 0));
+#endif
 }
 
 // Coefficients from the highest power down.
@@ -83,6 +125,11 @@ struct Math<cpu::AET_SET::Floats> {
   static AET_INLINE V floor(V x) { return cpu::AET_SET::floor(x); }
   static AET_INLINE V round(V x) { return cpu::AET_SET::round(x); }
   static AET_INLINE V exp(V x) { return cpu::AET_SET::exp(x); }
+  static AET_INLINE V sqrt(V x) { return cpu::AET_SET::sqrt(x); }
+  static AET_INLINE V abs(V x) { return V(cpu::AET_SET::Ints(x) & INT32_MAX); }
+  static AET_INLINE V saturate(V x) {
+    return cpu::AET_SET::at_most(cpu::AET_SET::at_least(x, V{}), splat(1));
+  }
 };
 
 template <>

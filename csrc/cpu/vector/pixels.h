@@ -116,7 +116,7 @@ AET_INLINE void with_layout(const Channels& group, T* data, const Visit& visit) 
 
 template <class Visit>
 AET_INLINE void with_pixels(const Channels& group, const Visit& visit) {
-  with_type(group.images.array, [&](auto* data) { with_layout(group, data, visit); });
+  with_pixel_type(group.images.array, [&](auto* data) { with_layout(group, data, visit); });
 }
 
 // Calls `visit(x, count)` along a row. Whole vectors get their own copy of the loop body.

@@ -41,9 +41,11 @@ AET_INLINE Floats load(const T* from, int count) {
   return x;
 }
 
-AET_INLINE Words load_bits(const BFloat16* from, int count) {
+// Of any 16-bit type.
+template <class T>
+AET_INLINE Words load_bits(const T* from, int count) {
   Words bits{};
-  for (int i = 0; i < count; ++i) bits[i] = from[i].x;
+  for (int i = 0; i < count; ++i) bits[i] = load_whole<uint16_t>(from + i);
   return bits;
 }
 
@@ -61,8 +63,9 @@ AET_INLINE void store(Half* to, int count, Floats x) {
   for (int i = 0; i < count; ++i) to[i] = Half(float(x[i]));
 }
 
-AET_INLINE void store_bits(BFloat16* to, int count, Words bits) {
-  for (int i = 0; i < count; ++i) to[i].x = uint16_t(bits[i]);
+template <class T>
+AET_INLINE void store_bits(T* to, int count, Words bits) {
+  for (int i = 0; i < count; ++i) store_whole(to + i, uint16_t(bits[i]));
 }
 
 // Quad q of `left` is the four floats at base + offsets[4q]; quad q of `right` is the next four.

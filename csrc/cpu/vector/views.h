@@ -41,11 +41,12 @@ inline void views(const Views& job, const Inverse& inverse, int64_t image, Scrat
   const Tiling tiling(job.original);
   bool scattered = false;
   for_each_group(job.source.channels, [&](int64_t first, int count) {
-    const Warp warp{copy_crop(job, {job.source, image, first, count}, scratch.crop),
+    const Warp warp{copy_crop(job, {job.source, image, first, count}, scratch.planes),
                     {},
                     {},
                     {{}, job.fill},
-                    kViewSampling};
+                    kViewSampling,
+                    false};
     const Channels crop{warp.source, 0, 0, count};
     Quad mean{}, gain{};
     for (int c = 0; c < count; ++c) {
@@ -65,7 +66,7 @@ inline void views(const Views& job, const Inverse& inverse, int64_t image, Scrat
       const Tile tile = tiling(0, index);
       if (job.transformed.array.data) {
         const Locator locator(warp, inverse, tile);
-        scattered = !locator.window.pays_for(tile);
+        scattered = !locator.pays_for(tile);
         if (scattered) break;
         warp_channels(locator, crop, transformed, fill_of(warp.fill, crop), tile, {original, tile}, scratch,
                       normalise);

@@ -1,10 +1,16 @@
 // The gradients of one tile of the warp. The source's gathers in a second window, laid out like the first.
 #pragma once
 
+#include "cpu/vector/antialias.h"
 #include "cpu/vector/band.h"
 #include "cpu/vector/window.h"
 
 namespace aet::cpu::AET_SET {
+
+// Adds the quad at `lane` of a vector.
+AET_INLINE void add_quad(float* to, const Floats& shares, int lane) {
+  store_whole(to, load_whole<Quad>(to) + load_whole<Quad>(reinterpret_cast<const float*>(&shares) + lane));
+}
 
 // `grad` is transposed into quads.
 AET_INLINE void scatter(const Lookup& lookup, const Pixels& grad, int pitch, float* sums) {
@@ -18,44 +24,78 @@ AET_INLINE void scatter(const Lookup& lookup, const Pixels& grad, int pitch, flo
     AET_UNROLL
     for (int lane = 0; lane < kLanes; lane += 4) {
       float* const corner = sums + lookup.offsets[lane + j];
-      const auto add = [&](float* to, const Floats& share) AET_LAMBDA {
-        store_whole(to,
-                    load_whole<Quad>(to) + load_whole<Quad>(reinterpret_cast<const float*>(&share) + lane));
-      };
+      const auto add = [&](float* to, const Floats& share) AET_LAMBDA { add_quad(to, share, lane); };
       add(corner, shares[j].upper_left), add(corner + 4, shares[j].upper_right);
       add(corner + 4 * pitch, shares[j].lower_left), add(corner + 4 * pitch + 4, shares[j].lower_right);
     }
   }
 }
 
-// The gradient of the source coordinates. `grad` is transposed into quads.
-AET_INLINE void gather(const Lookup& lookup, const Pixels& grad, int pitch, const float* copy, Floats& grad_x,
-                       Floats& grad_y) {
+AET_INLINE void scatter_cubic(const Lookup& lookup, const Pixels& grad, int pitch, float* sums) {
+  Cubic<Floats> across[4], down[4];
+  repeat_in_quads(Cubic<Floats>::at(lookup.tx), across), repeat_in_quads(Cubic<Floats>::at(lookup.ty), down);
+  for (int j = 0; j < 4; ++j) {
+    for (int row = 0; row < 4; ++row) {
+      Floats shares[4];
+      AET_UNROLL
+      for (int i = 0; i < 4; ++i) shares[i] = grad[j] * down[j].weights[row] * across[j].weights[i];
+      AET_UNROLL
+      for (int lane = 0; lane < kLanes; lane += 4) {
+        float* const first = sums + lookup.offsets[lane + j] + 4 * pitch * row;
+        AET_UNROLL
+        for (int i = 0; i < 4; ++i) add_quad(first + 4 * i, shares[i], lane);
+      }
+    }
+  }
+}
+
+// Each channel's part of the gradient of the source coordinates. All three are transposed into quads.
+AET_INLINE void gather(const Lookup& lookup, const Pixels& grad, int pitch, const float* copy,
+                       Pixels& along_x, Pixels& along_y) {
   Floats tx[4], ty[4];
   repeat_in_quads(lookup.tx, tx), repeat_in_quads(lookup.ty, ty);
-  Pixels along_x, along_y;
   AET_UNROLL
   for (int j = 0; j < 4; ++j) {
     const Taps<Floats> taps = quad_taps(copy, pitch, lookup, j);
     along_x[j] = grad[j] * taps.along_x(ty[j]), along_y[j] = grad[j] * taps.along_y(tx[j]);
   }
-  transpose_quads(along_x), transpose_quads(along_y);
-  grad_x = (along_x[0] + along_x[1]) + (along_x[2] + along_x[3]);
-  grad_y = (along_y[0] + along_y[1]) + (along_y[2] + along_y[3]);
+}
+
+AET_INLINE void gather_cubic(const Lookup& lookup, const Pixels& grad, int pitch, const float* copy,
+                             Pixels& along_x, Pixels& along_y) {
+  Floats tx[4], ty[4];
+  repeat_in_quads(lookup.tx, tx), repeat_in_quads(lookup.ty, ty);
+  for (int j = 0; j < 4; ++j) {
+    const auto across = Cubic<Floats>::at(tx[j]), across_slopes = Cubic<Floats>::slopes_at(tx[j]);
+    Floats taps[4], rows[4], row_slopes[4];
+    AET_UNROLL
+    for (int row = 0; row < 4; ++row) {
+      load_cubic_row<4>(copy + 4 * pitch * row, lookup, j, taps);
+      rows[row] = across.blend(taps), row_slopes[row] = across_slopes.sum(taps);
+    }
+    along_x[j] = grad[j] * Cubic<Floats>::at(ty[j]).blend(row_slopes);
+    along_y[j] = grad[j] * Cubic<Floats>::slopes_at(ty[j]).sum(rows);
+  }
+}
+
+AET_INLINE Floats sum_of_channels(Pixels& quads) {
+  transpose_quads(quads);
+  return (quads[0] + quads[1]) + (quads[2] + quads[3]);
 }
 
 // `copy` is null if the map needs no gradient, and `sums` if the source needs none.
-inline void band_backward(const Locator& given, const Band& band, const float* copy, float* sums,
-                          Floats (&grad_map)[9]) {
+template <int kTaps>
+void band_backward(const Locator& given, const Band& band, const float* copy, float* sums,
+                   Floats (&grad_map)[9]) {
   const Locator locator = given;
   const int pitch = locator.window.pitch;
   const float end = float(band.left + band.width);
   Position<Floats> positions[Band::kVectors];
   Lookup lookups[Band::kVectors];
   band.for_each_vector([&](int index, Floats v, Floats u) AET_LAMBDA {
-    positions[index] = locator.position(u, v);
+    positions[index] = locator.position<kTaps>(u, v);
     positions[index].inside &= u < end;
-    locator.look_up(positions[index], 4, lookups[index]);
+    locator.look_up<kTaps>(positions[index], 4, lookups[index]);
   });
   band.for_each_vector([&](int index, Floats v, Floats u) AET_LAMBDA {
     const Lookup& lookup = lookups[index];
@@ -64,11 +104,12 @@ inline void band_backward(const Locator& given, const Band& band, const float* c
     AET_UNROLL
     for (int c = 0; c < 4; ++c) grad[c] = lookup.inside < 0 ? band.pixels[index][c] : Floats{};
     transpose_quads(grad);
-    if (sums) scatter(lookup, grad, pitch, sums);
+    if (sums) kTaps == 4 ? scatter_cubic(lookup, grad, pitch, sums) : scatter(lookup, grad, pitch, sums);
     if (copy) {
-      Floats grad_x, grad_y;
-      gather(lookup, grad, pitch, copy, grad_x, grad_y);
-      add_map_gradient(positions[index], u, v, grad_x, grad_y, grad_map);
+      Pixels along_x, along_y;
+      kTaps == 4 ? gather_cubic(lookup, grad, pitch, copy, along_x, along_y)
+                 : gather(lookup, grad, pitch, copy, along_x, along_y);
+      add_map_gradient(positions[index], u, v, sum_of_channels(along_x), sum_of_channels(along_y), grad_map);
     }
   });
 }
@@ -97,14 +138,17 @@ inline void warp_backward(const WarpBackward& job, const Inverse& inverse, const
   const Warp& warp = job.warp;
   const Locator locator(warp, inverse, tile);
   const Window& window = locator.window;
-  if (!window.pays_for(tile)) return scalar::kKernels.warp_backward(job, inverse, tile, scratch, grad_map);
+  if (!locator.pays_for(tile) || (warp.sampling.antialias && Shrinking(locator, tile).anywhere())) {
+    return scalar::kKernels.warp_backward(job, inverse, tile, scratch, grad_map);
+  }
+  const bool cubic = warp.sampling.mode == Mode::kBicubic;
 
   for_each_group(warp.source.channels, [&](int64_t first, int count) {
     const Channels source{warp.source, tile.image, first, count};
     const float* copy = nullptr;
     float* sums = nullptr;
     if (job.grad_matrices.data)
-      copy = copy_window<4>(window, source, fill_of(warp.fill, source), scratch.source);
+      copy = copy_window<4>(window, source, fill_of(warp.fill, source), warp.sampling, scratch.source);
     if (job.grad_source.array.data) {
       sums = window.allocate(scratch.gradient, 4);
       std::memset(sums, 0, window.floats(4) * sizeof(float));
@@ -114,10 +158,16 @@ inline void warp_backward(const WarpBackward& job, const Inverse& inverse, const
       band.read({warp.destination, tile.image, first, count});
       // Summed by band first, which keeps the chains of float32 additions short.
       Floats in_band[9] = {};
-      band_backward(locator, band, copy, sums, in_band);
+      (cubic ? band_backward<4> : band_backward<2>)(locator, band, copy, sums, in_band);
       for (int i = 0; i < 9; ++i) lanes[i] += in_band[i];
     });
     for (int i = 0; i < 9; ++i) grad_map.value[i] += sum_of_lanes(lanes[i]);
+    if (sums && cubic && warp.sampling.padding != Padding::kFill) {
+      window.for_each_outside(warp.source, warp.sampling.padding, [&](int index, int origin) AET_LAMBDA {
+        store_whole(sums + 4 * origin,
+                    load_whole<Quad>(sums + 4 * origin) + load_whole<Quad>(sums + 4 * index));
+      });
+    }
     if (sums) add_window(window, sums, {job.grad_source, tile.image, first, count});
   });
 }
