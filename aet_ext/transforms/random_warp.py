@@ -36,6 +36,7 @@ class RandomWarp(v2.Transform):
         antialias: Average over each pixel's footprint where an image shrinks.
 
     Example:
+        >>> from torchvision import tv_tensors
         >>> images = tv_tensors.Image(torch.rand(2, 3, 32, 32))
         >>> masks = tv_tensors.Mask(torch.randint(5, (2, 32, 32)))
         >>> images, masks = RandomWarp(mask_fill=255)(images, masks)

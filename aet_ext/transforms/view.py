@@ -23,6 +23,11 @@ class ViewSampler(nn.Module):
         cutout: The patch's largest side, as a fraction of the view's.
         antialias: Average over each pixel's footprint where a view shrinks its window, as it does with
             a crop smaller than the images or a turn of an oblong frame.
+
+    Example:
+        >>> sampler = ViewSampler(Preprocessing(crop=(24, 24)), antialias=True)
+        >>> sampler(torch.randint(256, (8, 3, 64, 64), dtype=torch.uint8)).shape
+        torch.Size([8, 3, 24, 24])
     """
 
     antialias = False  # For a sampler that was pickled without it.

@@ -1,6 +1,5 @@
 """Loading the binaries, choosing the kernels, and what is said when there are none."""
 
-import doctest
 import json
 import os
 import shutil
@@ -15,7 +14,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from aet_ext import ops
 from aet_ext.ops import _library, diagnosis, views, warp
-from aet_ext.transforms import RandomWarp
 from python_tests.ops.samples import assert_close, gradients, seeded
 from python_tests.ops.test_autograd import every_operator, inputs_for_every_operator
 
@@ -37,13 +35,6 @@ def test_the_public_names():
         "warp_perspective",
         "warp_points",
     ]
-
-
-@pytest.mark.parametrize("documented", [*(getattr(ops, name) for name in ops.__all__), RandomWarp])
-def test_the_example_in_a_docstring_is_right(documented):
-    (examples,) = doctest.DocTestFinder(recurse=False).find(documented)
-    result = doctest.DocTestRunner().run(examples)
-    assert result.attempted and not result.failed
 
 
 def test_the_environment_forces_an_instruction_set():
