@@ -41,7 +41,7 @@ SAME_AS_CLEAN = {
     "an empty label": CLEAN + "y/d.png,\n",
     "spaces": CLEAN.replace(",", " "),
     "spaces and no header": "x/a.png cat\nx/é 1.png  crème\ny/c cat\ny/d.png\n",
-    "one-hot": "image,crème,cat\na,0.0,1.0\né 1,1,0\nc,False,True\nd,0,0",
+    "one-hot": "image,crème,cat\na,0.0,1.0\né 1,1.000e+00,0e0\nc,False,True\nd,0,0",
     "uploads": CLEAN.replace("x/", "/data/upload/1/").replace("y/", "/data/upload/2/0a1b2c3d-"),
     "local files": CLEAN.replace("x/", "/data/local-files/?d=pets/x/").replace("é 1", "%C3%A9%201"),
     "signed URLs": CLEAN.replace("x/", "s3://bucket/").replace(

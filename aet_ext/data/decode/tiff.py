@@ -57,11 +57,15 @@ class Tiff:
         page, values = self._page, self._planes()
         profile, bits = page.tags.valueof("InterColorProfile"), int(np.max(page.bitspersample))
         white = 2**bits - 1 if values.dtype.kind in "ub" and bits <= 16 else None
+        if self.alpha and values.dtype.kind in "iu" and bits > 16:
+            white = np.iinfo(values.dtype).max
         colour, alpha = np.split(values, [len(values) - self.alpha])
         if page.photometric == _PALETTE:
             colour = self._palette()[:, colour[0]]
         elif white and white < 255 and isinstance(page.bitspersample, int):
             colour, alpha = ((part * (255 / white)).round().astype(np.uint8) for part in (colour, alpha))
+        elif page.photometric == _YCBCR and page.compression not in _JPEG_COMPRESSIONS and bits == 8:
+            colour = _from_ycbcr(colour, page.tags.valueof("ReferenceBlackWhite"))
         elif page.photometric in (_CMYK, _LAB) and bits == 16:
             colour, alpha = ((part >> 8).astype(np.uint8) for part in (colour, alpha))
         if page.photometric == _WHITE_IS_ZERO:
@@ -80,7 +84,7 @@ class Tiff:
             alpha=self.alpha,
             premultiplied=self._alpha == _PREMULTIPLIED_ALPHA,
             no_data=float(no_data.replace(",", ".")) if no_data and not stretched else None,
-            white=None if values.dtype == np.uint8 or stretched else white,
+            white=None if values.dtype == np.uint8 or (stretched and bits <= 16) else white,
         )
         return deep_to_srgb(samples, profile) if page.photometric == _RGB and not stretched else samples
 
@@ -101,8 +105,6 @@ class Tiff:
         photometric, premultiplied = self._page.photometric, self._alpha == _PREMULTIPLIED_ALPHA
         if photometric in (_CMYK, _LAB):
             mode, values = ("CMYK", values[:4]) if photometric == _CMYK else ("LAB", values[:3])
-        elif photometric == _YCBCR and self._page.compression not in _JPEG_COMPRESSIONS:
-            mode = "YCbCr"
         elif self.channels == 3 or (self.channels == 1 and not premultiplied):
             mode = ("L" if self.channels == 1 else "RGB") + ("A" if self.alpha else "")
         else:
@@ -159,6 +161,17 @@ def _own_pages(series: Any) -> list[Any] | None:
         if axis != "C" and len(set(indices)) > 1:
             raise _stack(f"of {len(own)} planes")
     return [pages[index] for index in own]
+
+
+def _from_ycbcr(planes: np.ndarray, reference: tuple[int, ...] | None) -> np.ndarray:
+    """`reference` holds each plane's zero and full level, as fractions."""
+    levels = (
+        np.divide(reference[::2], reference[1::2]) if reference else np.array([0, 255, 128, 255, 128, 255])
+    )
+    zero, full = levels.reshape(3, 2).T[..., None, None]
+    luma, blue, red = (planes - zero) / (full - zero) * np.array([255, 127, 127])[:, None, None]
+    colour = [luma + 1.402 * red, luma - 0.344136 * blue - 0.714136 * red, luma + 1.772 * blue]
+    return np.floor(np.add(colour, 0.5)).clip(0, 255).astype(np.uint8)
 
 
 def _stack(detail: str) -> BadImage:

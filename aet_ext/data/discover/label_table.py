@@ -33,7 +33,10 @@ _GROUP_LIKE = re.compile(
     "(group|patient|subject|participant|case|lesion|slide|study|video|field|plate)(id|name|no)?"
 )
 _SPLIT_LIKE = re.compile("split|set|subset|partition|usage")
-_ONE, _ZERO = re.compile(r"1([.,]0*)?|true", re.IGNORECASE), re.compile(r"0([.,]0*)?|false|", re.IGNORECASE)
+_ONE, _ZERO = (
+    re.compile(r"1([.,]0*)?(e[+-]?0+)?|true", re.IGNORECASE),
+    re.compile(r"0([.,]0*)?(e[+-]?0+)?|false|", re.IGNORECASE),
+)
 Lines = list[tuple[int, list[str]]]  # Cells, with the number of the line on which they start.
 
 
@@ -147,7 +150,7 @@ def read_table(text: str, origin: str, columns: Columns) -> list[LabelTable]:
         )
     raise InputError(
         f"cannot tell the columns of {origin}, which starts {first!r}: name them with {flags}, "
-        "by header or by number from 1. Commas, semicolons or tabs must separate them"
+        "by header or by number from 1. One-hot columns are named as a list, such as cat,dog"
     )
 
 
