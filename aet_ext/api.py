@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from dataclasses import astuple, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
@@ -12,27 +13,33 @@ import torch
 from ._support import messages, processes
 from ._support.errors import InputError
 from ._support.files import as_path, write_atomically
-from ._support.messages import option
 from ._support.user_code import Code, name_of, trusting
 from .config.schema import Count
 from .config.tables import convert, from_keywords, plain, present
-from .data import Columns
+from .curation.audit import Finding, audit
+from .data import Columns, ImageSet
 from .data.inputs import Inputs
 from .engine.devices import working_on
 from .evaluation import evaluate as evaluation
-from .evaluation.linear import fitted_head
+from .evaluation.metrics import cautions
 from .export.arrays import write_features
 from .export.model_file import export
 from .export.output import new_file
+from .export.predictions import predict, write_predictions
 from .export.tables import write_table
-from .inference.features import POOL, pooled_features, probabilities
+from .inference.feature_space import FeatureSpace
+from .inference.features import POOL, pooled_features
 from .inference.results import Embedding, Prediction, gather
+from .inference.sources import Extractor
 from .models import Classifier, Model
 from .runs.build import method_of, name_of_method
 from .runs.folder import RunFolder, require_unused
 from .training import job
 from .training.monitor import describe, last_measurement, warnings
 from .training.resolve import request
+
+if TYPE_CHECKING:
+    from .curation.suggest import Suggestion
 
 PathLike = str | os.PathLike[str]
 Device = str | torch.device | None
@@ -61,6 +68,7 @@ def train(
     backbone: Code | None = None,
     transform: Code | None = None,
     pretrained: bool = False,
+    frozen: bool = False,
     preset: PathLike | None = None,
     steps: int | None = None,
     epochs: float | None = None,
@@ -93,7 +101,9 @@ def train(
             "pseudo-label-sat" with `labels` or `labels_per_class` and "contrastive-aet" without.
         backbone: A name such as "nin" or "timm:resnet18", or your own class or function.
         transform: What "aet", "avt" and "sat" decode: a name such as "affine", or your own class or function.
-        pretrained: Start the backbone from its library's weights, which are downloaded.
+        pretrained: Download DINOv2, and fit a head on its features and those learned here. With a `backbone`,
+            fine-tune that from its library's weights instead.
+        frozen: Train no network. Fit only a head, on the features of `pretrained`, `start_from` or both.
         preset: A name such as "cifar10-avt", or a TOML file.
         steps: How many batches to train for. Of `steps`, `epochs` and `minutes`, the shortest counts.
         epochs: How many passes over the images to train for.
@@ -121,7 +131,7 @@ def train(
     code = [each for each in (method, backbone, transform) if each is not None]
     size = plain(size, "size")
     keywords = present(
-        backbone=present(name=backbone and name_of(backbone), pretrained=pretrained or None),
+        backbone=present(name=backbone and name_of(backbone)),
         transform=present(name=transform and name_of(transform)),
         images=present(size=(size, size) if isinstance(size, int) else size, bands=_bands(channels)),
         labels=present(per_class=labels_per_class),
@@ -137,14 +147,17 @@ def train(
         inputs = Inputs(data, labels, skip_bad=skip_bad, columns=columns, no_labels=no_labels)
         # A table may give only groups or splits.
         has_labels = labels is not None and bool(inputs.catalog.classes or not columns.named())
+        parent = None if start_from is None else RunFolder(as_path(start_from, "start_from"))
         given = request(
             [keywords, *from_keywords(settings)],
             method=None if method is None else name_of_method(method),
             preset=None if preset is None else os.fspath(preset),
             labelled=has_labels or labels_per_class is not None,
             upright=upright,
+            pretrained=pretrained,
+            frozen=frozen,
+            parent=parent,
         )
-        parent = None if start_from is None else RunFolder(as_path(start_from, "start_from"))
         job.start(inputs, given, out, chosen, parent)
     return Run(out, trust=code)._announced()
 
@@ -294,6 +307,8 @@ class Run:
             columns = Columns.of(path_column, label_column, group_column, split_column)
             inputs = self._folder.find_to_score(data, labels, skip_bad=skip_bad, columns=columns)
             scores = evaluation.evaluate(self._folder, scoring, inputs, chosen)
+        for caution in cautions(scores):
+            messages.warn(caution)
         return {"protocol": os.fspath(protocol)} | scores
 
     def embed(
@@ -322,9 +337,9 @@ class Run:
             True
         """
         out = None if out is None else as_path(out, "out", ".npz")
-        side = _pool(pool) or POOL
+        side = POOL if pool is None else _count(pool, "pool")
         with self._working(device) as chosen:
-            with new_file(out, overwrite) if out else nullcontext() as file:
+            with new_file(out, overwrite) as file:
                 model = self._folder.model_for_use(chosen)
                 parts = self._folder.find(images, skip_bad=skip_bad).every_split(
                     self._folder.config.images.format()
@@ -347,6 +362,7 @@ class Run:
         images: Images,
         *,
         out: PathLike | None = None,
+        details: bool = False,
         examples: Images = None,
         labels: Labels = None,
         path_column: Column = None,
@@ -361,42 +377,119 @@ class Run:
 
         Args:
             out: A `.csv` file to write the paths, labels and confidence to.
+            details: Also measure `novelty`, and write it, the runner-up and each class's probability.
             examples: Labelled images to fit a linear head on. A run with no classifier needs some.
             labels: The labels of `examples` or, without those, of some of `images`.
             overwrite: Replace `out` if it exists.
 
         Returns:
-            An object with `paths`, `labels`, `confidence`, and `probabilities`, with a column for each of
-            its `classes`.
+            An object with `paths`, `labels`, `confidence`, `runners_up`, `novelty`, and `probabilities`,
+            which has a column for each of its `classes`.
 
         Example:
             >>> predicted = run.predict("photos")
             >>> doubtful = [predicted.paths[row] for row in predicted.confidence.argsort()[:10]]
         """
         out = None if out is None else as_path(out, "out", ".csv")
-        form = self._folder.config.images.format()
         columns = Columns.of(path_column, label_column, group_column, split_column)
-        with self._working(device) as chosen, new_file(out, overwrite) if out else nullcontext() as file:
-            model = self._folder.model_for_use(chosen)
+        with self._working(device) as chosen, new_file(out, overwrite) as file:
+            known = None
             if examples is not None or labels is not None or columns.named():
                 known = self._folder.find(
                     images if examples is None else examples, labels, skip_bad=skip_bad, columns=columns
                 )
-                classes, answer = known.catalog.classes, fitted_head(model, known, form)
-            elif isinstance(model, Classifier):
-                classes, answer = model.classes, lambda part: probabilities(model, part)
-            else:
-                raise InputError(
-                    f"{self.path} has no classifier, so give some labelled images to fit one on: "
-                    f"{option('examples', ...)} with class folders, or {option('labels', ...)}"
-                )
-            parts = self._folder.find(images, skip_bad=skip_bad).every_split(form)
-            paths = [name for part in parts for name in part.names]
-            shares = gather((batch for part in parts for batch in answer(part)), len(paths))
-            found = Prediction(paths, [classes[number] for number in shares.argmax(1)], shares, classes)
-            write_table(
-                file, ["path", "label", "confidence"], zip(paths, found.labels, found.confidence, strict=True)
+            found = predict(
+                self._folder, self._folder.find(images, skip_bad=skip_bad), known, chosen, details=details
             )
+            write_predictions(file, found)
+        return found
+
+    def suggest(
+        self,
+        data: Images,
+        *,
+        count: int = 50,
+        labels: Labels = None,
+        path_column: Column = None,
+        label_column: Column = None,
+        group_column: Column = None,
+        split_column: Column = None,
+        no_labels: bool = False,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        skip_bad: bool = False,
+        device: Device = None,
+    ) -> "list[Suggestion]":
+        """Says which images to label next: typical ones at first, and later those in most doubt.
+
+        Args:
+            count: How many.
+            labels: The labels so far. By default, those that the run was trained with.
+            no_labels: Take no labels from the run, nor from folder names.
+            out: A `.csv` file to write them to, with an empty `label` column to fill in.
+            overwrite: Replace `out` if it exists.
+
+        Returns:
+            For each image its `path`, and the class `predicted` for it once two classes have labels.
+
+        Example:
+            >>> len(run.suggest("photos", count=5))
+            5
+        """
+        from .curation.suggest import suggest  # Here, since it imports scikit-learn.
+
+        out, count = None if out is None else as_path(out, "out", ".csv"), _count(count, "count")
+        columns = Columns.of(path_column, label_column, group_column, split_column)
+        with self._working(device) as chosen, new_file(out, overwrite) as file:
+            inputs = self._folder.find_to_curate(
+                data, labels, skip_bad=skip_bad, columns=columns, no_labels=no_labels
+            )
+            images = inputs.train(self._folder.config.images.format())
+            found = suggest(self._feature_space(images, chosen), images, count)
+            write_table(
+                file, ["path", "label", "predicted"], ((each.path, "", each.predicted) for each in found)
+            )
+        return found
+
+    def audit(
+        self,
+        data: Images,
+        *,
+        labels: Labels = None,
+        path_column: Column = None,
+        label_column: Column = None,
+        group_column: Column = None,
+        split_column: Column = None,
+        no_labels: bool = False,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        skip_bad: bool = False,
+        device: Device = None,
+    ) -> list[Finding]:
+        """Lists labels that are probably wrong, near-copies, and images unlike the rest.
+
+        Args:
+            labels: By default, those that the run was trained with.
+            no_labels: Take no labels from the run, nor from folder names.
+            out: A `.csv` file to write the findings to.
+            overwrite: Replace `out` if it exists.
+
+        Returns:
+            For each suspect its `finding` ("label", "duplicate" or "outlier"), `path`, `score` and `detail`.
+            Within a kind, the most suspect comes first. `pandas.DataFrame` takes the list as it is.
+
+        Example:
+            >>> wrong = [each.path for each in run.audit("photos") if each.finding == "label"]
+        """
+        out = None if out is None else as_path(out, "out", ".csv")
+        columns = Columns.of(path_column, label_column, group_column, split_column)
+        with self._working(device) as chosen, new_file(out, overwrite) as file:
+            inputs = self._folder.find_to_curate(
+                data, labels, skip_bad=skip_bad, columns=columns, no_labels=no_labels
+            )
+            splits = inputs.every_split(self._folder.config.images.format())
+            found = audit(self._feature_space(splits[0], chosen), splits)
+            write_table(file, [field.name for field in fields(Finding)], map(astuple, found))
         return found
 
     def export(
@@ -421,7 +514,13 @@ class Run:
         """
         out = as_path(out, "out")
         with self._working("cpu"):
-            messages.result("\n  ".join(export(self._folder, out, format, _pool(pool), overwrite)))
+            messages.result(
+                "\n  ".join(
+                    export(
+                        self._folder, out, format, None if pool is None else _count(pool, "pool"), overwrite
+                    )
+                )
+            )
         return out
 
     def report(
@@ -462,13 +561,20 @@ class Run:
         with working_on(device) as chosen, trusting(self._trust):
             yield chosen
 
+    def _feature_space(self, images: ImageSet, device: torch.device) -> FeatureSpace:
+        return FeatureSpace.of(Extractor(self._folder.model_for_use(device)), images)
+
     def _has_classifier(self) -> bool:
+        if self._folder.config.head:
+            return len(self.classes) > 1
         with trusting(self._trust):
             return issubclass(method_of(self._folder.config), Classifier)
 
     def _announced(self) -> "Run":
         config = self._folder.config
-        messages.result(f"{self.path}: {config.method_label}, {config.steps:,} steps")
+        messages.result(
+            f"{self.path}: {config.method_label}" + (f", {config.steps:,} steps" if config.steps else "")
+        )
         if last := last_measurement(self.metrics):
             messages.result(describe(last))
             with trusting(self._trust):
@@ -494,5 +600,5 @@ def _bands(channels: Sequence[int] | None) -> tuple[int, ...] | None:
     return tuple(numbers)
 
 
-def _pool(pool: int | None) -> int | None:
-    return None if pool is None else convert(plain(pool, "pool"), Count, "pool")  # type: ignore[arg-type]
+def _count(number: int, keyword: str) -> int:
+    return convert(plain(number, keyword), Count, keyword)  # type: ignore[arg-type]

@@ -43,6 +43,7 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         method: Code | None = None,
         backbone: Code | None = None,
         pretrained: bool = False,
+        frozen: bool = False,
         upright: bool = True,
         preset: api.PathLike | None = None,
         steps: int | None = None,
@@ -56,6 +57,7 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         device: api.Device = None,
     ) -> None:
         self.method, self.backbone, self.pretrained, self.upright = method, backbone, pretrained, upright
+        self.frozen = frozen
         self.preset, self.steps, self.epochs, self.minutes = preset, steps, epochs, minutes
         self.start_from, self.size, self.seed = start_from, size, seed
         self.channels, self.settings, self.device = channels, settings, device
@@ -73,7 +75,7 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
             labels = np.full(len(given), None)
             labels[known] = [_name(classes[number]) for number in numbers]
 
-        every_label = {"labels.held_out": 0, "labels.monitor": 0}
+        every_label = {"labels.held_out": 0, "labels.monitor": 0, "calibrate": False}
         settings: Any = from_keywords(every_label) + from_keywords(self.settings)
         folder = _Scratch()
         run = api.train(X, folder.path, labels=labels, **self.get_params(deep=False) | {"settings": settings})

@@ -13,7 +13,7 @@ from . import doctor, training, using
 
 _COMMANDS = (
     *(training.demo, training.train),
-    *(using.evaluate, using.embed, using.predict, using.export, using.report),
+    *(using.evaluate, using.embed, using.predict, using.suggest, using.audit, using.export, using.report),
     *(training.reproduce, doctor.doctor),
 )
 

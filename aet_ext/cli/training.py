@@ -50,7 +50,15 @@ def train(parser: ArgumentParser) -> Command:
         help="what aet, avt and sat decode: projective, affine, quarter-turn, flip, or python:FILE.py:NAME",
     )
     parser.add_argument(
-        "--pretrained", action="store_true", help="start the backbone from its library's weights, downloaded"
+        "--pretrained",
+        action="store_true",
+        help="download DINOv2, and fit a head on its features and those learned here; "
+        "with --backbone, fine-tune that from its library's weights instead",
+    )
+    parser.add_argument(
+        "--frozen",
+        action="store_true",
+        help="train no network: fit a head on the features of --pretrained or --from",
     )
     options.add_length(parser, "the preset's; else 10 minutes or 200 epochs, whichever is less")
     options.add_labels(parser)

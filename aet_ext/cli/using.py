@@ -63,6 +63,9 @@ def predict(parser: ArgumentParser) -> Command:
     options.add_images(parser)
     options.add_out(parser, ".csv")
     parser.add_argument(
+        "--details", action="store_true", help="add the columns runner_up and novelty, and one for each class"
+    )
+    parser.add_argument(
         "--examples",
         type=options.path,
         metavar="DATA",
@@ -79,6 +82,29 @@ def predict(parser: ArgumentParser) -> Command:
         if len(counts) > _LABELS_SHOWN:
             lines.append(f"  and {len(counts) - _LABELS_SHOWN:,} more labels")
         return "\n".join(lines)
+
+    return command
+
+
+def suggest(parser: ArgumentParser) -> Command:
+    """Write the images to label next to a CSV file, with an empty label column to fill in."""
+    _add_curating(parser)
+    parser.add_argument("--count", type=options.positive_int, default=50, metavar="N", help="default: 50")
+    return lambda run, **keywords: (
+        f"{keywords['out']}: {len(aet_ext.Run(run).suggest(**keywords)):,} images to label"
+    )
+
+
+def audit(parser: ArgumentParser) -> Command:
+    """Write doubtful labels, near-copies and outliers to a CSV file, the most suspect of each kind first."""
+    _add_curating(parser)
+
+    def command(run: Path, **keywords: Any) -> str:
+        counts = Counter(each.finding for each in aet_ext.Run(run).audit(**keywords))
+        return (
+            f"{keywords['out']}: {counts['label']:,} doubtful labels, {counts['duplicate']:,} near-copies, "
+            f"{counts['outlier']:,} outliers"
+        )
 
     return command
 
@@ -113,15 +139,40 @@ def report(parser: ArgumentParser) -> Command:
     return lambda run, **keywords: str(aet_ext.Run(run).report(**keywords))
 
 
+def _add_curating(parser: ArgumentParser) -> None:
+    options.add_run(parser)
+    parser.add_argument("data", type=options.path, metavar="DATA")
+    options.add_out(parser, ".csv")
+    options.add_labels(parser)
+    parser.add_argument(
+        "--no-labels", action="store_true", help="take no labels from the run or from folder names"
+    )
+    options.add_skip_bad(parser)
+    options.add_device(parser)
+
+
 def _describe(scores: dict[str, Any]) -> str:
     lines = [f"{scores['protocol']} on {scores['test_images']:,} images ({scores['split']})"]
     if "accuracy" in scores:
-        lines.append(f"accuracy {scores['accuracy']:.2%}, untrained {scores['untrained_accuracy']:.2%}")
+        # A classifier with random weights is no rival.
+        baselines = {"labels alone": "labels_only_accuracy", "largest class": "majority_accuracy"}
+        if scores["train_images"]:
+            baselines = {"untrained": "untrained_accuracy"} | baselines
+        beside = (f"{name} {scores[key]:.2%}" for name, key in baselines.items() if key in scores)
+        lines.append(", ".join([f"accuracy {scores['accuracy']:.2%}", *beside]))
+        lines.append(
+            f"balanced accuracy {scores['balanced_accuracy']:.2%}, "
+            f"calibration error {scores['calibration_error']:.3f}"
+        )
+        recall = sorted(scores["recall"].items(), key=lambda item: item[1])
+        lines.append("recall by class, lowest first:")
+        lines += [
+            f"{value:>9.1%}  {name} ({scores['class_sizes'][name]:,})"
+            for name, value in recall[:_LABELS_SHOWN]
+        ]
     if len(scores.get("scores", ())) > 1:
         for key, value in scores["scores"].items():
             lines.append(f"  {key}: {value:.2%}, untrained {scores['untrained_scores'][key]:.2%}")
-    if unknown := scores.get("unknown_classes"):
-        lines.append(f"counted as mistakes, since the run has no such class: {', '.join(unknown)}")
     for key, title in (("corner_error", "corner error"), ("corner_error_of_guessing", "guessing the mean")):
         if key in scores:
             lines.append(f"{title}: mean {scores[key]['mean']:.2f} px, median {scores[key]['median']:.2f} px")

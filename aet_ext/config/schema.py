@@ -4,6 +4,7 @@ import itertools
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from .._support.messages import option
 from ..data import ImageFormat, ValueRange
@@ -111,6 +112,27 @@ class Labels(Settings, frozen=True):
     per_class: Count | None = None
     held_out: Fraction = 0.2
     monitor: Fraction = 0.1
+    # Whether an image keeps its side when labels change. If not, each class gives its exact share.
+    stable_split: bool = True
+
+
+class Pretrained(Settings, frozen=True):
+    """A frozen network from a library, and what it is fed."""
+
+    name: str
+    weights: str | None = None
+    size: tuple[Count, Count] | None = None
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    bfloat16: bool = True
+
+
+class Head(Settings, frozen=True):
+    """A linear head on the features of the pretrained network, of the run's own, or of both."""
+
+    frozen: bool = False
+    pool_size: Count = 10_000
+    network_size: tuple[Count, Count] | None = None
 
 
 class Draft(Settings, frozen=True, kw_only=True):
@@ -128,6 +150,24 @@ class Draft(Settings, frozen=True, kw_only=True):
     labels: Labels = Labels()
     training: Training
     tensorboard: bool = False
+    pretrained: Pretrained | None = None
+    head: Head | None = None
+    # Whether training ends by calibrating confidence, and storing what novelty is measured against.
+    calibrate: bool = True
+
+    @property
+    def has_network(self) -> bool:
+        """Whether the run has a network of its own, beside any pretrained one."""
+        return bool(self.model)
+
+    @property
+    def frozen(self) -> bool:
+        return self.head is not None and self.head.frozen
+
+    @property
+    def network_images(self) -> Images:
+        """What the run's own network takes, which may be smaller than what is read for a pretrained one."""
+        return replace(self.images, size=(self.head and self.head.network_size) or self.images.size)
 
     @property
     def upright(self) -> bool:
@@ -138,14 +178,16 @@ class Config(Draft, frozen=True, kw_only=True):
     """Final settings, as a run stores them."""
 
     def __post_init__(self) -> None:
-        if self.training.steps is None:
+        if self.training.steps is None and not self.frozen:
             raise ValueError("final settings give their length in steps")
 
     @property
     def steps(self) -> int:
-        assert self.training.steps is not None
-        return self.training.steps
+        return 0 if self.frozen else self.training.steps or 0
 
     @property
     def method_label(self) -> str:
-        return self.model["method"] + ("" if self.upright else f" {option('upright', False)}")
+        parts = [self.pretrained.name] if self.pretrained else []
+        if self.has_network:
+            parts.append(self.model["method"] + ("" if self.upright else f" {option('upright', False)}"))
+        return ("a head on " if self.head else "") + " and ".join(parts)

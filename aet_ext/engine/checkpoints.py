@@ -107,6 +107,15 @@ class Checkpoints:
             )
         _load(model, self._read_weights()[0], path)
 
+    def store(self, name: str, tensors: Mapping[str, Tensor]) -> None:
+        """Any other tensors of the run, with the same checksum."""
+        _write(self.folder / name, tensors, step=0)
+
+    def stored(self, name: str, prefix: str = "") -> dict[str, Tensor]:
+        """What `store` wrote under `prefix`, if anything."""
+        path = self.folder / name
+        return _under(prefix, _read(path)[0]) if path.exists() else {}
+
     def log(self, row: Mapping[str, Any]) -> None:
         with (self.folder / METRICS).open("a", encoding="utf-8") as metrics:
             metrics.write(json.dumps(row) + "\n")

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import torch
-
 from .._support.errors import InputError
 from .._support.messages import option
 from ..data import ImageSet
 from ..inference.features import probabilities
 from ..models import Model
 from ..models.classifier import Classifier
+from .metrics import classification_scores
 from .protocol import Protocol, Scores
 
 
@@ -21,15 +20,14 @@ class OwnClassifier(Protocol, frozen=True):
     def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
         if not isinstance(model, Classifier):
             raise InputError(f"this run has no classifier; use {option('protocol', 'knn')}, or linear")
-        numbers = {name: number for number, name in enumerate(model.classes)}
         present = [test.classes[label] for label in test.labels.unique()]
-        unknown = [name for name in present if name not in numbers]
+        unknown = [name for name in present if name not in model.classes]
         if unknown == present:
             raise InputError(
                 f"none of these images' classes ({', '.join(present[:5])}) is one of the run's "
                 f"({', '.join(model.classes[:5])}); {option('protocol', 'knn')} scores any classes"
             )
-        truth = torch.tensor([numbers.get(name, -1) for name in test.classes])[test.labels]
-        predicted = torch.cat([batch.argmax(1) for batch in probabilities(model, test)])
-        scores: Scores = {"accuracy": (predicted == truth).double().mean().item()}
+        scores = classification_scores(probabilities(model, test), model.classes, test)
+        if unscored := [name for name in model.classes if name not in present]:
+            scores["unscored_classes"] = unscored
         return scores | ({"unknown_classes": unknown} if unknown else {})

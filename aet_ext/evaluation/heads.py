@@ -23,6 +23,7 @@ from ..inference.features import apply, device_of, layer_name
 from ..models import Model, Output
 from ..models.backbones.base import by_name
 from ..models.backbones.layers import dense, linear
+from .metrics import classification_scores
 from .protocol import Protocol, Scores
 
 Kind = Literal["1fc", "2fc", "3fc", "conv"]
@@ -45,19 +46,20 @@ class Heads(Protocol, frozen=True, kw_only=True):
         trainer = Trainer(probes, feed, count_steps(probes, feed, self.training))
         loop.train(trainer, Checkpoints(workspace) if workspace else None)
 
-        def accuracies(ten_crops: bool) -> dict[str, float]:
+        def answers(ten_crops: bool) -> tuple[dict[str, float], list[Tensor]]:
+            """Every head's accuracy, and the first one's probabilities."""
             reseed(feed.device, self.seed, Use.EVALUATION)
-            predicted = torch.cat(
-                list(apply(lambda pixels: probes.predict(pixels, ten_crops), test, feed.device))
+            batches = apply(lambda pixels: probes.probabilities(pixels, ten_crops), test, feed.device)
+            predicted, first = zip(
+                *((each.argmax(2).cpu(), each[:, 0].to("cpu", copy=True)) for each in batches), strict=True
             )
-            return dict(
-                zip(probes.names, (test.labels == predicted.cpu().T).double().mean(1).tolist(), strict=True)
-            )
+            accuracies = (test.labels == torch.cat(predicted).T).double().mean(1).tolist()
+            return dict(zip(probes.names, accuracies, strict=True)), list(first)
 
-        scores = accuracies(ten_crops=False)
+        scores, first = answers(ten_crops=False)
         if self.ten_crops:
-            scores |= {f"{name}/ten-crops": value for name, value in accuracies(ten_crops=True).items()}
-        return {"accuracy": scores[probes.names[0]], "scores": scores, "steps": trainer.steps}
+            scores |= {f"{name}/ten-crops": value for name, value in answers(ten_crops=True)[0].items()}
+        return classification_scores(first, train.classes, test) | {"scores": scores, "steps": trainer.steps}
 
     def at_the_budget_of(self, scores: Scores) -> "Heads":
         return replace(self, training=replace(self.training, steps=scores["steps"], minutes=None))
@@ -111,8 +113,8 @@ class Probes(Model):
         ]
         return Output(torch.stack(losses).sum(), dict(zip(self.names, losses, strict=True)))
 
-    def predict(self, images: Tensor, ten_crops: bool) -> Tensor:
-        """Each head's class for each image, `N x heads`."""
+    def probabilities(self, images: Tensor, ten_crops: bool) -> Tensor:
+        """`N x heads x classes`."""
         views = [self.preprocessing.prepare(images)]
         if ten_crops:
             whole = dataclasses.replace(self.preprocessing, crop=None).prepare(images)
@@ -121,7 +123,7 @@ class Probes(Model):
             views += [whole[:, :, row, column] for row in rows for column in columns]
             views += [view.flip(3) for view in views]
         probabilities = [torch.stack(self._logits(view), dim=1).softmax(2) for view in views]
-        return torch.stack(probabilities).sum(0).argmax(2)
+        return torch.stack(probabilities).mean(0)
 
     @torch.no_grad()
     def _features(self, views: Tensor) -> dict[str, Tensor]:

@@ -14,6 +14,7 @@ from ..data import ImageSet
 from ..data.splits import spread
 from ..inference.features import POOL, pooled_features, standardiser
 from ..models import Model
+from .metrics import classification_scores
 from .protocol import Protocol, Scores
 
 Metric = Literal["cosine", "euclidean"]
@@ -51,7 +52,9 @@ class KNN(Protocol, frozen=True):
             .item()
             for k in self.k
         }
-        return {"accuracy": by_k[str(self.k[0])], "scores": by_k}
+        first = self.k[0]
+        shares = votes(labels[:, :first], distances[:, :first] if self.weighted else None)
+        return classification_scores([shares], train.classes, test) | {"scores": by_k}
 
 
 def nearest(queries: Tensor, bank: Iterable[Tensor], k: int, metric: Metric) -> tuple[Tensor, Tensor]:
@@ -76,9 +79,15 @@ def nearest(queries: Tensor, bank: Iterable[Tensor], k: int, metric: Metric) -> 
 
 
 def vote(labels: Tensor, distances: Tensor | None) -> Tensor:
-    """The class with most votes, each weighing 1 / distance if given. A tie goes to the first class."""
+    """The class with most votes. A tie goes to the first class."""
+    return votes(labels, distances).argmax(1)
+
+
+def votes(labels: Tensor, distances: Tensor | None) -> Tensor:
+    """Each class's share of the votes, which weigh 1 / distance if that is given."""
     weights = torch.ones(labels.shape) if distances is None else 1 / distances.clamp(min=1e-12)
-    return weights.new_zeros(len(labels), int(labels.max()) + 1).scatter_add_(1, labels, weights).argmax(1)
+    totals = weights.new_zeros(len(labels), int(labels.max()) + 1).scatter_add_(1, labels, weights)
+    return F.normalize(totals.double(), p=1)
 
 
 def _regroup(parts: Iterable[Tensor]) -> Iterable[Tensor]:

@@ -12,8 +12,11 @@ from .._support.errors import InputError
 from ..config.schema import Count, Positive, Seed
 from ..data import ImageFormat, ImageSet
 from ..data.inputs import Inputs
+from ..inference.calibration import scale_or_warn
 from ..inference.features import POOL, pooled_features, standardiser
+from ..inference.pool_head import Head, folds
 from ..models import Model
+from .metrics import classification_scores
 from .protocol import Protocol, Scores
 
 
@@ -29,24 +32,42 @@ class Linear(Protocol, frozen=True):
     def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
         logits = self.fit(model, train)
         parts = pooled_features(model, test, layer=self.layer, pool=self.pool, draws=self.draws)
-        predicted = torch.cat([logits(part).argmax(1).cpu() for part in parts])
-        return {"accuracy": (predicted == test.labels).double().mean().item()}
+        return classification_scores((logits(part).softmax(1) for part in parts), train.classes, test)
 
-    def fit(self, model: Model, train: ImageSet) -> Callable[[Tensor], Tensor]:
+    def fit(self, model: Model, train: ImageSet, *, calibrate: bool = False) -> Callable[[Tensor], Tensor]:
         """A function from pooled features to logits for `train.classes`."""
         features = torch.cat(
             list(pooled_features(model, train, layer=self.layer, pool=self.pool, draws=self.draws))
         )
         standardise = standardiser(features)
         labels = train.labels.to(features.device)
-        weight, bias = fit_logistic(
-            standardise(features), labels, len(train.classes), self.penalty, self.iterations
-        )
-        return lambda values: F.linear(standardise(values), weight, bias)
+        features = standardise(features)
+
+        def head(rows: Tensor) -> Head:
+            return Head(
+                *fit_logistic(features[rows], labels[rows], len(train.classes), self.penalty, self.iterations)
+            )
+
+        rows, scale = torch.arange(len(train)), 1.0
+        if calibrate:
+            parts = [
+                (fold, head(rows[~torch.isin(rows, fold)]))
+                for fold in folds(train.labels, train.groups)
+                if 0 < len(fold) < len(rows)
+            ]
+            logits = torch.cat(
+                [
+                    torch.zeros(0, len(train.classes)),
+                    *(unseen(features[fold]).cpu() for fold, unseen in parts),
+                ]
+            )
+            scale = scale_or_warn(logits, train.labels[torch.cat([rows[:0], *(fold for fold, _ in parts)])])
+        whole = head(rows).scaled(scale)
+        return lambda values: whole(standardise(values))
 
 
 def fitted_head(
-    model: Model, examples: Inputs, format: ImageFormat
+    model: Model, examples: Inputs, format: ImageFormat, *, calibrate: bool
 ) -> Callable[[ImageSet], Iterator[Tensor]]:
     """From images to batches of probabilities, by a linear head on the labelled training images given."""
     catalog = examples.catalog
@@ -59,7 +80,7 @@ def fitted_head(
             f"use class folders, or {messages.option('labels', ...)}"
         )
     messages.note(f"fitting a linear head on {len(images):,} examples of {classes:,} classes{splits}")
-    logits = Linear().fit(model, images)
+    logits = Linear().fit(model, images, calibrate=calibrate)
     return lambda part: (logits(batch).softmax(1) for batch in pooled_features(model, part))
 
 

@@ -27,10 +27,11 @@ def export(run: RunFolder, out: Path, format: str, pool: int | None, overwrite: 
     if _FORMAT_OF.get(out.suffix.lower(), format) != format:
         raise InputError(f"{option('out', out)} is named like another format than {option('format', format)}")
     with new_file(out, overwrite) as file:
-        model = run.model_for_use(torch.device("cpu"))
         if format == "onnx":
+            model = run.model_for_use(torch.device("cpu"))
             content, description = _onnx(model, run.config, pool or POOL)
         else:
+            model = run.network_for_use()
             content = to_state_dict(model.backbone, as_safetensors=out.suffix.lower() == ".safetensors")
             description = _describe_state_dict(model, run.config)
         if file is not None:
@@ -68,7 +69,7 @@ def _onnx(model: Model, config: Config, pool: int) -> tuple[bytes, list[str]]:
 
 def _describe_state_dict(model: Model, config: Config) -> list[str]:
     preprocessing = model.preprocessing
-    height, width = preprocessing.crop or config.images.size
+    height, width = preprocessing.crop or config.network_images.size
     description = [
         f"the weights of the backbone {config.backbone['name']}, with no head",
         f"input: N x {config.images.channels} x {height} x {width} in [0, 1], "

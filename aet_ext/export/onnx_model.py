@@ -67,7 +67,7 @@ class _Outputs(nn.Module):
         representation = self.model.encode(images)
         features = pooled(representation, self.pool)
         if isinstance(self.model, Classifier):
-            return self.model.classifier(representation).softmax(1), features
+            return self.model.classify(representation), features
         return (features,)
 
 

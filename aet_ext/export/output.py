@@ -16,11 +16,14 @@ from .._support.messages import option
 
 
 @contextmanager
-def new_file(path: Path, overwrite: bool) -> Iterator[BinaryIO | None]:
-    """A file that becomes `path` if the block ends well; `None` in all processes but the first.
+def new_file(path: Path | None, overwrite: bool) -> Iterator[BinaryIO | None]:
+    """A file that becomes `path` if the block ends well; `None` with no path, or in a later process.
 
     Enter it before the work, so that a path that cannot be used costs no time.
     """
+    if path is None:
+        yield None
+        return
     with ExitStack() as stack:
         file, problem = None, None
         if processes.is_first():

@@ -11,8 +11,12 @@ from .._support.errors import InputError, choose
 from ..data import ImageSet
 from ..models import Model
 from ..models.classifier import Classifier
+from ..models.joined import Joined, JoinedClassifier
+from .sources import Extractor
 
 POOL = 4
+# The odds between two classes that rounding to bfloat16 might overturn.
+_CLOSE_CALL = 2.0
 _QUIET_SECONDS = 3.0
 # Pixels in a batch: on a CPU, few enough that a layer's output stays in the cache.
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**23}
@@ -56,6 +60,9 @@ def pooled_features(
     model: Model, images: ImageSet, *, layer: str | None = None, pool: int = POOL, draws: int = 0
 ) -> Iterator[Tensor]:
     name = layer_name(model, layer)
+    if isinstance(model, Joined):
+        yield from (_combined(model, parts) for _, parts in Extractor(model).batches(images))
+        return
 
     def extract(pixels: Tensor) -> Tensor:
         return pooled(model.features(model.preprocessing.prepare(pixels), [name], draws=draws)[name], pool)
@@ -68,10 +75,33 @@ def pooled_features(
 
 def probabilities(model: Classifier, images: ImageSet) -> Iterator[Tensor]:
     """Each batch's `N x classes`, on the CPU."""
-    for batch in apply(model.predict, images, device_of(model)):
+    own = (
+        _settled(model, images)
+        if isinstance(model, JoinedClassifier)
+        else apply(model.predict, images, device_of(model))
+    )
+    for batch in own:
         if not batch.isfinite().all():
             raise InputError("the model's probabilities are not finite")
         yield batch.cpu()
+
+
+@torch.no_grad()
+def _settled(model: JoinedClassifier, images: ImageSet) -> Iterator[Tensor]:
+    """Close calls are made again in float32, so that the labels are those of the model and its ONNX file."""
+    quick, exact = Extractor(model), Extractor(model, exact=True)
+    for pixels, parts in quick.batches(images):
+        shares = model.classify(_combined(model, parts))
+        best = shares.topk(2).values
+        close = processes.from_first((best[:, 0] < _CLOSE_CALL * best[:, 1]).cpu())
+        if quick.is_approximate and close.any():
+            shares[close] = model.classify(_combined(model, exact.of(pixels[close])))
+        yield shares
+
+
+@torch.no_grad()
+def _combined(model: Joined, parts: list[Tensor]) -> Tensor:
+    return model.sources.combine([part.to(device_of(model)) for part in parts])
 
 
 def standardiser(features: Tensor) -> Callable[[Tensor], Tensor]:

@@ -27,11 +27,17 @@ class Prediction:
     labels: Sequence[str] = field(repr=False)
     probabilities: np.ndarray
     classes: tuple[str, ...]
+    novelty: np.ndarray | None = field(default=None, repr=False)
 
     @property
     def confidence(self) -> np.ndarray:
         """The probability of each image's label."""
         return self.probabilities.max(1)
+
+    @property
+    def runners_up(self) -> list[str]:
+        """Each image's second most probable class."""
+        return [self.classes[number] for number in np.argsort(-self.probabilities, 1, kind="stable")[:, 1]]
 
 
 def gather(batches: Iterable[Tensor], rows: int) -> np.ndarray:

@@ -77,6 +77,8 @@ class Model(nn.Module):
     trained_backbone: ClassVar[str] = "encoder.backbone"
     # The term, if any, that stays at the level of guessing when images have no "up".
     turn_term: ClassVar[str | None] = None
+    # Whether the images are taken to have an "up".
+    upright: bool = True
 
     def __init__(self, backbone: Backbone, preprocessing: Preprocessing | None = None) -> None:
         super().__init__()

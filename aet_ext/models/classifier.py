@@ -40,10 +40,16 @@ class Classifier(Model):
     uses_labels = True
     classifier: nn.Module
     classes: tuple[str, ...] = ()
+    # The factor on the logits that calibrates a run's confidence.
+    logit_scale: float = 1.0
 
     def predict(self, images: Tensor) -> Tensor:
         """`N x classes` probabilities for uint8 images, or float ones in [0, 1]."""
-        return self.classifier(self.encode(images)).softmax(1)
+        return self.classify(self.encode(images))
+
+    def classify(self, representation: Tensor) -> Tensor:
+        """`predict` from what `encode` returned."""
+        return (self.classifier(representation) * self.logit_scale).softmax(1)
 
     def top_layers(self) -> Trunk | None:
         trunk = getattr(self.classifier, "trunk", None)

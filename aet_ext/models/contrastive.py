@@ -32,6 +32,7 @@ class ContrastiveAET(Model):
         color_strength: Brightness, contrast and saturation change by up to 0.8 times this, and hue by a
             quarter as much.
         gray_share: The share of views that lose their colour.
+        antialias: Whether a view that shrinks its image averages over each pixel's footprint.
 
     Example:
         >>> output = ContrastiveAET(upright=False)(torch.rand(4, 3, 32, 32))
@@ -52,6 +53,7 @@ class ContrastiveAET(Model):
         smallest_area: float = 0.3,
         color_strength: float = 0.5,
         gray_share: float = 0.1,
+        antialias: bool = False,
     ) -> None:
         if not (turn_weight >= 0 and temperature > 0):
             raise ValueError(
@@ -63,6 +65,7 @@ class ContrastiveAET(Model):
             smallest_area=smallest_area,
             color_strength=color_strength,
             gray_share=gray_share,
+            antialias=antialias,
         )
         self.upright, self.turn_weight, self.temperature = upright, turn_weight, temperature
         self.projector = _head(self.backbone.out_channels, _PROJECTED)

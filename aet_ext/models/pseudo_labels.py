@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..ops import warp_perspective
 from ..transforms import Preprocessing, QuarterTurn, ViewSampler
+from ..transforms._geometry import constant
 from .averaged import Averaged
 from .backbones import Backbone, Small
 from .base import Output
@@ -44,6 +45,8 @@ class PseudoLabelSAT(Averaged):
             quarter as much.
         gray_share: The share of views that lose their colour.
         cutout: The largest side of a view's blanked patch, as a fraction of the view's.
+        antialias: Whether a view that shrinks its image averages over each pixel's footprint.
+        class_shares: How common each class is among the unlabelled images. By default, as among the labels.
 
     Example:
         >>> model = PseudoLabelSAT(10)
@@ -59,6 +62,7 @@ class PseudoLabelSAT(Averaged):
     turn_term = "turn"
     label_counts: Tensor
     guess_shares: Tensor
+    class_shares: tuple[float, ...] | None = None
 
     def __init__(
         self,
@@ -76,6 +80,8 @@ class PseudoLabelSAT(Averaged):
         color_strength: float = 0.5,
         gray_share: float = 0.1,
         cutout: float = 0.5,
+        antialias: bool = False,
+        class_shares: tuple[float, ...] | None = None,
     ) -> None:
         for name, value in (("threshold", threshold), ("turned_share", turned_share), ("decay", decay)):
             if not 0 <= value < 1:
@@ -86,6 +92,8 @@ class PseudoLabelSAT(Averaged):
             )
         if not upright and (turned_share, turn_weight) != (_TURNED_SHARE, _TURN_WEIGHT):
             raise ValueError("turned_share and turn_weight do nothing unless upright: no turn is decoded")
+        if class_shares is not None and (len(class_shares) != num_classes or not min(class_shares) > 0):
+            raise ValueError(f"class_shares must be {num_classes} positive numbers, got {class_shares}")
         super().__init__(num_classes, Small() if backbone is None else backbone, preprocessing)
         self.sampler = ViewSampler(
             self.preprocessing,
@@ -93,6 +101,7 @@ class PseudoLabelSAT(Averaged):
             color_strength=color_strength,
             gray_share=gray_share,
             cutout=cutout,
+            antialias=antialias,
         )
         self._unshifted = dataclasses.replace(self.preprocessing, padding=0)
         self.upright, self.turned_share = upright, turned_share if upright else 0.0
@@ -101,6 +110,7 @@ class PseudoLabelSAT(Averaged):
         width = self.classifier.get_parameter("linear.weight").shape[1]
         self.turn_decoder = nn.Linear(width, TURNS) if self.turned_share else None
         self.register_buffer("label_counts", torch.ones(num_classes, dtype=torch.int64))
+        self.class_shares = None if class_shares is None else tuple(class_shares)
         self.register_buffer("guess_shares", torch.full((num_classes,), 1 / num_classes))
 
     def forward(self, unlabeled: Tensor, labeled: Tensor, labels: Tensor) -> Output:
@@ -141,7 +151,7 @@ class PseudoLabelSAT(Averaged):
         self._follow_student(self.decay)
 
     def _guess(self, images: Tensor, labels: Tensor) -> Tensor:
-        """The teacher's probabilities, reweighted towards the labels' shares (Berthelot and others, 2020).
+        """The teacher's probabilities, reweighted towards the classes' shares (Berthelot and others, 2020).
 
         Left alone, the classes that are learned first would take over the guesses.
         """
@@ -150,4 +160,7 @@ class PseudoLabelSAT(Averaged):
         if self.training:
             self.label_counts.index_add_(0, labels, torch.ones_like(labels))
             self.guess_shares.lerp_(probabilities.mean(0), 1 - _SHARES_DECAY)
-        return F.normalize(probabilities * self.label_counts / self.guess_shares.clamp(min=1e-12), p=1)
+        wanted = (
+            self.label_counts if self.class_shares is None else constant(self.class_shares, images.device)
+        )
+        return F.normalize(probabilities * wanted / self.guess_shares.clamp(min=1e-12), p=1)

@@ -8,19 +8,21 @@ import torch
 from .._support import messages
 from .._support.errors import InputError
 from .._support.messages import option
-from ..data import ImageSet
 from ..data.inputs import Inputs
 from ..data.splits import spread
 from ..evaluation.baseline import score_beside, untrained_model
 from ..evaluation.classifier import OwnClassifier
 from ..evaluation.decoding import Decoding
-from ..evaluation.evaluate import scored_split
+from ..evaluation.evaluate import score
 from ..evaluation.knn import KNN
+from ..evaluation.metrics import cautions
 from ..evaluation.protocol import Protocol, Scores
+from ..evaluation.scored_split import ScoredSplit, scored_split
 from ..models import Model
 from ..models.autoencoding import Autoencoder
 from ..models.classifier import Classifier
 from ..runs.folder import RunFolder
+from .advice import Advice, advise
 from .feature_map import FeatureMap, feature_map
 from .mistakes import Mistakes, mistakes
 from .pictures import data_uri, thumbnail
@@ -29,13 +31,18 @@ from .warps import decoded_warps
 
 _WARPS, _DECODED_IMAGES = 12, 512
 _Z_95 = 1.96
+_BASELINES = {
+    "untrained": "untrained_accuracy",
+    "labels alone": "labels_only_accuracy",
+    "largest class": "majority_accuracy",
+}
 
 
 @dataclass(frozen=True)
 class Accuracy:
     name: str
     trained: float
-    untrained: float
+    baselines: dict[str, float]
     images: int
 
     @property
@@ -57,18 +64,20 @@ class Findings:
     mistakes: Mistakes | None = None
     warps: list[tuple[str, ...]] = field(default_factory=list)
     decoding: Scores | None = None
+    scores: Scores | None = None
+    advice: Advice | None = None
     sampled: int = 0
     galleries: list[Gallery] = field(default_factory=list)
     map: FeatureMap | None = None
 
 
 def examine(run: RunFolder, model: Model, device: torch.device, inputs: Inputs) -> Findings:
-    found = Findings()
-    images = inputs.load(inputs.listings()[0], run.config.images.format())
-    bank, test = images.subset([]), images.subset([])
+    found, split = Findings(), None
+    splits = inputs.every_split(run.config.images.format())
+    images = splits[0]
     if inputs.catalog.classes:
         try:
-            bank, test, found.origin = scored_split(run, KNN(), inputs)
+            split = scored_split(run, KNN(), inputs)
         except InputError as error:
             found.notes.append(f"No accuracy is shown: {error}")
     else:
@@ -76,6 +85,7 @@ def examine(run: RunFolder, model: Model, device: torch.device, inputs: Inputs) 
             "These images have no labels, so no accuracy is shown. To see whether training helped, label a "
             f"few and add {option('labels', ...)}."
         )
+    bank, test = (split.train, split.test) if split else (images.subset([]), images.subset([]))
     # Not the labelled training images, which a classifier's features separate better than any others.
     sample = Sample([test, images.subset(images.labels < 0)] if len(test) else [images])
     decodes = isinstance(model, Autoencoder) and model.sampler.transform.has_matrices
@@ -87,10 +97,10 @@ def examine(run: RunFolder, model: Model, device: torch.device, inputs: Inputs) 
         ]
 
     model = model.to(device)
-    untrained = untrained_model(run.config, run.record.classes, bank if len(bank) else images, device)
-    if len(test):
-        messages.note(f"scoring {len(test):,} images ({found.origin})")
-        _score(found, model, untrained, bank, test)
+    untrained = untrained_model(run, model, bank if len(bank) else images)
+    if split:
+        _score(found, model, untrained, split)
+    found.advice = advise(model, splits, split)
     if decodes:
         shown = sample.parts[0]
         found.decoding = score_beside(
@@ -104,8 +114,9 @@ def examine(run: RunFolder, model: Model, device: torch.device, inputs: Inputs) 
     return found
 
 
-def _score(found: Findings, model: Model, untrained: Model, bank: ImageSet, test: ImageSet) -> None:
-    protocols: dict[str, Protocol] = {f"Nearest neighbours among {len(bank):,} labelled images": KNN()}
+def _score(found: Findings, model: Model, untrained: Model, split: ScoredSplit) -> None:
+    test, found.origin = split.test, split.origin
+    protocols: dict[str, Protocol] = {f"Nearest neighbours among {len(split.train):,} labelled images": KNN()}
     if isinstance(model, Classifier):
         if set(model.classes) & {test.classes[label] for label in test.labels.unique()}:
             protocols = {"Classifier": OwnClassifier()} | protocols
@@ -115,5 +126,11 @@ def _score(found: Findings, model: Model, untrained: Model, bank: ImageSet, test
                 "The classifier is not scored: none of these images' classes is one of its own."
             )
     for name, protocol in protocols.items():
-        scores = score_beside(protocol, model, untrained, bank, test)
-        found.accuracies.append(Accuracy(name, scores["accuracy"], scores["untrained_accuracy"], len(test)))
+        scores = score(protocol, model, untrained, split)
+        baselines = {title: scores[key] for title, key in _BASELINES.items() if key in scores}
+        if not protocol.needs_bank:  # A classifier with random weights is no rival.
+            del baselines["untrained"]
+        found.accuracies.append(Accuracy(name, scores["accuracy"], baselines, len(test)))
+        found.scores = found.scores or scores
+    assert found.scores is not None
+    found.notes += cautions(found.scores)

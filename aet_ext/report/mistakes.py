@@ -8,17 +8,10 @@ import torch
 from ..data import ImageSet
 from ..inference.features import probabilities
 from ..models.classifier import Classifier
-from .pictures import Picture, data_uri, thumbnail
+from .pictures import Card, pictures
 
 _MOST_CLASSES = 20
 _MOST_MISTAKES = 12
-
-
-@dataclass(frozen=True)
-class Mistake:
-    picture: Picture
-    predicted: str
-    confidence: float
 
 
 @dataclass(frozen=True)
@@ -30,7 +23,7 @@ class Mistakes:
     counts: Counter[tuple[str, str]]
     totals: Counter[str]
     wrong: int
-    most_confident: list[Mistake]
+    most_confident: list[Card]
 
 
 def mistakes(model: Classifier, images: ImageSet) -> Mistakes:
@@ -43,13 +36,10 @@ def mistakes(model: Classifier, images: ImageSet) -> Mistakes:
 
     involved = Counter(name for row in wrong for name in (true[row], predicted[row]))
     classes = sorted({*true, *predicted}, key=lambda name: (-involved[name], name))
+    shown = wrong[:_MOST_MISTAKES]
     worst = [
-        Mistake(
-            Picture(data_uri(thumbnail(images.read([row])[0])), images.names[row], true[row]),
-            predicted[row],
-            float(confidence[row]),
-        )
-        for row in wrong[:_MOST_MISTAKES]
+        Card(picture, f"labelled {true[row]}, but called {predicted[row]} at {confidence[row]:.0%}")
+        for row, picture in zip(shown, pictures(images.subset(shown)), strict=True)
     ]
     counts = Counter(zip(true, predicted, strict=True))
     return Mistakes(sorted(classes[:_MOST_CLASSES]), len(classes), counts, Counter(true), len(wrong), worst)

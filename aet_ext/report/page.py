@@ -10,6 +10,7 @@ from .. import __version__
 from .._support import messages
 from ..config.schema import Images
 from ..data.inputs import Inputs
+from ..runs.build import method_of
 from ..runs.folder import RunFolder
 from ..training.image_settings import describe_images
 from ..training.monitor import last_measurement, warnings
@@ -31,17 +32,18 @@ def page(run: RunFolder, device: torch.device, inputs: Inputs | None) -> str:
     if not run.finished:
         found.notes.append(f"The run is not finished: at step {step:,} of {run.config.steps:,}.")
     if last := last_measurement(rows):
-        found.notes += warnings(last, type(model))
+        found.notes += warnings(last, method_of(run.config))
     for note in found.notes:
-        messages.note(note)
+        messages.warn(note)
     return _template().render(
         name=run.path.resolve().name,
         config=run.config,
         settings=msgspec.json.format(msgspec.json.encode(run.config)).decode(),
         step=step,
-        charts=curves.charts(rows, model.gauges),
+        charts=curves.charts(rows, method_of(run.config).gauges if rows else {}),
         frame=curves,
         found=found,
+        features_saw_labels=bool(run.learned_by_network()),
         about_images=[*describe_images(run.config), *_channels_shown(run.config.images)],
         version=__version__,
     )

@@ -2,13 +2,15 @@
 
 import base64
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-_SIDE = 96
+from ..data import ImageSet, load_images
+
+_SIDE, _JUDGED_SIDE = 96, 192
 # Up to this side, an image is no larger without loss.
 _LOSSLESS_SIDE = 40
 
@@ -18,6 +20,24 @@ class Picture:
     uri: str
     name: str
     label: str | None = None
+
+
+@dataclass(frozen=True)
+class Card:
+    picture: Picture
+    remark: str
+
+
+def pictures(images: ImageSet) -> list[Picture]:
+    """The images read again at a size that can be judged, whatever the model takes."""
+    if not len(images):
+        return []
+    form = images.format
+    height, width = (max(1, round(_JUDGED_SIDE * side / max(form.shape[1:]))) for side in form.shape[1:])
+    large = load_images(images.listing, replace(form, height=height, width=width, resize=True), stream=True)
+    labels = (images.classes[label] if label >= 0 else None for label in images.labels.tolist())
+    uris = (data_uri(to_pillow(pixels)) for pixels in large.read(torch.arange(len(large))))
+    return list(map(Picture, uris, images.names, labels))
 
 
 def to_pillow(image: Tensor) -> Image.Image:

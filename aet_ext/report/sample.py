@@ -11,10 +11,10 @@ from ..data.splits import spread
 from ..evaluation.knn import nearest
 from ..inference.features import pooled_features, standardiser
 from ..models import Model
-from .pictures import Picture, data_uri, thumbnail
+from .pictures import Picture, pictures, thumbnail
 
 _MOST_IMAGES = 1200
-_QUERIES, _NEIGHBOURS = 8, 5
+_QUERIES, _NEIGHBOURS = 6, 3
 
 
 @dataclass(frozen=True)
@@ -64,4 +64,8 @@ class Sample:
         )
 
     def _picture(self, row: int) -> Picture:
-        return Picture(data_uri(self.thumbnails[row]), self.names[row], self.labels[row])
+        for part in self.parts[:-1]:
+            if row < len(part):
+                return pictures(part.subset([row]))[0]
+            row -= len(part)
+        return pictures(self.parts[-1].subset([row]))[0]

@@ -2,7 +2,9 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,12 +14,15 @@ from torch import Tensor
 from .. import models, transforms
 from .._support import user_code
 from .._support.errors import InputError, Stopped, choose
-from .._support.messages import option
+from .._support.files import as_path
+from .._support.messages import option, setting
 from .._support.seeds import Use, derive
 from ..config.schema import Draft
 from ..config.tables import Table, convert, plain
 from ..models.backbones import external_names
+from ..models.backbones.external import External
 from ..models.classifier import Classifier
+from ..models.joined import FeatureSource, Joined, JoinedClassifier, OwnSource, PretrainedSource
 from ..transforms.units import Units
 
 T = TypeVar("T")
@@ -108,10 +113,8 @@ def build_model(
     `in_own_units` is for users, who feed it images as their files hold them, and not an `ImageSet`'s batches.
     """
     config = spell_out(config)
-    format = config.images.format()
-    units = Units(format) if in_own_units and (format.range or format.bands) else None
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive(config.seed, Use.WEIGHTS))
+    units = _units(config) if in_own_units else None
+    with _seeded(config):
         backbone = _build_backbone(config, pretrained=False)
         if backbone_weights is not None:
             backbone.load_state_dict(backbone_weights)
@@ -123,7 +126,7 @@ def build_model(
                 transforms.Preprocessing,
                 config.preprocessing,
                 "preprocessing",
-                size=config.images.size,
+                size=config.network_images.size,
                 units=units,
             ),
         }
@@ -135,18 +138,96 @@ def build_model(
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def build_joined(
+    config: Draft,
+    classes: tuple[str, ...],
+    pretrained: PretrainedSource | None,
+    network: models.Model | None,
+    *,
+    in_own_units: bool = False,
+) -> Joined:
+    """The model of a run with a head, around the networks given, with nothing fitted yet."""
+    sources: dict[str, FeatureSource] = {}
+    if pretrained is not None:
+        sources["pretrained"] = pretrained
+    if network is not None:
+        sources["own"] = OwnSource(network)
+    reading = transforms.Preprocessing(
+        size=config.images.size, units=_units(config) if in_own_units else None
+    )
+    with _seeded(config):
+        if len(classes) < 2:
+            return Joined(sources, config.images.channels, reading).eval()
+        model = JoinedClassifier(sources, config.images.channels, reading, len(classes))
+    model.classes = classes
+    return model.eval()
+
+
+def build_pretrained(config: Draft, *, fetch: bool) -> PretrainedSource:
+    """The frozen network. It is random unless `fetch`, which may download."""
+    network = config.pretrained
+    assert network is not None and network.size is not None
+    options = {"name": network.name, "in_channels": 3, "size": network.size, "pretrained": fetch}
+    remedy = (
+        f"\nWith no connection, copy its weights file here and add {setting('pretrained.weights', 'FILE')}; "
+        f"or train without {option('pretrained', True)}"
+    )
+    with _seeded(config), _fetching(network.name, remedy) if fetch else nullcontext():
+        backbone = _call(
+            external_names.create,
+            options,
+            "pretrained",
+            weights=_weights_file(network.weights) if fetch else None,
+        )
+    if not isinstance(backbone, External):
+        backbone = External(backbone, 3, network.size)
+    feeding = _call(
+        transforms.Preprocessing,
+        {"size": network.size, "mean": network.mean, "std": network.std},
+        "pretrained",
+    )
+    return PretrainedSource(backbone, feeding, network.name, network.bfloat16).eval()
+
+
 def pretrained_weights(config: Draft) -> Mapping[str, Tensor] | None:
     """What a new run's backbone starts from, if it is pretrained. Only this may download."""
     if not config.backbone.get("pretrained"):
         return None
+    with _seeded(config), _fetching(config.backbone["name"]):
+        return _build_backbone(config, pretrained=True).state_dict()
+
+
+@contextmanager
+def _seeded(config: Draft) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive(config.seed, Use.WEIGHTS))
+        yield
+
+
+@contextmanager
+def _fetching(name: str, remedy: str = "") -> Iterator[None]:
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive(config.seed, Use.WEIGHTS))
-            return _build_backbone(config, pretrained=True).state_dict()
+        yield
     except InputError:
         raise
     except Exception as error:  # Each library's download fails in its own way.
-        raise Stopped(f"cannot get the pretrained weights of {config.backbone['name']}: {error}") from error
+        raise Stopped(f"cannot get the pretrained weights of {name}: {error}{remedy}") from error
+
+
+def _weights_file(given: str | None) -> Path | None:
+    """A folder is one that a hub's model was copied into."""
+    if given is None:
+        return None
+    path = as_path(given, "pretrained.weights")
+    path = path / "model.safetensors" if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"pretrained.weights: {path} does not exist")
+    return path
+
+
+def _units(config: Draft) -> Units | None:
+    format = config.images.format()
+    return Units(format) if format.range or format.bands else None
 
 
 def _spell_backbone(table: Table) -> Table:
@@ -168,7 +249,7 @@ def _spell_backbone(table: Table) -> Table:
 
 
 def _build_backbone(config: Draft, *, pretrained: bool) -> models.Backbone:
-    name, images = config.backbone["name"], config.images
+    name, images = config.backbone["name"], config.network_images
     if not external_names.is_external(name):
         return _call(BACKBONES[name], config.backbone, "backbone", in_channels=images.channels)
     crop = config.preprocessing.get("crop")

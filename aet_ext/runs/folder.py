@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import filelock
 import msgspec
 import torch
+from torch import Tensor, nn
 
 from .._support import messages, processes
 from .._support.errors import InputError
@@ -20,13 +21,14 @@ from ..config.tables import Settings
 from ..data.discover.label_table import NO_COLUMNS, Columns
 from ..data.inputs import Inputs, is_path
 from ..engine.checkpoints import Checkpoints
-from ..models import Model
-from .build import build_model
+from ..models import Classifier, Model
+from .build import build_joined, build_model, build_pretrained, method_of
 from .record import FORMAT_VERSION, Record, StoredSplit, migrate
 
 T = TypeVar("T")
 
 RECORD, SPLIT, LOCK = "run.json", "split.json", ".lock"
+PRETRAINED, FITTED = "pretrained.safetensors", "fitted.safetensors"
 
 
 class _Version(msgspec.Struct):
@@ -61,21 +63,67 @@ class RunFolder:
         return cls(path)
 
     @property
-    def finished(self) -> bool:
-        return self.checkpoints.step() == self.config.steps
+    def trained(self) -> bool:
+        return self.config.frozen or self.checkpoints.step() == self.config.steps
 
-    def model(self, *, in_own_units: bool = False) -> Model:
-        """It takes an `ImageSet`'s batches; or, `in_own_units`, images as their files hold them."""
-        model = build_model(self.config, self.record.classes, in_own_units=in_own_units)
+    @property
+    def finished(self) -> bool:
+        ends_by_fitting = self.config.calibrate or self.config.head is not None
+        return self.trained and (not ends_by_fitting or (self.path / FITTED).exists())
+
+    def network(self, *, in_own_units: bool = False) -> Model:
+        """What the run's own steps trained."""
+        if not self.config.has_network:
+            raise InputError(f"{self.path} has no network of its own, only a head on a pretrained one")
+        model = build_model(
+            self.config, self.record.network_classes or self.record.classes, in_own_units=in_own_units
+        )
         self.checkpoints.load_weights(model)
         return model.eval()
 
+    def model(self, *, in_own_units: bool = False, fitted: bool = True) -> Model:
+        """It takes an `ImageSet`'s batches; or, `in_own_units`, images as their files hold them."""
+        config = self.config
+        if config.head is None:
+            model = self.network(in_own_units=in_own_units)
+            if fitted and isinstance(model, Classifier):
+                model.logit_scale = float(self.fitted().get("scale", 1))
+            return model
+        if fitted and not self.finished:
+            raise InputError(f"{self.path} has no head yet; go on with: {how_to_resume(self.path)}")
+        pretrained = None
+        if config.pretrained:
+            pretrained = build_pretrained(config, fetch=False)
+            self._load(pretrained, self.pretrained_weights(), PRETRAINED)
+        network = self.network() if config.has_network else None
+        joined = build_joined(config, self.record.classes, pretrained, network, in_own_units=in_own_units)
+        if fitted:
+            self._load(joined, joined.network_state() | self.fitted("model/"), FITTED)
+        return joined
+
     def model_for_use(self, device: torch.device) -> Model:
         """`model` on `device`, with a warning if training has not finished."""
-        model = self.model().to(device)
+        return self._warning_if_unfinished(self.model().to(device))
+
+    def network_for_use(self) -> Model:
+        return self._warning_if_unfinished(self.network())
+
+    def fitted(self, prefix: str = "") -> dict[str, Tensor]:
+        """What was fitted after the last step."""
+        return self.checkpoints.stored(FITTED, prefix)
+
+    def _warning_if_unfinished(self, model: Model) -> Model:
         if not self.finished:
             messages.warn(f"{self.path} is not finished: it is at step {self.checkpoints.step():,}")
         return model
+
+    def _load(self, module: nn.Module, state: dict[str, Tensor], name: str) -> None:
+        try:
+            module.load_state_dict(state)
+        except RuntimeError as error:
+            raise InputError(
+                f"{self.path / name} does not fit the model that the run describes: {error}"
+            ) from None
 
     def inputs(
         self,
@@ -106,6 +154,7 @@ class RunFolder:
         skip_bad: bool = False,
         columns: Columns = NO_COLUMNS,
         as_own: bool = False,
+        no_labels: bool = False,
     ) -> Inputs:
         """Images and labels, with the run's columns wherever a table has them.
 
@@ -121,7 +170,8 @@ class RunFolder:
             skip_bad=skip_bad,
             columns=columns,
             usual_columns=origin.columns,
-            no_labels=origin.no_labels and (as_own or (labels is None and _is_at(images, origin.data))),
+            no_labels=no_labels
+            or (origin.no_labels and (as_own or (labels is None and _is_at(images, origin.data)))),
             as_format_1=self.record.format_version == 1,
         )
 
@@ -132,8 +182,44 @@ class RunFolder:
             labels = self.own_labels()
         return self.find(images, labels, skip_bad=skip_bad, columns=columns)
 
+    def find_to_curate(
+        self, images: Any, labels: Any, *, skip_bad: bool, columns: Columns, no_labels: bool
+    ) -> Inputs:
+        """With the run's own label table, unless the caller gives another or wants none."""
+        own = self.own_labels() if labels is None and not no_labels else None
+        try:
+            return self.find(
+                images,
+                labels if own is None else own,
+                skip_bad=skip_bad,
+                columns=columns,
+                no_labels=no_labels,
+            )
+        except InputError as error:
+            if own is None:
+                raise
+            raise InputError(
+                f"{error}\nThe labels were the run's own. Give others with {option('labels', ...)}, "
+                f"or none with {option('no_labels', True)}"
+            ) from None
+
     def split(self) -> StoredSplit:
         return self._read(SPLIT, lambda stored: msgspec.convert(stored, StoredSplit))
+
+    @property
+    def has_split(self) -> bool:
+        return (self.path / SPLIT).exists()
+
+    def learned_by_network(self) -> dict[str, str]:
+        """The images whose labels have shaped the run's own network, and not only a head."""
+        if self.config.head is None or (not self.config.frozen and method_of(self.config).uses_labels):
+            return self.split().labeled
+        return self.split().inherited()
+
+    def pretrained_weights(self) -> dict[str, Tensor]:
+        if not (weights := self.checkpoints.stored(PRETRAINED)):
+            raise InputError(f"{self.path / PRETRAINED} is missing")
+        return weights
 
     def store_split(self, split: StoredSplit) -> None:
         _write(self.path / SPLIT, split)

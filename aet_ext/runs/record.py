@@ -9,6 +9,7 @@ from ..config.tables import Settings, Table
 from ..data.discover.label_table import NO_COLUMNS, Columns
 
 FORMAT_VERSION = 2
+INHERITED = "(from the parent run) "
 
 
 class Origin(Settings, frozen=True):
@@ -28,6 +29,8 @@ class Record(Settings, frozen=True, kw_only=True):
     written_by: str
     config: Config
     classes: tuple[str, ...]
+    # Those of a frozen network that was trained with a classifier of its own.
+    network_classes: tuple[str, ...] = ()
     source: Origin
     fingerprint: str
 
@@ -38,15 +41,28 @@ class StoredSplit(Settings, frozen=True):
     labeled: dict[str, str] = {}
     held_out: dict[str, str] = {}
     monitor: tuple[str, ...] = ()
+    # The groups that `labeled` has images of.
+    groups: tuple[str, ...] = ()
+
+    def inherited(self) -> dict[str, str]:
+        return {name: digest for name, digest in self.labeled.items() if name.startswith(INHERITED)}
 
 
 _VARIATIONAL = {"noise_scale": 1.0, "log_var_scale": 1.0, "variance_floor": 0.0, "likelihood_scale": 1.0}
-_VIEWS = {"upright": True, "color_strength": 0.5, "gray_share": 0.1}
+_VIEWS = {"upright": True, "color_strength": 0.5, "gray_share": 0.1, "antialias": False}
 
 # What a key means when a stored run lacks it, by table, or by the name of the class that takes it. A new
 # option goes here with the value that behaves as before it existed, and no value here ever changes.
 OLD_MEANINGS: dict[str, Table] = {
-    "config": {"description": "", "unconfirmed": (), "seed": 0, "tensorboard": False},
+    "config": {
+        "description": "",
+        "unconfirmed": (),
+        "seed": 0,
+        "tensorboard": False,
+        "pretrained": None,
+        "head": None,
+        "calibrate": False,
+    },
     "images": {
         "resize": True,
         "random_window": False,
@@ -59,7 +75,7 @@ OLD_MEANINGS: dict[str, Table] = {
         "no_data": None,
         "stretch": True,
     },
-    "labels": {"per_class": None, "held_out": 0.2, "monitor": 0.1},
+    "labels": {"per_class": None, "held_out": 0.2, "monitor": 0.1, "stable_split": False},
     "training": {
         "schedule_for": {},
         "steps": None,
@@ -91,6 +107,7 @@ OLD_MEANINGS: dict[str, Table] = {
         "decay": 0.98,
         "smallest_area": 0.5,
         "cutout": 0.5,
+        "class_shares": None,
     },
     "supervised": {"hidden_layers": 0},
     "mean-teacher": {

@@ -12,6 +12,14 @@ from ..engine.feed import Feed, Stream
 from ..runs.build import method_of
 
 
+def trains_on_labels(config: Draft, classes: tuple[str, ...]) -> bool:
+    return steps_use_labels(config) or (config.head is not None and len(classes) > 1)
+
+
+def steps_use_labels(config: Draft) -> bool:
+    return not config.frozen and method_of(config).uses_labels
+
+
 def make_split(config: Draft, inputs: Inputs, images: ImageSet, learned: Collection[str] = ()) -> LabelSplit:
     return split_labels(
         images,
@@ -19,7 +27,8 @@ def make_split(config: Draft, inputs: Inputs, images: ImageSet, learned: Collect
         per_class=config.labels.per_class,
         held_out_share=config.labels.held_out,
         monitor_share=config.labels.monitor,
-        trains_on_labels=method_of(config).uses_labels,
+        trains_on_labels=trains_on_labels(config, images.classes),
+        stable=config.labels.stable_split,
         has_test_images=inputs.catalog.scored() is not None,
         learned=learned,
     )

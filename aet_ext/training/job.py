@@ -2,20 +2,20 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+import signal
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from .. import __version__
 from .._support import extras, messages, processes
 from .._support.errors import InputError, Interrupted
 from .._support.messages import how_to_resume, option
 from ..config.schema import Config
-from ..config.tables import Table, same
+from ..config.tables import Table
 from ..data import ImageSet, say_classes
 from ..data.discover.labelling import table_text
 from ..data.inputs import Inputs, is_path
@@ -24,27 +24,26 @@ from ..engine import loop
 from ..engine.checkpoints import Metrics
 from ..engine.feed import Feed
 from ..engine.trainer import Trainer
-from ..evaluation.baseline import untrained_model
+from ..evaluation.baseline import untrained_network
 from ..models import Model
-from ..runs.build import build_model, pretrained_weights
+from ..runs.build import build_model
 from ..runs.folder import RunFolder, lock, require_unused
-from ..runs.record import Origin, Record, StoredSplit
-from .batches import make_feed, make_split
+from ..runs.record import Origin, Record
+from .batches import make_feed, make_split, trains_on_labels
+from .beginning import Beginning
+from .finishing import finish
 from .image_settings import describe_images
 from .monitor import Monitor
 from .resolve import resolve
 
-_INHERITED = "(from the parent run) "
-
 
 @dataclass(frozen=True)
 class Job:
-    """What a run trains on, and the model at its first step."""
+    """A run's own network at its first step, and what it trains on."""
 
     config: Config
     images: ImageSet
     split: LabelSplit
-    inherited: dict[str, str]
     model: Model
     feed: Feed
 
@@ -53,18 +52,23 @@ def start(
     inputs: Inputs, given: Table, out: Path, device: torch.device, parent: RunFolder | None = None
 ) -> RunFolder:
     require_unused(out)
-    job = prepare(inputs, given, device, parent)
+    config = _settle(inputs, given, device, parent)
+    images = inputs.train(config.images.format())
     record = Record(
         written_by=f"aet-ext {__version__}, torch {torch.__version__}",
-        config=job.config,
-        classes=job.images.classes,
+        config=config,
+        classes=images.classes,
+        network_classes=parent.record.network_classes or parent.record.classes
+        if parent and config.frozen
+        else (),
         source=_origin(inputs, parent),
-        fingerprint=job.images.fingerprint(),
+        fingerprint=images.fingerprint(),
     )
-    trainer = Trainer(job.model, job.feed, job.config.training)
+    beginning = Beginning.of(config, inputs, parent)
     with lock(out):
         run = RunFolder.create(out, record)
-        _train(run, job, trainer)
+        beginning.store(run)
+        _carry_on(run, inputs, beginning.network, device)
     return run
 
 
@@ -86,49 +90,83 @@ def resume(run: RunFolder, device: torch.device, data: Any = None, labels: Any =
             gone = f"{origin.data} is gone" if origin.data else f"{run.path} was given its images in memory"
             raise InputError(f"{gone}; name the images again: {how_to_resume(run.path, with_data=True)}")
         if inputs.train(config.images.format()).fingerprint() != run.record.fingerprint:
+            same_method = f" {option('method', config.model['method'])}" if config.has_network else ""
             raise InputError(
                 f"the images or labels of {inputs.title} have changed since {run.path} began, so it cannot "
-                f"resume; start a new run from its weights with {option('start_from', run.path)} "
-                f"{option('method', config.model['method'])}"
+                f"resume; start a new run from its weights with {option('start_from', run.path)}{same_method}"
             )
-        if run.checkpoints.step():
-            # The checkpoint has the weights, so no parent run or download is needed.
-            inherited = {
-                name: value for name, value in run.split().labeled.items() if name.startswith(_INHERITED)
-            }
-            job = _assemble(config, inputs, build_model(config, run.record.classes), inherited, device)
+        # With a checkpoint, the run has all that it takes from a parent or a download.
+        if run.has_split and (run.trained or run.checkpoints.step()):
+            network = None if run.trained else build_model(config, run.record.classes)
         else:
-            job = _first_step(
-                config, inputs, device, RunFolder(Path(origin.start_from)) if origin.start_from else None
-            )
-        _train(run, job, Trainer(job.model, job.feed, config.training))
+            parent = RunFolder(Path(origin.start_from)) if origin.start_from else None
+            beginning = Beginning.of(config, inputs, parent)
+            beginning.store(run)
+            network = beginning.network
+        _carry_on(run, inputs, network, device)
     return run
 
 
-def prepare(inputs: Inputs, given: Table, device: torch.device, parent: RunFolder | None = None) -> Job:
+def prepare(inputs: Inputs, given: Table, device: torch.device) -> Job:
+    """A job with no folder, to time."""
+    config = _settle(inputs, given, device, None)
+    return _job(config, inputs, build_model(config, inputs.catalog.classes), (), device)
+
+
+def _settle(inputs: Inputs, given: Table, device: torch.device, parent: RunFolder | None) -> Config:
     if not len(inputs.catalog.train):
         raise InputError(f"{inputs.title} has no training images; test and val are never trained on")
     say_classes(inputs.catalog)
-    return _first_step(resolve(given, inputs, device, parent), inputs, device, parent)
-
-
-def _first_step(config: Config, inputs: Inputs, device: torch.device, parent: RunFolder | None) -> Job:
-    classes = inputs.catalog.classes
-    if parent is None:
-        return _assemble(config, inputs, build_model(config, classes, pretrained_weights(config)), {}, device)
-    # What the parent learned from labels is in these weights too.
-    inherited = {_INHERITED + name: digest for name, digest in parent.split().labeled.items()}
-    return _assemble(config, inputs, _model_from(parent, config, classes), inherited, device)
-
-
-def _assemble(
-    config: Config, inputs: Inputs, model: Model, inherited: dict[str, str], device: torch.device
-) -> Job:
+    config = resolve(given, inputs, device, parent)
     if config.tensorboard:
         extras.require("tensorboard", "logging to TensorBoard")
+    return config
+
+
+def _job(config: Config, inputs: Inputs, model: Model, learned: Collection[str], device: torch.device) -> Job:
+    images = inputs.train(config.network_images.format())
+    split = make_split(config, inputs, images, learned)
+    return Job(config, images, split, model.to(device), make_feed(config, images, split, device))
+
+
+def _carry_on(run: RunFolder, inputs: Inputs, network: Model | None, device: torch.device) -> None:
+    """Takes the steps that are left, and fits what comes after them."""
+    config, stored = run.config, run.split()
+    inherited = stored.inherited().values()
     images = inputs.train(config.images.format())
-    split = make_split(config, inputs, images, inherited.values())
-    return Job(config, images, split, inherited, model.to(device), make_feed(config, images, split, device))
+    split = make_split(config, inputs, images, inherited)
+    try:
+        if trains_on_labels(config, images.classes):
+            _say_labels(images, split)
+        if network is not None and not run.trained:
+            _train(run, _job(config, inputs, network, inherited, device))
+        if not processes.from_first(run.finished):
+            learned = run.learned_by_network().values()
+            seen = (
+                images.among(learned)
+                if learned and config.head
+                else torch.zeros(len(images), dtype=torch.bool)
+            )
+            finish(run, images, split, seen, device)
+    except KeyboardInterrupt as error:
+        advice = how_to_resume(run.path, with_data=run.record.source.data is None)
+        number = error.signal_number if isinstance(error, Interrupted) else signal.SIGINT
+        raise Interrupted(f"{str(error) or 'interrupted'}; go on with: {advice}", number) from None
+
+
+def _say_labels(images: ImageSet, split: LabelSplit) -> None:
+    messages.note(
+        f"labels: {len(split.labeled):,} trained on, {len(split.monitor):,} to monitor progress, "
+        f"{len(split.held_out):,} held out for evaluation"
+    )
+    labels = images.labels
+    counts = labels[labels >= 0].bincount(minlength=len(images.classes)).tolist()
+    for count, meaning in (
+        (1, "one label, so it is learned poorly and no score covers it"),
+        (0, "no training label, so it is never learned"),
+    ):
+        if names := [name for name, found in zip(images.classes, counts, strict=True) if found == count]:
+            messages.warn(f"{'each of ' if len(names) > 1 else ''}{', '.join(names[:20])} has {meaning}")
 
 
 def _origin(inputs: Inputs, parent: RunFolder | None) -> Origin:
@@ -158,58 +196,23 @@ def _origin(inputs: Inputs, parent: RunFolder | None) -> Origin:
     )
 
 
-def _model_from(parent: RunFolder, config: Config, classes: tuple[str, ...]) -> Model:
-    def shapes(module: nn.Module) -> dict[str, torch.Size]:
-        return {name: tensor.shape for name, tensor in module.state_dict().items()}
-
-    trained = parent.model_for_use(torch.device("cpu"))
-    if config.upright and not parent.config.upright:
-        messages.warn(f"{parent.path} was trained with {option('upright', False)}, and this run is not")
-    model = build_model(config, classes, trained.backbone.state_dict())
-    taken = ["encoder.backbone"]
-    same_transform = same(config.transform, parent.config.transform)
-    theirs = trained.reusable_parts(same_transform)
-    for name, ours in model.reusable_parts(same_transform).items():
-        if name in theirs and shapes(ours) == shapes(theirs[name]):
-            ours.load_state_dict(theirs[name].state_dict())
-            taken.append(name)
-    messages.note(f"starting from {parent.path}: {', '.join(taken)}")
-    return model
-
-
-def _train(run: RunFolder, job: Job, trainer: Trainer) -> None:
+def _train(run: RunFolder, job: Job) -> None:
     config, images, split = run.config, job.images, job.split
+    trainer = Trainer(job.model, job.feed, config.training)
     messages.note(_describe(config, job, trainer))
-    # With no checkpoint yet, a crash may have come before the split was stored.
-    if processes.is_first() and not run.checkpoints.step():
-        run.store_split(_stored_split(job))
     seen = images.subset(split.unlabeled)
-    untrained = untrained_model(config, images.classes, seen, job.feed.device)
+    untrained = untrained_network(config, images.classes, seen, job.feed.device)
     monitor = Monitor(seen, images.subset(split.labeled), images.subset(split.monitor), untrained)
     with _listeners(run) as listeners:
-        try:
-            loop.train(trainer, run.checkpoints, lambda: monitor.measure(job.model), listeners)
-        except Interrupted as error:
-            advice = how_to_resume(run.path, with_data=run.record.source.data is None)
-            raise Interrupted(f"{error}; go on with: {advice}", error.signal_number) from None
-
-
-def _stored_split(job: Job) -> StoredSplit:
-    def known(rows: torch.Tensor) -> dict[str, str]:
-        images = job.images.subset(rows)
-        return dict(zip(images.names, images.digests(), strict=True))
-
-    labeled = known(job.split.labeled) if job.model.uses_labels else {}
-    return StoredSplit(
-        labeled | job.inherited, known(job.split.held_out), tuple(job.images.subset(job.split.monitor).names)
-    )
+        loop.train(trainer, run.checkpoints, lambda: monitor.measure(job.model), listeners)
+    processes.from_first("the weights are written")
 
 
 def _describe(config: Config, job: Job, trainer: Trainer) -> str:
     def options(table: Table) -> str:
         return " ".join(str(value) if key == "name" else f"{key}={value}" for key, value in table.items())
 
-    training, (height, width) = config.training, config.images.size
+    training, (height, width) = config.training, config.network_images.size
     batch = " + ".join(str(stream.batch_size) for stream in job.feed.streams)
     lines = [
         f"{config.method_label} on {options(config.backbone)}, "
@@ -219,12 +222,6 @@ def _describe(config: Config, job: Job, trainer: Trainer) -> str:
         + (" as a CUDA graph" if trainer.captured else "")
     ]
     lines += describe_images(config)
-    if job.model.uses_labels:
-        split = job.split
-        lines.append(
-            f"labels: {len(split.labeled):,} trained on, {len(split.monitor):,} to monitor progress, "
-            f"{len(split.held_out):,} held out for evaluation"
-        )
     if config.unconfirmed:
         lines.append(f"not confirmed by the paper or its authors' code: {', '.join(config.unconfirmed)}")
     return "\n".join(lines)

@@ -11,7 +11,7 @@ import msgspec
 import torch
 from msgspec.structs import asdict, replace
 
-from .._support import messages, user_code
+from .._support import messages, processes, user_code
 from .._support.errors import InputError, choose
 from .._support.messages import option
 from ..config.schema import Config, Draft, Images, Phase, Schedule
@@ -26,6 +26,8 @@ from ..runs.build import METHODS, build_model, find_method, method_of, methods_t
 from ..runs.folder import RunFolder
 from . import PRESETS
 from .batches import make_feed, make_split
+from .class_shares import skewed_shares
+from .head_settings import ask_for_head, with_head
 from .image_settings import choose_shape, holds_measurements, inheritable, with_range
 
 # The side of a square with as many pixels as each device trains on at a useful pace.
@@ -48,18 +50,33 @@ _LIBRARY_HIGHEST_RATE = {
 
 
 def request(
-    options: Sequence[Table], *, method: str | None, preset: str | None, labelled: bool, upright: bool
+    options: Sequence[Table],
+    *,
+    method: str | None,
+    preset: str | None,
+    labelled: bool,
+    upright: bool,
+    pretrained: bool = False,
+    frozen: bool = False,
+    parent: RunFolder | None = None,
 ) -> Table:
     """The caller's `options`, in order, on top of their preset or of the default one for their method."""
-    default = "pseudo-label-sat" if labelled else "contrastive-aet"
     if method is not None:
         options = [{"model": {"method": method}}, *options]
-    if preset is None and user_code.is_named(method):
-        preset = "quick"
-    elif preset is None:
-        preset = f"quick-{default if method is None else choose(method, METHODS, option('method'))}"
-    # A preset need not name a method.
-    given = merge({"model": {"method": default}}, with_options(read_preset(preset, PRESETS), *options))
+    if frozen:
+        if preset is not None:
+            raise InputError(f"{option('frozen', True)} trains no network, so it takes no {option('preset')}")
+        # A pretrained network takes images as they come, and a parent has had its say on their "up".
+        return ask_for_head(merge({}, *options), pretrained=pretrained, frozen=True, has_parent=bool(parent))
+
+    given = _on_preset(options, method, preset, "pseudo-label-sat" if labelled else "contrastive-aet")
+    names_backbone = "name" in convert(given.get("backbone", {}), Table, "backbone")
+    if pretrained and (names_backbone or (parent and parent.config.backbone.get("pretrained"))):
+        given = merge(given, {"backbone": {"pretrained": True}})
+    elif pretrained:
+        # Features that have seen no label can be tested by cross-validation, and outlive a change of labels.
+        given = _on_preset(options, method, preset, "contrastive-aet")
+        given = ask_for_head(given, pretrained=True, frozen=False, has_parent=bool(parent))
     if upright:
         return given
     name = convert(given["model"], Table, "model").get("method")
@@ -73,14 +90,49 @@ def resolve(given: Table, inputs: Inputs, device: torch.device, parent: RunFolde
     """The final settings of a new run. A trial step shows that they work, before there is a folder."""
     listing = inputs.catalog.train
     typical = survey(listing)
+    size_is_given = "size" in convert(given.get("images", {}), Table, "images")
+    if convert(given.get("head", {}), Table, "head").get("frozen"):
+        return Config(
+            **asdict(
+                with_head(_frozen(given, listing, device, typical, parent), typical, size_is_given, device)
+            )
+        )
+
     draft = choose_network(_inherit(given, parent, typical) if parent else given, listing, device, typical)
-    images = inputs.train(draft.images.format())
+    if draft.head or draft.pretrained:
+        draft = with_head(draft, typical, size_is_given, device)
+    images = inputs.train(draft.network_images.format())
     draft = _with_pixel_statistics(draft, images)
 
-    feed = make_feed(draft, images, make_split(draft, inputs, images), device)
+    split = make_split(draft, inputs, images)
+    feed = make_feed(draft, images, split, device)
     model = build_model(draft, images.classes).to(device)
     rehearse(model, feed, draft.training, f"{draft.model['method']} on the backbone {draft.backbone['name']}")
+    if takes(method_of(draft), "class_shares") and draft.model["class_shares"] is None:
+        shares = processes.from_first(skewed_shares(draft, images, split, device))
+        draft = replace(draft, model=draft.model | {"class_shares": shares})
     return Config(**asdict(replace(draft, training=count_steps(model, feed, draft.training))))
+
+
+def _on_preset(options: Sequence[Table], method: str | None, preset: str | None, default: str) -> Table:
+    if preset is None and user_code.is_named(method):
+        preset = "quick"
+    elif preset is None:
+        preset = f"quick-{default if method is None else choose(method, METHODS, option('method'))}"
+    # A preset need not name a method.
+    return merge({"model": {"method": default}}, with_options(read_preset(preset, PRESETS), *options))
+
+
+def _frozen(
+    given: Table, listing: Listing, device: torch.device, typical: Survey, parent: RunFolder | None
+) -> Draft:
+    """A parent's networks stay as they are, and are fed as they were."""
+    if parent is None:
+        draft = choose_network(_on_preset([given], None, None, "contrastive-aet"), listing, device, typical)
+        return replace(draft, model={}, backbone={}, description=given.get("description", ""))
+    fresh = ("labels", "seed", "calibrate", "tensorboard", "description", "unconfirmed")
+    theirs = {key: value for key, value in msgspec.to_builtins(parent.config).items() if key not in fresh}
+    return convert(merge(theirs, given), Draft)
 
 
 def choose_network(
@@ -103,11 +155,15 @@ def choose_network(
     chosen.setdefault("preprocessing", {})["padding"] = min(height, width) // 8
     draft = convert(merge(chosen, given), Draft)
     draft = replace(draft, images=with_range(_grey_as_colour(draft.images), listing, typical))
+    # Only a crop, or the turn of an oblong frame, makes a view shrink its image.
+    views: Table = {"antialias": height != width or bool(draft.preprocessing.get("crop"))}
     if holds_measurements(draft.images):
-        no_recolouring = {
-            key: 0.0 for key in ("color_strength", "gray_share") if takes(method_of(draft), key)
-        }
-        draft = replace(draft, model=no_recolouring | draft.model)
+        views |= {"color_strength": 0.0, "gray_share": 0.0}
+    elif draft.pretrained:
+        # A pretrained network has learned to overlook colour, so the run's own is left to see it.
+        views |= {"color_strength": 0.2, "gray_share": 0.0}
+    views = {key: value for key, value in views.items() if takes(method_of(draft), key)}
+    draft = replace(draft, model=views | draft.model)
     return _with_backbone_rate(spell_out(draft))
 
 
@@ -120,7 +176,9 @@ def _grey_as_colour(images: Images) -> Images:
 
 def _inherit(given: Table, parent: RunFolder, typical: Survey) -> Table:
     """A parent's weights are of use only in its own network, fed its own kind of input."""
-    theirs = msgspec.to_builtins(parent.config)
+    if not parent.config.has_network:
+        raise InputError(f"{parent.path} has no network of its own to train on; add {option('frozen', True)}")
+    theirs = msgspec.to_builtins(replace(parent.config, images=parent.config.network_images))
     fixed = {
         "backbone": theirs["backbone"],
         "images": {"channels": theirs["images"]["channels"]},
@@ -128,7 +186,7 @@ def _inherit(given: Table, parent: RunFolder, typical: Survey) -> Table:
     }
     inherited = {key: theirs[key] for key in fixed} | {"images": inheritable(theirs["images"], typical)}
     if given.get("model", {}).get("method") == theirs["model"]["method"]:
-        inherited["model"] = theirs["model"]
+        inherited["model"] = {key: value for key, value in theirs["model"].items() if key != "class_shares"}
     merged = merge(inherited, given)
     for table, values in fixed.items():
         for key, value in values.items():

@@ -170,6 +170,8 @@ def test_every_option_has_an_old_meaning(run):
         if name != "compose":
             assert build._options(factory, {}, name).keys() == OLD_MEANINGS.get(name, {}).keys(), name
     required = {"size", "channels", "schedule"}
+    tables = {"model", "backbone", "transform", "images", "labels", "training", "preprocessing"}
+    assert run.settings.keys() - tables == OLD_MEANINGS["config"].keys()
     for name in ("images", "labels", "training", "preprocessing"):
         assert run.settings[name].keys() - required == OLD_MEANINGS[name].keys(), name
 

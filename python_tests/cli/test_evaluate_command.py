@@ -6,9 +6,9 @@ import torch
 from aet_ext.data import find_images, load_images
 from aet_ext.data.inputs import Inputs
 from aet_ext.engine import loop, trial
-from aet_ext.evaluation.baseline import untrained_model
-from aet_ext.evaluation.evaluate import scored_split
+from aet_ext.evaluation.baseline import untrained_network
 from aet_ext.evaluation.knn import KNN
+from aet_ext.evaluation.scored_split import scored_split
 from aet_ext.runs.build import build_model
 from aet_ext.runs.folder import RunFolder
 from python_tests.support import aet, class_folder, split_folder, train
@@ -39,14 +39,15 @@ def test_json_is_one_repeatable_object_with_both_accuracies(options, root):
     )
     assert scores == again
     assert (scores["train_images"], scores["test_images"]) == (36, 12)
-    # Each is a count of right answers among the 12.
-    assert {round(12 * scores[key], 9) for key in ("accuracy", "untrained_accuracy")} <= {*range(1, 13)}
+    # Each class has four of the twelve images.
+    assert scores["accuracy"] == pytest.approx(sum(scores["recall"].values()) / 3)
+    assert round(12 * scores["untrained_accuracy"], 9) in range(1, 13)
 
 
-def test_without_splits_a_stratified_fifth_is_scored(root):
-    train, test, _ = scored_split(RunFolder(root / "avt"), KNN(), Inputs(root / "classes"))
-    assert test.labels.bincount().tolist() == [4, 4, 4]
-    assert not set(train.names) & set(test.names)
+def test_without_splits_the_images_that_a_classifier_would_hold_out_are_scored(root):
+    split = scored_split(RunFolder(root / "avt"), KNN(), Inputs(root / "classes"))
+    assert set(split.test.names) == RunFolder(root / "supervised").split().held_out.keys()
+    assert not set(split.train.names) & set(split.test.names)
 
 
 def test_a_classifier_is_scored_on_what_its_run_held_out_even_after_the_folder_changes(root, tmp_path):
@@ -56,7 +57,7 @@ def test_a_classifier_is_scored_on_what_its_run_held_out_even_after_the_folder_c
     for path in list(changed.rglob("*.png")):
         path.rename(path.with_name(f"new {path.name}"))
     shutil.copy(root / "split/test/down/down000.png", changed / "down")
-    _, test, _ = scored_split(RunFolder(root / "supervised"), KNN(), Inputs(changed))
+    test = scored_split(RunFolder(root / "supervised"), KNN(), Inputs(changed)).test
     assert {name.replace("new ", "") for name in test.names} == stored.held_out.keys()
     scores = aet("evaluate", root / "supervised", changed, "--json").json()
     assert scores["protocol"] == "classifier"
@@ -69,7 +70,7 @@ def test_no_label_is_both_trained_on_and_scored(root, tmp_path):
     result = aet("evaluate", root / "supervised", tmp_path / "data", "--json")
     trained_on = len(RunFolder(root / "supervised").split().labeled)
     assert result.json()["test_images"] == 60 - trained_on
-    assert f"leaving out {trained_on} images" in result.err
+    assert f"{trained_on} images whose labels the run was trained on" in result.err
 
     train(
         root / "split/train", tmp_path / "child", "--from", root / "supervised", "--set", "backbone.width=8"
@@ -90,7 +91,7 @@ def test_classes_are_matched_by_name_not_position(root, tmp_path):
 def test_the_untrained_network_has_first_weights_and_calibrated_statistics(root):
     run = RunFolder(root / "avt")
     images = load_images(find_images(root / "classes").train, run.config.images.format())
-    untrained = untrained_model(run.config, (), images, torch.device("cpu"))
+    untrained = untrained_network(run.config, (), images, torch.device("cpu"))
     assert all(map(torch.equal, untrained.parameters(), build_model(run.config).parameters()))
     pixels = images.read(torch.arange(len(images)))
     calibrated = untrained.encode(pixels)
@@ -142,7 +143,10 @@ def test_an_unlabelled_test_folder_does_not_stand_in_for_held_out_labels(root, t
     shutil.copytree(root / "split/test/down", tmp_path / "data/test")
     train(tmp_path / "data", tmp_path / "run", "--method", "supervised")
     scores = aet("evaluate", tmp_path / "run", tmp_path / "data", "--json").json()
-    assert (scores["split"], scores["test_images"]) == ("held out by the run", 12)
+    assert (scores["split"], scores["test_images"]) == (
+        "held out by the run",
+        len(RunFolder(tmp_path / "run").split().held_out),
+    )
 
 
 def test_a_classifier_scores_all_of_a_separate_folder(root):
@@ -153,7 +157,8 @@ def test_a_copy_of_an_image_is_never_both_fitted_on_and_scored(root, tmp_path):
     twice = shutil.copytree(root / "classes", tmp_path / "twice")
     for path in list(twice.rglob("*.png")):
         shutil.copy(path, path.with_name(f"copy {path.name}"))
-    bank, test, _ = scored_split(RunFolder(root / "avt"), KNN(), Inputs(twice))
+    scored = scored_split(RunFolder(root / "avt"), KNN(), Inputs(twice))
+    bank, test = scored.train, scored.test
     assert not set(bank.digests()) & set(test.digests())
     assert len(bank) == 2 * (60 - len(set(test.digests())))
 

@@ -15,27 +15,29 @@ def labelled(tmp_path, labels):
     return load_images(find_images(tmp_path / "set.npz").train, ImageFormat(5, 5, 1))
 
 
-def split(images, seed=0, has_test_images=False, per_class=None, held_out=0.2, monitor=0.1):
+def split(images, seed=0, has_test_images=False, per_class=None, held_out=0.2, monitor=0.1, stable=False):
     return split_labels(
         images,
         seed,
         per_class=per_class,
         held_out_share=held_out,
         monitor_share=monitor,
+        stable=stable,
         trains_on_labels=True,
         has_test_images=has_test_images,
     )
 
 
+@pytest.mark.parametrize("stable", [False, True])
 @pytest.mark.parametrize("seed", range(20))
-def test_the_parts_are_disjoint_lose_no_label_and_leave_every_class_one_to_train_on(seed, tmp_path):
+def test_the_parts_are_disjoint_lose_no_label_and_leave_every_class_one_to_train_on(seed, stable, tmp_path):
     chance = random.Random(seed)
     labels = [
         label for label in range(-1, chance.randint(2, 6)) for _ in range(chance.choice([1, 2, 3, 7, 40]))
     ]
     chance.shuffle(labels)
     images = labelled(tmp_path, labels)
-    parts = split(images, seed)
+    parts = split(images, seed, stable=stable)
     rows = torch.cat([parts.labeled, parts.monitor, parts.held_out]).tolist()
     assert sorted(rows) == [row for row, label in enumerate(labels) if label >= 0]
     assert set(images.labels[parts.labeled].tolist()) == set(range(len(images.classes)))

@@ -77,7 +77,7 @@ def test_ten_crops_are_torchvision_s(images):
     model, pixels, seen = AET(Small(width=4), preprocessing=preprocessing).eval(), images.read([0]), []
     probes = Probes(model, protocol("1fc"), 3, pixels).eval()
     model.encoder.backbone.layers.block1.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    probes.predict(pixels, ten_crops=True)
+    probes.probabilities(pixels, ten_crops=True)
     as_lists = [
         sorted(crop.flatten().tolist() for crop in crops)
         for crops in (seen, ten_crop(pixels / 255, [12, 12]))

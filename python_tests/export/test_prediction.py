@@ -39,7 +39,10 @@ def test_the_fitted_head_is_scikit_learns_logistic_regression(unlabelled_run, da
     truth = np.array([path.split("/")[1] for path in paths])
     theirs = linear_model.LogisticRegression(C=0.01, tol=1e-7).fit(features[fitted], truth[fitted])
     assert [row[1] for row in rows] == theirs.predict(features).tolist()
-    assert [float(row[2]) for row in rows] == pytest.approx(theirs.predict_proba(features).max(1), abs=5e-3)
+    # Calibration multiplies all logits by one factor.
+    ours = np.log(aet_ext.Run(unlabelled_run).predict(data, examples=data).probabilities)
+    ours, logits = ours - ours.mean(1, keepdims=True), theirs.decision_function(features)
+    np.testing.assert_allclose(ours * logits.std() / ours.std(), logits, atol=3e-2)
 
 
 def test_formulas_stay_text_and_paths_still_open(unlabelled_run, data, tmp_path):

@@ -62,5 +62,5 @@ def test_a_gallery_has_the_nearest_other_images(tmp_path):
     along = torch.stack([angles.cos(), angles.sin()], dim=1)
     first = Sample([images]).galleries(along, along[[0, 8, 7, 6, 5, 4, 3, 2, 1]])[0]
     assert first.query.name == images.names[0]
-    assert [picture.name for picture in first.trained] == images.names[1:6]
-    assert [picture.name for picture in first.untrained] == images.names[8:3:-1]
+    assert [picture.name for picture in first.trained] == images.names[1:4]
+    assert [picture.name for picture in first.untrained] == images.names[8:5:-1]

@@ -45,7 +45,16 @@ def trained(tmp_path_factory):
 def test_a_classifiers_page_has_every_part_and_needs_no_other_file(trained):
     run, _, page = trained
     assert page.result.out == f"{run / 'report.html'}\n"
-    assert page.sections == ["accuracy", "curves", "map", "mistakes", "neighbours", "warps"]
+    assert page.sections == [
+        "accuracy",
+        "more-labels",
+        "audit",
+        "curves",
+        "map",
+        "mistakes",
+        "neighbours",
+        "warps",
+    ]
     assert not re.search(r"<script|<link|href=|url\(|https?:", page.html)
     for image in page.all("img"):
         Image.open(io.BytesIO(base64.b64decode(image["src"].partition(";base64,")[2]))).load()
@@ -54,10 +63,10 @@ def test_a_classifiers_page_has_every_part_and_needs_no_other_file(trained):
 def test_its_accuracies_are_those_of_evaluate(trained):
     run, data, page = trained
     expected = []
-    for protocol in ("classifier", "knn"):
+    for protocol, baseline in (("classifier", "labels_only_accuracy"), ("knn", "untrained_accuracy")):
         scores = aet("evaluate", run, data, "--protocol", protocol, "--json").json()
-        expected += [f"width: {scores[key]:.1%}" for key in ("accuracy", "untrained_accuracy")]
-    assert [bar["style"] for bar in page.all("i") if "style" in bar] == expected
+        expected += [f"width: {scores[key]:.1%}" for key in ("accuracy", baseline, "majority_accuracy")]
+    assert [bar["style"] for bar in page.all("i") if "style" in bar][:6] == expected
 
 
 def test_the_matrix_and_the_mistakes_are_those_of_predict(trained, tmp_path):
@@ -68,7 +77,7 @@ def test_the_matrix_and_the_mistakes_are_those_of_predict(trained, tmp_path):
     cells = re.findall(r"<td class[^>]*>(\d*)</td>", page.html)
     assert [int(cell or 0) for cell in cells] == [counts[true, said] for true in CLASSES for said in CLASSES]
     wrong = sorted((row for row in rows if not row[0].startswith(row[1])), key=lambda row: -float(row[2]))
-    shown = re.findall(r"<small>test/(.*?)</small>", page.html)
+    shown = re.findall(r"<small>test/([^<]*)</small><span>labelled \w+, but called", page.html)
     assert shown == [row[0] for row in wrong] and "across/misfiled.png" in shown
 
 
@@ -89,9 +98,8 @@ def test_without_labels_it_says_so_and_shows_the_rest(tmp_path, shape, monkeypat
     page = Page(tmp_path / "run")
     assert "no labels" in page.text and "images.npy: arrays" in page.result.err
     assert not re.search(r"\bnan\b", re.sub(r'src=".*?"', "", page.html))
-    assert page.sections == (
-        ["curves", "map", "neighbours", "warps"] if shape[0] > 2 else ["curves", "warps"]
-    )
+    mapped = ["map", "neighbours"] if shape[0] > 2 else []
+    assert page.sections == ["more-labels", "curves", *mapped, "warps"]
     if shape[0] > 100:
         assert "placed by t-SNE" in page.text
 

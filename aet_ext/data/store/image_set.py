@@ -67,6 +67,10 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self._listing)
 
+    @property
+    def listing(self) -> Listing:
+        return self._listing
+
     def subset(self, indices: Indices) -> "ImageSet":
         """A view: no pixels are copied."""
         return replace(self, _listing=self._listing.subset(indices))
@@ -100,7 +104,7 @@ class ImageSet:
 
     def copies_of(self, other: "ImageSet") -> torch.Tensor:
         """As `among` the other's digests, but it reads only the images whose checksums match."""
-        ours, theirs = self._checksums(), other._checksums()
+        ours, theirs = self.checksums(), other.checksums()
         suspects = torch.from_numpy(np.isin(ours, theirs))
         copies = torch.zeros_like(suspects)
         copies[suspects] = self.subset(suspects).among(
@@ -114,12 +118,13 @@ class ImageSet:
         for name in self.names:
             digest.update(name.encode(errors="backslashreplace") + b"\0")
         digest.update(self.labels.numpy().astype("<i8").tobytes())
-        digest.update(self._checksums().tobytes())
+        digest.update(self.checksums().tobytes())
         if self.groups is not None:
             digest.update(json.dumps(self.group_names).encode() + self.groups.numpy().astype("<i8").tobytes())
         return digest.hexdigest()
 
-    def _checksums(self) -> np.ndarray:
+    def checksums(self) -> np.ndarray:
+        """32 bits of each image as it is stored, which are known without reading it."""
         if self._file_checksums is None:
             return np.fromiter(map(zlib.crc32, self._contents()), "<u4", len(self))
         return self._file_checksums[self._listing.rows].astype("<u4")

@@ -1,6 +1,7 @@
 """Backbones named `library:model`. A new library is a file with `traits` and `create`, and a line here."""
 
 import importlib
+from pathlib import Path
 from types import ModuleType
 
 from ..._support.errors import choose
@@ -20,10 +21,12 @@ def traits(name: str) -> Traits | None:
     return library.traits(model)
 
 
-def create(name: str, in_channels: int, size: tuple[int, int], pretrained: bool = False) -> Backbone:
-    """Nothing is downloaded unless `pretrained`."""
+def create(
+    name: str, in_channels: int, size: tuple[int, int], pretrained: bool = False, weights: Path | None = None
+) -> Backbone:
+    """Nothing is downloaded unless `pretrained`, nor then if there is a file of `weights`."""
     library, model = _split(name)
-    return library.create(model, in_channels, size, pretrained)
+    return library.create(model, in_channels, size, pretrained, weights)
 
 
 def _split(name: str) -> tuple[ModuleType, str]:

@@ -1,6 +1,7 @@
 """The user's own network, as `nets.py:make` or `package.module:make`."""
 
 import inspect
+from pathlib import Path
 
 from torch import nn
 
@@ -15,7 +16,11 @@ def traits(name: str) -> None:
     """Nothing is known of such a network without running it."""
 
 
-def create(name: str, in_channels: int, size: tuple[int, int], pretrained: bool) -> Backbone:
+def create(
+    name: str, in_channels: int, size: tuple[int, int], pretrained: bool, file: Path | None
+) -> Backbone:
+    if file:
+        raise InputError(f"pretrained.weights is for timm and torchvision; {name} loads its own")
     make = user_code.find(user_code.PREFIX + name)
     taken = inspect.signature(make).parameters
     if pretrained and "pretrained" not in taken:

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -25,13 +26,17 @@ def traits(name: str) -> Traits:
     )
 
 
-def create(name: str, in_channels: int, size: tuple[int, int], pretrained: bool) -> Backbone:
+def create(
+    name: str, in_channels: int, size: tuple[int, int], pretrained: bool, file: Path | None
+) -> Backbone:
     described = _described(name)
-    if pretrained and not described.has_weights:
+    if pretrained and not (described.has_weights or file):
         raise InputError(f"timm has no pretrained weights for {name}")
     import timm
 
     options: dict[str, Any] = {"num_classes": 0, "in_chans": in_channels}
+    if file:
+        options["pretrained_cfg_overlay"] = {"file": str(file)}
     if described.fixed_input_size and size != tuple(described.input_size[1:]):
         options["img_size"] = size[0] if size[0] == size[1] else size
     return External(timm.create_model(name, pretrained=pretrained, **options), in_channels, size, _features)

@@ -1,6 +1,7 @@
 """torchvision's classification models, as `resnet50` or, to choose weights, `resnet50.IMAGENET1K_V1`."""
 
 from collections import OrderedDict
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,7 +33,9 @@ def traits(name: str) -> Traits:
     )
 
 
-def create(name: str, in_channels: int, size: tuple[int, int], pretrained: bool) -> Backbone:
+def create(
+    name: str, in_channels: int, size: tuple[int, int], pretrained: bool, file: Path | None
+) -> Backbone:
     architecture, weights = _resolve(name)
     if in_channels != 3:
         raise ValueError(
@@ -40,13 +43,19 @@ def create(name: str, in_channels: int, size: tuple[int, int], pretrained: bool)
             f"or choose three with {option('channels')}"
         )
     if architecture.startswith("vit"):
-        return External(_transformer(architecture, weights if pretrained else None, size), 3, size, _patches)
-    if pretrained:
+        if file:
+            state = torch.load(file, weights_only=True)
+        else:
+            state = weights.get_state_dict(check_hash=True) if pretrained else None
+        return External(_transformer(architecture, state, size), 3, size, _patches)
+    if pretrained and not file:
         model = models.get_model(architecture, weights=weights)
     else:
         model = models.get_model(
             architecture, **{"init_weights": True} if architecture in _INCEPTIONS else {}
         )
+    if file:
+        model.load_state_dict(torch.load(file, weights_only=True))
     layers = OrderedDict(
         (key, nn.Sequential(*child) if isinstance(child, nn.ModuleList) else child)
         for key, child in model.named_children()
@@ -67,14 +76,14 @@ def _resolve(name: str) -> tuple[str, Any]:
     return architecture, known[choose(tag or "DEFAULT", known.__members__, f"weights of {architecture}")]
 
 
-def _transformer(architecture: str, weights: Any, size: tuple[int, int]) -> nn.Module:
+def _transformer(architecture: str, state: Any, size: tuple[int, int]) -> nn.Module:
     patch = int(architecture.rpartition("_")[2])
     if size[0] != size[1] or size[0] % patch:
         raise ValueError(f"{architecture} takes squares whose side is a multiple of {patch}, not {size}")
     model = models.get_model(architecture, image_size=size[0])
     model.heads = nn.Identity()
-    if weights is not None:
-        state = interpolate_embeddings(size[0], patch, weights.get_state_dict(check_hash=True))
+    if state is not None:
+        state = interpolate_embeddings(size[0], patch, state)
         model.load_state_dict({key: value for key, value in state.items() if not key.startswith("heads.")})
     return model
 

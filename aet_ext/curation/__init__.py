@@ -1,0 +1,1 @@
+"""What to label next, and which images and labels to distrust."""

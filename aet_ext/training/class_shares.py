@@ -1,0 +1,51 @@
+"""The resolver's estimate of how common each class is among the unlabelled images."""
+
+import torch
+
+from .._support import messages
+from ..config.schema import Draft
+from ..data import ImageSet
+from ..data.splits import LabelSplit
+from ..evaluation.baseline import untrained_network
+from ..inference.feature_space import FeatureSpace, pool_rows, sample
+from ..inference.pool_head import Pool
+from ..inference.sources import Extractor
+
+_IMAGES, _FEWEST_UNLABELLED = 3000, 200
+# The share of the images that would have to change class. Below it, the estimate's own error could be the cause.
+_CLEARLY_SKEWED = 0.25
+
+
+def skewed_shares(
+    draft: Draft, images: ImageSet, split: LabelSplit, device: torch.device
+) -> tuple[float, ...] | None:
+    """The classes' shares, if they clearly differ from the labels'. It takes no training.
+
+    Pseudo-labels are steered towards some shares, and with the wrong ones they do worse than none.
+    """
+    if len(split.unlabeled) - len(split.labeled) < _FEWEST_UNLABELLED:
+        return None
+    rows = pool_rows(
+        sample(split.labeled, _IMAGES // 3),
+        split.unlabeled[~torch.isin(split.unlabeled, split.labeled)],
+        _IMAGES,
+    )
+    pool, classes = images.subset(rows), len(images.classes)
+    labels = pool.labels.masked_fill(~torch.isin(rows, split.labeled), -1)
+    extractor = Extractor(untrained_network(draft, images.classes, pool, device))
+    features = FeatureSpace.fitted(extractor, pool).features(pool)
+    guesses = Pool(features, classes).head(labels)(features[labels < 0]).argmax(1)
+    labelled, guessed = (each.bincount(minlength=classes) + 1 for each in (labels[labels >= 0], guesses))
+    shares = guessed / guessed.sum()
+    distance = (shares - labelled / labelled.sum()).abs().sum() / 2
+    import os
+
+    if os.environ.get("SHOW"):
+        print("distance", distance, shares)
+    if distance < _CLEARLY_SKEWED:
+        return None
+    messages.note(
+        f"the labels are not typical of the other images, of which about {shares.max():.0%} look like "
+        f"{images.classes[int(shares.argmax())]}; pseudo-labels follow those images' shares"
+    )
+    return tuple(round(share, 5) for share in shares.tolist())
