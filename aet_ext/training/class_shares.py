@@ -12,8 +12,6 @@ from ..inference.pool_head import Pool
 from ..inference.sources import Extractor
 
 _IMAGES, _FEWEST_UNLABELLED = 3000, 200
-# The share of the images that would have to change class. Below it, the estimate's own error could be the cause.
-_CLEARLY_SKEWED = 0.25
 
 
 def skewed_shares(
@@ -38,11 +36,8 @@ def skewed_shares(
     labelled, guessed = (each.bincount(minlength=classes) + 1 for each in (labels[labels >= 0], guesses))
     shares = guessed / guessed.sum()
     distance = (shares - labelled / labelled.sum()).abs().sum() / 2
-    import os
-
-    if os.environ.get("SHOW"):
-        print("distance", distance, shares)
-    if distance < _CLEARLY_SKEWED:
+    # The estimate's own error falls with the labels in a class: it was up to 0.19 with 4, and 0.09 with 15.
+    if distance < 0.1 + 0.25 / labelled.float().mean().sqrt():
         return None
     messages.note(
         f"the labels are not typical of the other images, of which about {shares.max():.0%} look like "
