@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import tifffile
 import torch
 from PIL import Image
 
@@ -22,6 +23,15 @@ def write_images(root, *names, size=(8, 8)):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(picture).save(root / name, "PNG")
     return pictures.transpose(0, 3, 1, 2)
+
+
+def write_tiffs(folder, stack, no_data=None):
+    """One file for each C x H x W of `stack`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    options = {"photometric": "minisblack", "metadata": {"axes": "CYX"}}
+    tags = [] if no_data is None else [(42113, "s", 0, str(no_data), True)]
+    for number, planes in enumerate(stack):
+        tifffile.imwrite(folder / f"{number:03}.tif", planes, extratags=tags, **options)
 
 
 def numbered(count):

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import tifffile
 import torch
 
 from aet_ext._support.errors import InputError
 from aet_ext.data import ImageFormat, find_images, load_images, measure_range
-from python_tests.data.samples import load_as_found, noise, pixels_of
+from python_tests.data.samples import load_as_found, noise, pixels_of, write_tiffs
 
 
 def load(images):
@@ -22,18 +21,6 @@ def in_units(images):
         np.array(each)[:, None, None] for each in (images.format.range.low, images.format.range.high)
     )
     return pixels_of(images) * (high - low) + low
-
-
-def write_tiffs(folder, stack, no_data=None):
-    tags = [] if no_data is None else [(42113, "s", 0, no_data, True)]
-    for number, planes in enumerate(stack):
-        tifffile.imwrite(
-            folder / f"{number:03}.tif",
-            planes,
-            photometric="minisblack",
-            metadata={"axes": "CYX"},
-            extratags=tags,
-        )
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -2,28 +2,19 @@
 
 import numpy as np
 import pytest
-import tifffile
 import torch
 from PIL import Image
 
 import aet_ext
 from aet_ext.inference.features import POOL, pooled
+from python_tests.data.samples import write_tiffs
 from python_tests.support import SMALL, aet, at_step, class_folder, train
 
 
 def write_classes(root, images, no_data=None):
     """The first half is one class, the second another."""
-    tags = [] if no_data is None else [(42113, "s", 0, str(no_data), True)]
-    for number, planes in enumerate(images):
-        folder = root / ("first" if 2 * number < len(images) else "second")
-        folder.mkdir(parents=True, exist_ok=True)
-        tifffile.imwrite(
-            folder / f"{number:03}.tif",
-            planes,
-            photometric="minisblack",
-            metadata={"axes": "CYX"},
-            extratags=tags,
-        )
+    for name, half in zip(("first", "second"), np.split(images, 2), strict=True):
+        write_tiffs(root / name, half, no_data)
     return root
 
 
