@@ -5,8 +5,6 @@ import math
 import os
 import stat
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
@@ -52,10 +50,10 @@ def read_header(image: Original) -> Header:
         channels, height, width = image.values.shape
         return Header(height, width, channels, image.values.dtype not in (np.uint8, bool))
     if isinstance(image, Image.Image):
-        with _as_bad_image():
+        with _AsBadImage():
             image.load()
             return _pillow_header(image)
-    with _opened(image) as file:
+    with _AsBadImage(), _opened(image) as file:
         start = file.read(6)
         if start == deep.NPY_START:
             return read_header(deep.read_npy(image))
@@ -94,13 +92,13 @@ def read(image: Original, format: ImageFormat) -> tuple[Image.Image | Samples, i
     if isinstance(image, Image.Image):
         image = unread_file(image) or image
     if isinstance(image, str):
-        with _opened(image) as file:
+        with _AsBadImage(), _opened(image) as file:
             image, remarks = _read_file(image, file, format)
             file.seek(0)
             while block := file.read(_SMALL_FILE):
                 checksum = zlib.crc32(block, checksum)
     elif isinstance(image, Image.Image):
-        with _as_bad_image():
+        with _AsBadImage():
             image = _loaded_upright(image)
 
     if isinstance(image, Image.Image):
@@ -111,32 +109,38 @@ def read(image: Original, format: ImageFormat) -> tuple[Image.Image | Samples, i
         else:
             if image.mode in ("LA", "RGBA") and pillow.as_samples(image.getchannel("A")).rarely_opaque():
                 remarks |= Remark.FADED
-            with _as_bad_image():
+            with _AsBadImage():
                 image = pillow.as_viewed(image)
     elif image.values.dtype == bool:
         image = replace(image, values=image.values * np.uint8(255))
     return image, checksum, remarks
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[BinaryIO]:
-    with _as_bad_image():
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise BadImage("is not a regular file")
-        small = status.st_size <= _SMALL_FILE
-        with open(path, "rb", buffering=0 if small else -1) as file:
-            yield io.BytesIO(file.read()) if small else file
-
-
-@contextmanager
-def _as_bad_image() -> Iterator[None]:
+def _opened(path: str) -> BinaryIO:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise BadImage("is not a regular file")
+    if status.st_size > _SMALL_FILE:
+        return open(path, "rb")
+    descriptor = os.open(path, os.O_RDONLY)  # A file object would slow down tiny files.
     try:
-        yield
-    except (BadImage, MemoryError):
-        raise
-    except Exception as error:  # Decoders answer damage with a dozen kinds of exception.
-        raise BadImage(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
+        content = os.read(descriptor, status.st_size)
+        while len(content) < status.st_size and (more := os.read(descriptor, status.st_size)):
+            content += more
+    finally:
+        os.close(descriptor)
+    return io.BytesIO(content)
+
+
+class _AsBadImage:
+    """Decoders answer damage with a dozen kinds of exception."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, BadImage | MemoryError):
+            raise BadImage(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _pillow_header(image: Image.Image) -> Header:

@@ -111,7 +111,7 @@ def fit_picture(picture: Image.Image, format: ImageFormat, place: tuple[float, f
     """An L or RGB image to uint8 C x H x W. `place` is (x, y) in [0, 1)."""
     window = _window(picture, format, place)
     mode = "L" if format.channels == 1 else "RGB"
-    pixels = np.asarray(window if window.mode == mode else window.convert(mode))
+    pixels = np.frombuffer((window if window.mode == mode else window.convert(mode)).tobytes(), np.uint8)
     return pixels.reshape(format.height, format.width, -1).transpose(2, 0, 1)
 
 
