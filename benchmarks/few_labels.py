@@ -136,7 +136,7 @@ class Study:
                 )
 
     def suggesting(self) -> Rows:
-        features = join(self.parts, [1 / len(self.parts)] * len(self.parts))
+        features = join(self.parts, self.model.sources.shares)
         errors: dict[str, list[float]] = {"at random": [], "suggested in five rounds": []}
         for seed in DRAWS:
             order = torch.randperm(len(features), generator=torch.Generator().manual_seed(seed))
@@ -158,7 +158,7 @@ class Study:
         yield "error with every label", f"{100 - 100 * self.right(every).mean():.1f}"
 
     def wrong_labels(self) -> Rows:
-        pool, found = Pool(join(self.parts, [1 / len(self.parts)] * len(self.parts)), self.classes), []
+        pool, found = Pool(join(self.parts, self.model.sources.shares), self.classes), []
         for seed in DRAWS:
             labels, generator = self.drawn(20, seed), torch.Generator().manual_seed(seed)
             known = (labels >= 0).nonzero().squeeze(1)

@@ -19,7 +19,9 @@ from aet_ext.data.inputs import Inputs
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path)
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--size", type=int, default=32)
@@ -29,7 +31,9 @@ def main() -> None:
     train, test = Inputs(options.data).every_split(ImageFormat(options.size, options.size, 3))
     classes = len(train.classes)
     shares = 20 ** -torch.linspace(0, 1, classes)
-    kept = train.subset(torch.rand(len(train), generator=torch.Generator().manual_seed(0)) < shares[train.labels])
+    kept = train.subset(
+        torch.rand(len(train), generator=torch.Generator().manual_seed(0)) < shares[train.labels]
+    )
     images, test_images = (each.read(torch.arange(len(each))) for each in (kept, test))
     labels, weights = [train.classes[label] for label in kept.labels], shares[test.labels]
 
@@ -43,7 +47,11 @@ def main() -> None:
         for seed in range(options.seeds):
             with tempfile.TemporaryDirectory() as out:
                 keywords = {"labels": labels, "labels_per_class": 15, "steps": options.steps, "seed": seed}
-                keywords["settings"] = settings | {"labels.held_out": 0, "labels.monitor": 0, "calibrate": False}
+                keywords["settings"] = settings | {
+                    "labels.held_out": 0,
+                    "labels.monitor": 0,
+                    "calibrate": False,
+                }
                 run = aet_ext.train(images, out, method=method, upright=method == "supervised", **keywords)
                 right = torch.from_numpy(run.predict(test_images).probabilities).argmax(1) == test.labels
             found.append(f"{weights[right].sum() / weights.sum():.1%}")

@@ -12,8 +12,11 @@ from .sources import Extractor
 
 POOL_SIZE = 10_000
 _WHITENING_IMAGES = 6000
-# A mixture must lose to one source alone by this many standard errors before the other is dropped.
-_CLEARLY = 2.0
+# Shares of the pretrained and the run's own features, by how many there are. The first is the default: equal
+# shares cost three points on satellite tiles, and own features alone were never much ahead.
+_MIXTURES = {1: [[1.0]], 2: [[0.8, 0.2], [0.5, 0.5], [1.0, 0.0], [0.0, 1.0]]}
+# In standard errors of the cross-validated loss, the lead that overturns the default mixture, or the pool.
+_TO_REMIX, _TO_DROP_POOL = 1.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,9 @@ class FeatureSpace:
 
     @staticmethod
     def fitted(extractor: Extractor, images: ImageSet) -> "FeatureSpace":
-        """With equal shares."""
+        """With the default shares."""
         parts = extractor.all(images.subset(sample(torch.arange(len(images)), _WHITENING_IMAGES)))
-        return FeatureSpace(extractor, [whitening(part) for part in parts], [1 / len(parts)] * len(parts))
+        return FeatureSpace(extractor, [whitening(part) for part in parts], _MIXTURES[len(parts)][0])
 
     @staticmethod
     def of(extractor: Extractor, images: ImageSet) -> "FeatureSpace":
@@ -61,15 +64,14 @@ class Choice:
 def choose_head(
     parts: list[Tensor], labels: Tensor, classes: int, groups: Tensor | None, testable: Tensor
 ) -> Choice:
-    """All sources and the pool, unless the labels clearly show that one of them does harm."""
-    count = len(parts)
-    mixtures = [[1 / count] * count, *(torch.eye(count).tolist() if count > 1 else [])]
+    """The default mixture of sources and the pool, unless the labels show that something else is better."""
+    mixtures = _MIXTURES[len(parts)]
     pools = [Pool(join(parts, shares), classes) for shares in mixtures]
     fits = [pool.fit(labels, groups=groups, testable=testable) for pool in pools]
-    rivals = [number for number, fit in enumerate(fits) if _clearly_beats(fit, fits[0])]
+    rivals = [number for number, fit in enumerate(fits) if _beats(fit, fits[0], _TO_REMIX)]
     best = min(rivals, key=lambda number: float(fits[number].losses.mean()), default=0)
     alone = pools[best].fit(labels, use_pool=False, groups=groups, testable=testable)
-    uses_pool = not _clearly_beats(alone, fits[best])
+    uses_pool = not _beats(alone, fits[best], _TO_DROP_POOL)
     return Choice(mixtures[best], uses_pool, fits[best] if uses_pool else alone, alone.head)
 
 
@@ -84,6 +86,6 @@ def sample(rows: Tensor, most: int) -> Tensor:
     return rows[order[: max(0, most)].sort().values]
 
 
-def _clearly_beats(rival: Fit, fit: Fit) -> bool:
+def _beats(rival: Fit, fit: Fit, lead: float) -> bool:
     gains = fit.losses - rival.losses
-    return len(gains) > 1 and bool(gains.mean() > _CLEARLY * gains.std() / len(gains) ** 0.5)
+    return len(gains) > 1 and bool(gains.mean() > lead * gains.std() / len(gains) ** 0.5)

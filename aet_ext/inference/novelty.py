@@ -34,13 +34,9 @@ class _Cloud:
     limit: Tensor
 
     @staticmethod
-    def of(parts: Sequence[Tensor], deviations: float) -> "_Cloud":
-        """Each of `parts` counts the same, however many columns it has."""
-        spreads = [part.std(0, correction=0) for part in parts]
-        scale = torch.cat(
-            [each.clamp(min=1e-2 * float(each.mean()) + 1e-6) * len(each) ** 0.5 for each in spreads]
-        )
-        vectors = torch.cat(list(parts), 1)
+    def of(vectors: Tensor, deviations: float) -> "_Cloud":
+        spread = vectors.std(0, correction=0)
+        scale = spread.clamp(min=1e-2 * float(spread.mean()) + 1e-6) * len(spread) ** 0.5
         mean = vectors.mean(0)
         standard = (vectors - mean) / scale
         with torch.random.fork_rng(devices=[]):
@@ -66,7 +62,10 @@ class _Cloud:
 
 @dataclass(frozen=True)
 class Reference:
-    """What a run remembers of its training images."""
+    """What a run remembers of its training images.
+
+    Of two sources it takes the pretrained one, since a network that has seen one subject sees it everywhere.
+    """
 
     CAUSES = ("what it shows", "brightness, colour, contrast or sharpness")
 
@@ -76,9 +75,9 @@ class Reference:
     @staticmethod
     def of_images(extractor: Extractor, images: ImageSet) -> "Reference":
         sample = images.subset(spread(len(images), _REFERENCE_IMAGES))
-        batches = ([_looks(pixels), *parts] for pixels, parts in extractor.batches(sample))
-        looks, *features = (torch.cat(column) for column in zip(*batches, strict=True))
-        return Reference(_Cloud.of(features, _DEVIATIONS), _Cloud.of([looks], _DEVIATIONS_OF_LOOKS))
+        batches = ((_looks(pixels), parts[0]) for pixels, parts in extractor.batches(sample))
+        looks, features = (torch.cat(column) for column in zip(*batches, strict=True))
+        return Reference(_Cloud.of(features, _DEVIATIONS), _Cloud.of(looks, _DEVIATIONS_OF_LOOKS))
 
     @staticmethod
     def from_tensors(tensors: dict[str, Tensor]) -> "Reference":
@@ -96,9 +95,7 @@ class Reference:
 
     def by_cause(self, pixels: Tensor, features: Sequence[Tensor]) -> Tensor:
         """`N x CAUSES`. An image's novelty is the larger: about 0.65 for most, and above 1 for an outlier."""
-        return torch.stack(
-            [self.features.novelty(torch.cat(list(features), 1)), self.looks.novelty(_looks(pixels))], 1
-        )
+        return torch.stack([self.features.novelty(features[0]), self.looks.novelty(_looks(pixels))], 1)
 
 
 def _looks(pixels: Tensor) -> Tensor:

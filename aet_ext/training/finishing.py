@@ -48,6 +48,7 @@ def _fit_head(model: Joined, extractor: Extractor, pool: ImageSet, labels: Tenso
     space = FeatureSpace.fitted(extractor, pool)
     for layer, whiten in zip(model.sources.whitenings, space.whitenings, strict=True):
         store(layer, whiten)
+    model.sources.shares.copy_(torch.tensor(space.shares))
     if not isinstance(model, JoinedClassifier):
         return
     parts = space.whitened(pool)
