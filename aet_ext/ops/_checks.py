@@ -71,9 +71,6 @@ def choice(name: str, value: str, choices: tuple[str, ...]) -> int:
 
 def first_false(flags: Tensor) -> int | None:
     """Waits for the device. A meta tensor has no values to object to."""
-    if flags.is_meta:
-        return None
-    # For a few flags, a list is quicker than any operator.
-    if all(flags.tolist()) if flags.shape[0] <= 256 else flags.all():
+    if flags.is_meta or flags.all():
         return None
     return int((~flags).nonzero()[0, 0])

@@ -19,7 +19,7 @@ from ._modes import exporting_onnx, only_vmap, readable
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("fill", "border", "reflection")
 # Added to the number of the mode, as csrc/bindings/warp.h expects.
-_ANTIALIAS, _INVERSE = 4, 8
+_ANTIALIAS, _INVERSE, _VALIDATE = 4, 8, 16
 
 
 def warp_perspective(
@@ -64,14 +64,20 @@ def warp_perspective(
     matrices = one_matrix_each(matrices, "images", images)
     height, width = images.shape[2:] if size is None else checked_size(size)
     method = _method(images, mode, antialias, inverse)
-    options = fill, method, choice("padding", padding, _PADDINGS), is_channels_last(images), height, width
-
-    if runs_kernel(images):
-        if validate and first_false(_invertible(matrices.detach())) is not None:
-            _check_matrices(matrices)
-        return _forward(images, matrices, fills, *options)
+    layout = choice("padding", padding, _PADDINGS), is_channels_last(images), height, width
+    compiled = runs_kernel(images)
+    if validate and compiled and images.is_cpu and not torch.compiler.is_compiling():
+        # The kernel checks as it goes, which saves a call. Only its refusal needs a second look.
+        try:
+            return _forward(images, matrices, fills, fill, method + _VALIDATE, *layout)
+        except RuntimeError as error:
+            if "is not invertible" not in str(error):
+                raise
     if validate:
         _check_matrices(matrices)
+    options = fill, method, *layout
+    if compiled:
+        return _forward(images, matrices, fills, *options)
     if only_vmap() and has_kernel(images):
         return operators.warp_perspective.default(images, matrices, fills, *options)
     return _twin(options, images, matrices, fills)

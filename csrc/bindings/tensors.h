@@ -72,8 +72,24 @@ inline Tensor contiguous_beside(const Tensor& reference, const char* name, const
   return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
 }
 
-// Through the dispatcher, so that running out of memory raises torch's own error.
 inline Tensor allocate(const Tensor& beside, Shape shape, ScalarType dtype, bool channels_last = false) {
+  constexpr int64_t kSmall = 1 << 20;
+  constexpr size_t kMostDimensions = 8;
+  if (!channels_last && shape.size() <= kMostDimensions && beside.is_cpu()) {
+    int64_t strides[kMostDimensions] = {}, count = 1;
+    for (size_t i = shape.size(); i-- > 0 && count <= kSmall;) {
+      strides[i] = count, count *= shape[i] > 0 ? smaller(shape[i], kSmall + 1) : kSmall + 1;
+    }
+    // Directly, since finding `empty` by name takes longer than a small kernel.
+    if (count <= kSmall) {
+      AtenTensorHandle handle;
+      const int32_t code = int32_t(torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype)));
+      TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(int64_t(shape.size()), shape.data(), strides, code,
+                                                      aoti_torch_device_type_cpu(), -1, &handle));
+      return Tensor(handle);
+    }
+  }
+  // Through the dispatcher, so that running out of memory raises torch's own error.
   using torch::headeronly::MemoryFormat;
   return torch::stable::empty(shape, dtype, std::nullopt, beside.device(), std::nullopt,
                               channels_last ? MemoryFormat::ChannelsLast : MemoryFormat::Contiguous);

@@ -15,8 +15,8 @@ Tensor invertible(const Tensor& given) {
   return result;
 }
 
-// The bits of `method`: a Mode, then two flags.
-constexpr int64_t kModeBits = 3, kAntialiasBit = 4, kInvertedBit = 8;
+// The bits of `method`: a Mode, then three flags.
+constexpr int64_t kModeBits = 3, kAntialiasBit = 4, kInvertedBit = 8, kValidateBit = 16;
 
 // An int32 or int64 is too exact for a float, so it travels as this many channels of int16.
 inline int pieces_of(const Tensor& tensor) {
@@ -57,7 +57,7 @@ struct WarpInputs {
              double fill, int64_t method, int64_t padding)
       : matrices(contiguous_beside(images, "matrices", given_matrices, {images.size(0), 3, 3})) {
     STD_TORCH_CHECK(
-        0 <= method && method < 2 * kInvertedBit && (method & kModeBits) < 3 && 0 <= padding && padding < 3,
+        0 <= method && method < 2 * kValidateBit && (method & kModeBits) < 3 && 0 <= padding && padding < 3,
         "no such method or padding");
     warp.source = as_images(images, pixel_array(images, images.const_data_ptr()));
     warp.matrices = input_array(matrices);
@@ -77,6 +77,12 @@ Tensor warp_perspective(const Tensor& images, const Tensor& matrices, const Opti
                         int64_t width) {
   WarpInputs inputs(images, matrices, fills, fill, method, padding);
   Warp& warp = inputs.warp;
+  if (method & kValidateBit) {
+    STD_TORCH_CHECK(images.is_cpu(), "only matrices on the CPU can be validated in the same call");
+    for (int64_t image = 0; image < warp.source.count; ++image) {
+      STD_TORCH_CHECK(warp.inverse(image).valid, "a matrix is not invertible");
+    }
+  }
   const int pieces = pieces_of(images);
   STD_TORCH_CHECK(fills ? pieces_of(*fills) == pieces : pieces == 1,
                   "the dtype of fills does not fit the images");

@@ -22,7 +22,7 @@ class Buffer {
 };
 
 struct Scratch {
-  Buffer source, gradient, planes;
+  Buffer source, stacked, gradient, planes;
 };
 
 }  // namespace aet::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cfloat>
+#include <cstring>
 
 #include "math/storage.h"
 
@@ -10,6 +11,15 @@ namespace aet {
 // The relative size below which a determinant of such numbers cannot be told from zero.
 AET_INLINE double rounding_error(Dtype dtype) {
   return dtype == Dtype::kFloat64 ? 4 * DBL_EPSILON : double(FLT_EPSILON);
+}
+
+// Of a positive normal number, and possibly equal to it.
+AET_INLINE double power_of_two_below(double x) {
+  uint64_t bits;
+  std::memcpy(&bits, &x, sizeof(x));
+  bits &= uint64_t(0x7FF) << 52;
+  std::memcpy(&x, &bits, sizeof(x));
+  return x;
 }
 
 // Destination to source, row by row. All zero for a bad matrix, so that no coordinate is finite.
@@ -40,7 +50,7 @@ AET_INLINE Inverse invert(Map<double> matrix, double tolerance, bool given) {
   AET_UNROLL
   for (int i = 0; i < 9; ++i) largest = larger(largest, std::fabs(m[i]));
   if (!(largest >= DBL_MIN && largest <= DBL_MAX)) return {};
-  const double unit = std::ldexp(1.0, -std::ilogb(largest));
+  const double unit = 1 / power_of_two_below(largest);
   AET_UNROLL
   for (int i = 0; i < 9; ++i) m[i] *= unit;
 
@@ -64,7 +74,7 @@ AET_INLINE Inverse invert(Map<double> matrix, double tolerance, bool given) {
   // a divisor of 0 stays exactly 0.
   const double steepest = larger(std::fabs(adjugate[6]), std::fabs(adjugate[7])),
                last = std::fabs(adjugate[8]);
-  const double divisor = steepest == 0 ? last : std::ldexp(1.0, std::ilogb(larger(steepest, last)));
+  const double divisor = steepest == 0 ? last : power_of_two_below(larger(steepest, last));
   Inverse inverse{{}, given ? unit / divisor : unit * divisor / determinant, true, given};
   AET_UNROLL
   for (int i = 0; i < 9; ++i) inverse.map.m[i] = adjugate[i] / divisor;

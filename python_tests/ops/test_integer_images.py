@@ -29,6 +29,17 @@ def test_is_the_float_result_rounded_and_held_in_range(backend, channels, layout
     assert_close(warped, expected.clamp(low, high), atol=0.5 + 2e-5 * (high - low), rtol=0)
 
 
+@pytest.mark.parametrize("fill", [200, 0.4])
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_uint8_is_the_rounding_of_the_same_float32(backend, channels, padding, fill):
+    images, matrices = any_values((2, channels, *SIZE), torch.uint8), projective(2, SIZE)
+    warped, exact = (
+        warp_on(backend, x, matrices, padding=padding, fill=fill) for x in (images, images.float())
+    )
+    assert_close(warped, exact, atol=0.5001, rtol=0)
+
+
 @pytest.mark.parametrize("dtype", [torch.uint16, torch.int16])
 def test_sixteen_bits_round_to_nearest(backend, dtype):
     images = torch.tensor([[[[30_000, 30_001, 30_000]]]]).to(dtype)

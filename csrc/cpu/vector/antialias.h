@@ -64,19 +64,18 @@ inline Planes planes_of(const Warp& job, const Channels& group, const Window& wi
     channel_stride = planes.row_stride * part.height;
     float* const copy = buffer.floats(group.count * channel_stride);
     first = copy;
-    for (int64_t left = 0; left < part.width; left += kLargestTile) {
-      const Tile strip{0, part.top, part.left + left, part.height,
-                       smaller<int64_t>(kLargestTile, part.width - left)};
+    for_each_strip(part, kLargestTile, [&](const Tile& strip) {
       for_each_band(strip, [&](Band& band) {
         band.read(group);
         for (int c = 0; c < group.count; ++c) {
-          float* row = copy + c * channel_stride + (band.top - part.top) * planes.row_stride + left;
+          float* row =
+              copy + c * channel_stride + (band.top - part.top) * planes.row_stride + band.left - part.left;
           for (int y = 0, index = 0; y < band.height; ++y, row += planes.row_stride) {
             for (int x = 0; x < band.across; ++x) store_whole(row + x * kLanes, band.pixels[index++][c]);
           }
         }
       });
-    }
+    });
   }
   for (int c = 0; c < kChannelGroup; ++c)
     planes.origin[c] = first + smaller(c, group.count - 1) * channel_stride;
@@ -150,7 +149,8 @@ void filter_band(const Locator& locator, const Planes& given, Band& band) {
   const float end = float(band.left + band.width);
   band.for_each_vector([&](int index, Floats v, Floats u) AET_LAMBDA {
     const auto at = locator.unpadded_position(u, v);
-    const Stretch<Floats> stretch(jacobian(locator.map, at));
+    const Jacobian<Floats> slopes = jacobian(locator.map, at);
+    const Stretch<Floats> stretch(slopes);
     const Floats share = stretch.share();
     Ints wanted = (share > 0) & (u < end);
     if (!any(wanted)) return;
@@ -158,8 +158,19 @@ void filter_band(const Locator& locator, const Planes& given, Band& band) {
     const TapRange<Floats> x(at.x.projected, filter.reach_x(), locator.width, planes.padding);
     const TapRange<Floats> y(at.y.projected, filter.reach_y(), locator.height, planes.padding);
     if (planes.padding == Padding::kFill) wanted &= x.touches(locator.width) & y.touches(locator.height);
-    const Ints lefts = to_ints(x.first), rights = to_ints(x.last), tops = to_ints(y.first),
-               bottoms = to_ints(y.last);
+    Ints lefts = to_ints(x.first);
+    const Ints rights = to_ints(x.last), tops = to_ints(y.first), bottoms = to_ints(y.last);
+
+    // Started early, at a multiple of the lanes, if the taps still fit one vector: a row is then one cache
+    // line.
+    const Ints past = (lefts - planes.x.first) & (kLanes - 1),
+               early = rights - lefts + past < kLanes ? past : Ints{};
+    const Floats offsets = x.offset - to_floats(early);
+    lefts -= early;
+    // From a pixel's taps to those of the pixel two rows down, which are fetched meanwhile.
+    const Ints ahead = to_ints(clamp(round(2 * slopes.yv) * float(planes.row_stride) + 2 * slopes.xv,
+                                     splat(-1e9), splat(1e9))) +
+                       kLanes / 2;
 
     Floats sums[kChannels + 1][kLanes];
     for (int i = 0; i < kLanes; ++i) {
@@ -168,7 +179,7 @@ void filter_band(const Locator& locator, const Planes& given, Band& band) {
       };
       TapRows<kChannels> taps{one(filter.a), one(filter.b)};
       const int top = tops[i], bottom = bottoms[i];
-      Floats dx = to_floats(lane_numbers()) + x.offset[i];
+      Floats dx = to_floats(lane_numbers()) + offsets[i];
       for (int left = lefts[i]; wanted[i] && left <= rights[i]; left += kLanes, dx += float(kLanes)) {
         taps.start(dx, splat(y.offset[i]));
         if (left < planes.x.first || left + kLanes - 1 > planes.x.last || top < planes.y.first ||
@@ -178,7 +189,11 @@ void filter_band(const Locator& locator, const Planes& given, Band& band) {
         }
         int64_t offset = int64_t(top - planes.y.first) * planes.row_stride + left - planes.x.first;
         for (int row = top; row <= bottom; ++row, offset += planes.row_stride) {
-          taps.add([&](int c) AET_LAMBDA { return load_whole<Floats>(planes.origin[c] + offset); });
+          taps.add([&](int c) AET_LAMBDA {
+            const float* const from = planes.origin[c] + offset;
+            __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(from) + 4 * int64_t(ahead[i])), 0, 2);
+            return load_whole<Floats>(from);
+          });
         }
       }
       AET_UNROLL

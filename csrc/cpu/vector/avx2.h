@@ -75,6 +75,10 @@ AET_INLINE void store_bits(T* to, int count, Words bits) {
   store_small(to, count, to_16_bits(__m256i(bits)));
 }
 
+AET_INLINE Floats load_quads(const float* base, const int32_t* offsets) {
+  return _mm256_set_m128(_mm_loadu_ps(base + offsets[4]), _mm_loadu_ps(base + offsets[0]));
+}
+
 AET_INLINE void load_quad_pairs(const float* base, const int32_t* offsets, Floats& left, Floats& right) {
   const float *first = base + offsets[0], *second = base + offsets[4];
   left = _mm256_set_m128(_mm_loadu_ps(second), _mm_loadu_ps(first));

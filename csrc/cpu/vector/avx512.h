@@ -57,6 +57,13 @@ AET_INLINE void store_bits(T* to, int count, Words bits) {
   _mm256_mask_storeu_epi16(to, first_lanes(count), _mm512_cvtepi32_epi16(__m512i(bits)));
 }
 
+AET_INLINE Floats load_quads(const float* base, const int32_t* offsets) {
+  const auto two = [&](int lane) AET_LAMBDA {
+    return _mm256_set_m128(_mm_loadu_ps(base + offsets[lane + 4]), _mm_loadu_ps(base + offsets[lane]));
+  };
+  return _mm512_insertf32x8(_mm512_castps256_ps512(two(0)), two(8), 1);
+}
+
 AET_INLINE void load_quad_pairs(const float* base, const int32_t* offsets, Floats& left, Floats& right) {
   const auto two = [&](int lane) {
     return _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_loadu_ps(base + offsets[lane])),

@@ -58,6 +58,13 @@ struct Band {
 };
 
 template <class Visit>
+AET_INLINE void for_each_strip(const Tile& tile, int64_t width, const Visit& visit) {
+  for (int64_t left = tile.left, end = left + tile.width; left < end; left += width) {
+    visit(Tile{tile.image, tile.top, left, tile.height, smaller(width, end - left)});
+  }
+}
+
+template <class Visit>
 AET_INLINE void for_each_band(const Tile& tile, const Visit& visit) {
   Band band;
   band.left = tile.left, band.width = int(tile.width), band.across = int(divide_up(tile.width, kLanes));

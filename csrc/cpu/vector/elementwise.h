@@ -86,6 +86,12 @@ class Streams {
     }
   }
 
+  AET_INLINE bool all_float32() const {
+    bool all = true;
+    for (int k = 0; k < count_; ++k) all &= size_[k] == sizeof(float);
+    return all;
+  }
+
  private:
   AET_INLINE void add(const Array& array) {
     if (array.data) start_[count_] = uintptr_t(array.data), size_[count_++] = array.element_size();
@@ -94,6 +100,12 @@ class Streams {
   uintptr_t start_[kMostInputs + kMostOutputs];
   int size_[kMostInputs + kMostOutputs], count_ = 0;
 };
+
+// Narrower vectors take longer over a line, which leaves time to bring it to the first-level cache.
+AET_INLINE void prefetch_ahead_of(const float* element) {
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(element) + kLead * sizeof(float)), 0,
+                     kLanes == 16 ? 2 : 3);
+}
 
 template <class Formula>
 double apply(const Elementwise& job, int64_t begin, int64_t end) {
@@ -106,6 +118,9 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
   }
   const Streams streams(job);
   const bool fetch_ahead = !job.key && job.count > 64 * kLead;
+  // Where every array is used in place, the loop has their addresses at hand.
+  const bool fetch_in_place = fetch_ahead && streams.all_float32(),
+             fetch_streams = fetch_ahead && !fetch_in_place;
   const Floats scale = splat(float(job.scale));
   Floats total{};
 
@@ -135,7 +150,13 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
 
     Floats sum{};
     for (int i = 0; i < count; i += kLanes) {
-      if (fetch_ahead && i % (2 * kLanes) == 0) streams.prefetch(first + kLead + i);
+      if (fetch_in_place && i % 16 == 0) {
+        AET_UNROLL
+        for (int k = 0; k < kInputs; ++k) prefetch_ahead_of(in[k] + i);
+        AET_UNROLL
+        for (int k = 0; k < kOutputs; ++k) prefetch_ahead_of(out[k] + i);
+      }
+      if (fetch_streams && i % (2 * kLanes) == 0) streams.prefetch(first + kLead + i);
       Floats inputs[kInputs], outputs[kOutputs];
       AET_UNROLL
       for (int k = 0; k < kInputs; ++k) inputs[k] = load_whole<Floats>(in[k] + i);

@@ -68,6 +68,11 @@ AET_INLINE void store_bits(T* to, int count, Words bits) {
   for (int i = 0; i < count; ++i) store_whole(to + i, uint16_t(bits[i]));
 }
 
+// Quad q is the four floats at base + offsets[4q].
+AET_INLINE Floats load_quads(const float* base, const int32_t* offsets) {
+  return load_whole<Floats>(base + offsets[0]);
+}
+
 // Quad q of `left` is the four floats at base + offsets[4q]; quad q of `right` is the next four.
 AET_INLINE void load_quad_pairs(const float* base, const int32_t* offsets, Floats& left, Floats& right) {
   left = load_whole<Floats>(base + offsets[0]);

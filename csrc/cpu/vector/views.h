@@ -18,7 +18,7 @@ inline Images copy_crop(const Views& job, const Channels& source, Buffer& buffer
   const int64_t left = larger(crop.left, 0), right = smaller(crop.left + width, job.source.width);
   const float unit = job.unit<float>();
   const int channels = source.count;
-  with_pixels(source, [&](const auto image) {
+  const auto copy_rows = [&](const auto image) {
     for (int64_t y = top; y < bottom && left < right; ++y) {
       float* const row = copy + (y - crop.top) * pitch;
       for_each_run(int(right - left), [&](int x, int count) AET_LAMBDA {
@@ -33,7 +33,8 @@ inline Images copy_crop(const Views& job, const Channels& source, Buffer& buffer
         }
       });
     }
-  });
+  };
+  with_type(job.source.array, [&](auto* data) { with_layout(source, data, copy_rows); });
   return {{copy, Dtype::kFloat32}, 1, channels, height, width, 0, plane, pitch, 1};
 }
 

@@ -148,7 +148,8 @@ inline void warp_backward(const WarpBackward& job, const Inverse& inverse, const
     const float* copy = nullptr;
     float* sums = nullptr;
     if (job.grad_matrices.data)
-      copy = copy_window<4>(window, source, fill_of(warp.fill, source), warp.sampling, scratch.source);
+      copy = copy_window<Packing::kQuad>(window, source, fill_of(warp.fill, source), warp.sampling,
+                                         scratch.source);
     if (job.grad_source.array.data) {
       sums = window.allocate(scratch.gradient, 4);
       std::memset(sums, 0, window.floats(4) * sizeof(float));

@@ -98,28 +98,57 @@ struct Window {
   }
 };
 
-// kDepth is 1 for a lone channel, and otherwise 4.
-template <int kDepth>
+// How a pixel lies in the copy: as one float, as four, or as four bytes in the place of one float.
+enum class Packing { kLone, kQuad, kBytes };
+
+constexpr int depth_of(Packing packing) { return packing == Packing::kQuad ? 4 : 1; }
+
+// Of whole numbers from 0 to 255, three of which a float holds exactly.
+AET_INLINE Floats pack_bytes(const Pixels& pixels) {
+  const Words three = Words(to_ints((pixels[2] * 256 + pixels[1]) * 256 + pixels[0]));
+  return Floats(three | Words(to_ints(pixels[3])) << 24);
+}
+
+// One channel of two taps, blended as `blend` would. A byte that is set into the low bits of a large power of
+// two is that power plus the byte, which takes fewer steps than a conversion.
+AET_INLINE Floats blend_bytes(Floats first, Floats second, int channel, Floats weight) {
+  const Floats bias = splat(channel % 2 ? 0x1p15f : 0x1p23f);
+  const auto biased = [&](Floats packed) AET_LAMBDA {
+    return Floats((Words(packed) >> 16 * (channel / 2) & 255u << 8 * (channel % 2)) | Words(bias));
+  };
+  return (biased(first) - bias) + weight * (biased(second) - biased(first));
+}
+
+template <Packing kPacking>
 const float* copy_window(const Window& window, const Channels& group, Quad fill, Sampling sampling,
                          Buffer& buffer) {
+  constexpr int kDepth = depth_of(kPacking);
   float* const copy = window.allocate(buffer, kDepth);
   const Tile inner = window.within(group.images, group.image);
   const int top = int(inner.top), left = int(inner.left), height = int(inner.height),
             width = int(inner.width);
   const int pitch = window.pitch;
 
-  with_pixels(group, [&](const auto source) {
+  const auto copy_rows = [&](const auto source) {
     float* row = copy + kDepth * window.index(top, left);
     for (int y = top; y < top + height; ++y, row += kDepth * pitch) {
       for_each_run(width, [&](int x, int count) AET_LAMBDA {
         Pixels pixels;
         source.read(y, left + x, count, pixels);
         if constexpr (kDepth == 4) interleave<4>(pixels);
+        if constexpr (kPacking == Packing::kBytes) pixels[0] = pack_bytes(pixels);
         AET_UNROLL
         for (int i = 0; i < kDepth; ++i) store_whole(row + kDepth * x + i * kLanes, pixels[i]);
       });
     }
-  });
+  };
+  if constexpr (kPacking == Packing::kBytes) {
+    with_layout(group, static_cast<uint8_t*>(group.images.array.data), copy_rows);
+    const Floats packed = pack_bytes({splat(fill[0]), splat(fill[1]), splat(fill[2]), splat(fill[3])});
+    fill = load_whole<Quad>(&packed);
+  } else {
+    with_pixels(group, copy_rows);
+  }
 
   // After the rows, whose last vectors run over.
   if (sampling.mode == Mode::kBicubic) {
@@ -148,6 +177,19 @@ inline Quad fill_of(const Fill& fill, const Channels& group) {
     values[c] = fill.each.data ? load_float(fill.each, group.first + c) : float(fill.all);
   }
   return values;
+}
+
+// From a copy with one float a pixel, one in which each is followed by the one below it. All four bilinear
+// taps are then one load.
+inline const float* stack_rows(const Window& window, const float* copy, Buffer& buffer) {
+  const int pitch = window.pitch, count = pitch * (window.y.size() - 1);
+  float* const stacked = buffer.floats(2 * (count + kLanes));
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats upper = load_whole<Floats>(copy + i), lower = load_whole<Floats>(copy + i + pitch);
+    store_whole(stacked + 2 * i, shuffle<Zip<0>>(upper, lower));
+    store_whole(stacked + 2 * i + kLanes, shuffle<Zip<1>>(upper, lower));
+  }
+  return stacked;
 }
 
 // Where a vector of destination pixels falls in the window.
@@ -192,7 +234,7 @@ struct Locator {
     const Floats index = (top - float(window.y.first + kBefore)) * float(window.pitch) +
                          (left - float(window.x.first + kBefore));
     // Unsigned, so that one comparison bounds both sides.
-    const Words whole = Words(to_ints(at.inside ? index : Floats{}));
+    const Words whole = Words(to_ints(index));
     const Words last =
         Words{} + uint32_t(window.index(window.y.last - (kTaps - 1), window.x.last - (kTaps - 1)));
     store_whole(lookup.offsets, (whole < last ? whole : last) * uint32_t(depth));
@@ -207,7 +249,16 @@ AET_INLINE Taps<Floats> quad_taps(const float* copy, int pitch, const Lookup& lo
   return taps;
 }
 
-// One row of their bicubic taps. With a depth of 1, that of every pixel, and j is 0.
+// The taps of every pixel, from the result of `stack_rows`.
+AET_INLINE Taps<Floats> stacked_taps(const float* stacked, const Lookup& lookup) {
+  Floats taps[4];
+  AET_UNROLL
+  for (int j = 0; j < 4; ++j) taps[j] = load_quads(stacked, lookup.offsets + j);
+  transpose_quads(taps);
+  return {taps[0], taps[2], taps[1], taps[3]};
+}
+
+// One row of bicubic taps. With a depth of 1, that of every pixel, and j is 0.
 template <int kDepth>
 AET_INLINE void load_cubic_row(const float* row, const Lookup& lookup, int j, Floats (&taps)[4]) {
   AET_UNROLL
