@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from aet_ext.transforms import PairSampler, Projective
+from aet_ext.transforms import PairSampler, Preprocessing, Projective, ViewSampler
 from benchmarks.contenders import OURS, OURS_AVX2, choose_instruction_set, copy_of, cpu_only, peer
 from benchmarks.plain import CORNERS, GREY, MEAN, SIDE, STD, PillowPairs, moved_corners
 
@@ -91,3 +91,11 @@ def test_pair_sampler(measure, device, contender):
             assert (view.mean(0) - expected.mean(0)).abs().mean() < 0.15
             assert (view.std(0) - expected.std(0)).abs().mean() < 0.15
     measure(f"PairSampler {COUNT}x3x{SIDE}x{SIDE}", contender, run)
+
+
+@pytest.mark.parametrize("contender", [OURS, "aet-ext, antialias=True"])
+@pytest.mark.parametrize("crop", [64, 48])
+def test_view_sampler(measure, device, crop, contender):
+    images = torch.randint(256, (64, 3, 64, 64), dtype=torch.uint8, device=device)
+    sampler = ViewSampler(Preprocessing(crop=(crop, crop)), antialias=contender != OURS)
+    measure(f"ViewSampler 64x3x64x64 to {crop}x{crop}", contender, lambda: sampler(images))

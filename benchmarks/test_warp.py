@@ -1,8 +1,11 @@
 """The warp and the four-point solver, on the paper's projective transformations."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
 
 from aet_ext.ops import homography_from_points, twins, warp_perspective
@@ -37,9 +40,9 @@ def inputs(shape, device, dtype=torch.float32):
     return (255 * images).byte() if dtype == torch.uint8 else images, matrices.float().contiguous()
 
 
-def with_kornia(images, matrices):
+def with_kornia(images, matrices, mode="bilinear"):
     warp = peer("kornia", "kornia").geometry.transform.warp_perspective
-    return lambda: warp(images, matrices, images.shape[2:])
+    return lambda: warp(images, matrices, images.shape[2:], mode)
 
 
 def grid_sample(images, matrices):
@@ -52,15 +55,18 @@ def grid_sample(images, matrices):
     return torch.nn.functional.grid_sample(images, grid, align_corners=True)
 
 
-def with_opencv(images, matrices):
+def with_opencv(images, matrices, mode="bilinear"):
     cv2 = peer("cv2", "OpenCV")
     cv2.setNumThreads(1)
+    flags = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}[mode]
     pictures, maps = images.permute(0, 2, 3, 1).contiguous().numpy(), matrices.double().numpy()
 
     def run():
         results = np.empty_like(pictures)
         for picture, matrix, result in zip(pictures, maps, results, strict=True):
-            cv2.warpPerspective(picture, matrix, (picture.shape[1], picture.shape[0]), dst=result)
+            cv2.warpPerspective(
+                picture, matrix, (picture.shape[1], picture.shape[0]), dst=result, flags=flags
+            )
         return torch.from_numpy(results).permute(0, 3, 1, 2)
 
     return run
@@ -71,8 +77,8 @@ def with_compile(images, matrices):
     return lambda: compiled(images, matrices)
 
 
-def with_ours(images, matrices):
-    return lambda: warp_perspective(images, matrices)
+def with_ours(images, matrices, mode="bilinear"):
+    return lambda: warp_perspective(images, matrices, mode=mode)
 
 
 CONTENDERS = {
@@ -122,6 +128,79 @@ def test_warp_uint8(measure, device, shape, contender):
 def test_warp_past_the_gpu_cache(measure, device, shape, contender):
     gpu_only(device)
     forward(measure, device, shape, torch.float32, contender)
+
+
+@pytest.mark.parametrize("contender", [OURS, OURS_AVX2, "kornia", "OpenCV"])
+def test_bicubic(measure, device, contender):
+    cpu_only(contender, device, "OpenCV", OURS_AVX2)
+    choose_instruction_set(contender)
+    images, matrices = inputs(LARGE, device)
+    run = CONTENDERS[contender](images, matrices, "bicubic")
+    assert (
+        run()[:4] - twins.warp_perspective(images[:4].double(), matrices[:4], mode="bicubic")
+    ).abs().max() < 0.06
+    measure(f"bicubic warp {describe(LARGE)} float32", contender, run)
+
+
+def supersampled(images, matrices, side, samples):
+    """The mean of `samples` x `samples` bilinear samples a pixel, by `grid_sample`."""
+    steps = (torch.arange(side * samples, device=images.device) + 0.5) / samples - 0.5
+    to_grid = images.new_tensor(
+        [[2 / (images.shape[3] - 1), 0, -1], [0, 2 / (images.shape[2] - 1), -1], [0, 0, 1]]
+    )
+    by_u, by_v, constant = (to_grid @ torch.linalg.inv_ex(matrices)[0])[:, :, None, None].unbind(-1)
+    mapped = by_u * steps + (by_v * steps[:, None] + constant)
+    grid = (mapped[:, :2] / mapped[:, 2:]).permute(0, 2, 3, 1)
+    return F.avg_pool2d(F.grid_sample(images, grid, align_corners=True), samples)
+
+
+def photograph(device):
+    """Mirrored out to 512 x 512, so that none of its detail is lost."""
+    picture = torch.tensor(peer("sklearn.datasets", "scikit-learn").load_sample_image("china.jpg"))
+    return F.pad(
+        picture.permute(2, 0, 1)[None, ..., :512].to(device) / 255, (0, 0, 0, 85), "reflect"
+    ).contiguous()
+
+
+def shrinking(count, factor, device):
+    """The paper's projective transformations of 512 x 512 images, made `factor` times smaller."""
+    shift = (1 / factor - 1) / 2
+    smaller = torch.tensor([[1 / factor, 0, shift], [0, 1 / factor, shift], [0, 0, 1]], device=device)
+    return smaller @ inputs((count, 1, 512, 512), device)[1]
+
+
+@pytest.mark.parametrize("contender", [OURS, OURS_AVX2, "grid_sample 4x4"])
+@pytest.mark.parametrize("factor", [2, 4, 8])
+def test_antialias(measure, remark, device, factor, contender):
+    cpu_only(contender, device, OURS_AVX2)
+    choose_instruction_set(contender)
+    side, matrices = 512 // factor, shrinking(4, factor, device)
+    case = f"antialiased warp 4x3x512x512, shrunk by {factor}"
+    warp = partial(warp_perspective, size=(side, side), antialias=True)
+    if contender.startswith("grid_sample"):
+        warp = partial(supersampled, side=side, samples=4)
+    noise = torch.rand(4, 3, 512, 512, device=device)
+    for name, image in [("a photograph", photograph(device)), ("white noise", noise[:1])]:
+        # Four samples a source pixel along each side.
+        errors = [warp(image, m) - supersampled(image, m, side, 4 * factor) for m in matrices.split(1)]
+        decibels = min(-10 * error.square().mean().log10().item() for error in errors)
+        assert decibels > 25
+        remark(f"{case}, {device.type}, {contender}: at least {decibels:.1f} dB on {name}")
+    measure(case, contender, lambda: warp(noise, matrices))
+
+
+@pytest.mark.parametrize("contender", [OURS, "grid_sample 4x4"])
+def test_antialias_and_backward(measure, device, contender):
+    leaves = [
+        x.requires_grad_() for x in (torch.rand(1, 3, 512, 512, device=device), shrinking(1, 4, device))
+    ]
+    warp = (
+        partial(warp_perspective, size=(128, 128), antialias=True)
+        if contender == OURS
+        else partial(supersampled, side=128, samples=4)
+    )
+    case = "antialiased warp 1x3x512x512, shrunk by 4, and backward to images and matrices"
+    measure(case, contender, lambda: torch.autograd.grad(warp(*leaves).sum(), leaves))
 
 
 def peak_megabytes(run, device):
