@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,7 +20,7 @@ from .data import Columns, ImageSet
 from .data.inputs import Inputs
 from .engine.devices import working_on
 from .evaluation import evaluate as evaluation
-from .evaluation.metrics import cautions
+from .evaluation.metrics import cautions, omissions
 from .export.arrays import write_features
 from .export.model_file import export
 from .export.output import new_file
@@ -307,7 +306,7 @@ class Run:
             columns = Columns.of(path_column, label_column, group_column, split_column)
             inputs = self._folder.find_to_score(data, labels, skip_bad=skip_bad, columns=columns)
             scores = evaluation.evaluate(self._folder, scoring, inputs, chosen)
-        for caution in cautions(scores):
+        for caution in omissions(scores) + cautions(scores):
             messages.warn(caution)
         return {"protocol": os.fspath(protocol)} | scores
 
@@ -489,7 +488,8 @@ class Run:
             )
             splits = inputs.every_split(self._folder.config.images.format())
             found = audit(self._feature_space(splits[0], chosen), splits)
-            write_table(file, [field.name for field in fields(Finding)], map(astuple, found))
+            rows = ((each.finding, each.path, each.score, each.detail) for each in found)
+            write_table(file, ["finding", "path", "score", "detail"], rows)
         return found
 
     def export(

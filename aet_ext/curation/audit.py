@@ -23,6 +23,7 @@ class Finding:
     path: str
     score: float
     detail: str
+    copy_of: str = ""
 
 
 def audit(space: FeatureSpace, splits: list[ImageSet]) -> list[Finding]:
@@ -71,7 +72,9 @@ def _duplicates(splits: list[ImageSet]) -> list[Finding]:
                 ours, theirs = int(split.labels[row]), int(earlier.labels[other])
                 if ours != theirs and min(ours, theirs) >= 0:
                     detail += f", which is labelled {split.classes[theirs]} and not {split.classes[ours]}"
-                found.append(Finding("duplicate", split.names[row], 1 - difference, detail))
+                found.append(
+                    Finding("duplicate", split.names[row], 1 - difference, detail, earlier.names[other])
+                )
     return found
 
 

@@ -39,7 +39,7 @@ class KNN(Protocol, frozen=True):
             return pooled_features(model, images, layer=self.layer, pool=self.pool, draws=self.draws)
 
         queries, bank = torch.cat(list(extract(test))), extract(train)
-        if self.standardize:
+        if self.standardize and not model.is_whitened:
             sample = train.subset(spread(len(train), _STANDARDISING_IMAGES))
             standardise = standardiser(torch.cat(list(extract(sample))))
             queries, bank = standardise(queries), map(standardise, bank)

@@ -36,6 +36,12 @@ def classification_scores(
     }
 
 
+def omissions(scores: dict[str, Any]) -> list[str]:
+    return [
+        f"Left out of the score: {count:,} images {reason}." for reason, count in scores["left_out"].items()
+    ]
+
+
 def cautions(scores: dict[str, Any]) -> list[str]:
     """What a reader of the accuracy alone would miss, as sentences."""
 
@@ -43,9 +49,7 @@ def cautions(scores: dict[str, Any]) -> list[str]:
         listed = scores[key]
         return ", ".join(listed[:10]) + (f" and {len(listed) - 10:,} more" if len(listed) > 10 else "")
 
-    found = [
-        f"Left out of the score: {count:,} images {reason}." for reason, count in scores["left_out"].items()
-    ]
+    found = []
     if scores.get("majority_accuracy", -1) >= scores.get("accuracy", 0) and len(scores["recall"]) > 1:
         found.append("The accuracy is no better than always naming the largest class.")
     if scores.get("never_predicted"):

@@ -109,6 +109,8 @@ def _looks(pixels: Tensor) -> Tensor:
     columns = [size(unit), size(unit - grey), size(grey - grey.mean((2, 3), keepdim=True))]
     details = []
     for _ in range(3):
-        details.append(size(grey - F.avg_pool2d(F.pad(grey, (1,) * 4, "replicate"), 3, 1)))
+        padded = F.pad(grey, (1,) * 4, "replicate")
+        across = padded[..., :-2] + padded[..., 1:-1] + padded[..., 2:]
+        details.append(size(grey - (across[:, :, :-2] + across[:, :, 1:-1] + across[:, :, 2:]) / 9))
         grey = F.avg_pool2d(grey, 2, ceil_mode=True)
     return torch.stack([*columns, details[0], details[0] - details[1], details[0] - details[2]], 1)

@@ -77,6 +77,8 @@ class Model(nn.Module):
     trained_backbone: ClassVar[str] = "encoder.backbone"
     # The term, if any, that stays at the level of guessing when images have no "up".
     turn_term: ClassVar[str | None] = None
+    # Whether the features are scaled for comparing already, so that standardising would spoil them.
+    is_whitened: ClassVar[bool] = False
     # Whether the images are taken to have an "up".
     upright: bool = True
 

@@ -89,6 +89,8 @@ class Sources(nn.Module):
 class Joined(Model):
     """The features of a run with no labels."""
 
+    is_whitened = True
+
     def __init__(
         self, sources: dict[str, FeatureSource], channels: int, preprocessing: Preprocessing
     ) -> None:

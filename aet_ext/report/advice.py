@@ -39,10 +39,12 @@ def advise(model: Model, splits: list[ImageSet], scored: ScoredSplit | None) -> 
     findings = audit(space, splits)
     for kind, title in _TITLES.items():
         if found := [each for each in findings if each.finding == kind]:
-            advice.suspects[title] = (
-                len(found),
-                _cards(splits, [(each.path, each.detail) for each in found[:_SHOWN]]),
-            )
+            shown = []
+            for each in found:
+                if each.copy_of:
+                    shown.append((each.copy_of, ""))
+                shown.append((each.path, each.detail))
+            advice.suspects[title] = len(found), _cards(splits, shown[:_SHOWN])
     if left := len(images) - len(labeled_rows(images)):
         wanted = suggest(space, images, min(_SHOWN, left))
         advice.to_label = _cards(

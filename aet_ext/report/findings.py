@@ -15,7 +15,7 @@ from ..evaluation.classifier import OwnClassifier
 from ..evaluation.decoding import Decoding
 from ..evaluation.evaluate import score
 from ..evaluation.knn import KNN
-from ..evaluation.metrics import cautions
+from ..evaluation.metrics import cautions, omissions
 from ..evaluation.protocol import Protocol, Scores
 from ..evaluation.scored_split import ScoredSplit, scored_split
 from ..models import Model
@@ -60,6 +60,7 @@ class Findings:
 
     notes: list[str] = field(default_factory=list)
     origin: str = ""
+    omissions: list[str] = field(default_factory=list)
     accuracies: list[Accuracy] = field(default_factory=list)
     mistakes: Mistakes | None = None
     warps: list[tuple[str, ...]] = field(default_factory=list)
@@ -133,4 +134,5 @@ def _score(found: Findings, model: Model, untrained: Model, split: ScoredSplit) 
         found.accuracies.append(Accuracy(name, scores["accuracy"], baselines, len(test)))
         found.scores = found.scores or scores
     assert found.scores is not None
+    found.omissions = omissions(found.scores)
     found.notes += cautions(found.scores)

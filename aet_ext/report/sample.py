@@ -46,7 +46,7 @@ class Sample:
     def features(self, model: Model) -> Tensor:
         """Standardised, as kNN compares them."""
         features = torch.cat([batch.cpu() for part in self.parts for batch in pooled_features(model, part)])
-        return standardiser(features)(features)
+        return features if model.is_whitened else standardiser(features)(features)
 
     def galleries(self, trained: Tensor, untrained: Tensor) -> list[Gallery]:
         """Evenly spaced images, none picked for looking good, each with its neighbours in both features."""

@@ -114,7 +114,7 @@ def build_model(
     """
     config = spell_out(config)
     units = _units(config) if in_own_units else None
-    with _seeded(config):
+    with _seeded(config), torch.enable_grad():
         backbone = _build_backbone(config, pretrained=False)
         if backbone_weights is not None:
             backbone.load_state_dict(backbone_weights)
@@ -172,7 +172,7 @@ def build_pretrained(config: Draft, *, fetch: bool) -> PretrainedSource:
         f"\nWith no connection, copy its weights file here and add {setting('pretrained.weights', 'FILE')}; "
         f"or train without {option('pretrained', True)}"
     )
-    with _seeded(config), _fetching(network.name, remedy) if fetch else nullcontext():
+    with _seeded(config), torch.no_grad(), _fetching(network.name, remedy) if fetch else nullcontext():
         backbone = _call(
             external_names.create,
             options,

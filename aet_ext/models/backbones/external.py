@@ -111,9 +111,8 @@ class _FeatureMap(nn.Module):
         return features if features.ndim == 4 else features[:, :, None, None]
 
 
-@torch.enable_grad()
 def _probe(features: _FeatureMap, images: Tensor) -> int:
-    """The output's channels. Freezes what the output does not depend on."""
+    """The output's channels. Freezes what the output does not depend on, and under `no_grad` everything."""
     try:
         output = features.eval()(images)
     except (RuntimeError, AssertionError) as error:
