@@ -108,6 +108,8 @@ def workspace(start, tmp_path, monkeypatch):
     resolve, make_protocol = job.resolve, evaluate.make_protocol
 
     def briefly(given, *arguments):
+        if given.get("head", {}).get("frozen"):
+            return resolve(given, *arguments)
         cut = {"training": {"steps": 2, "batch_size": 8, "labeled_batch_size": 4}}
         if given.get("backbone", {}).get("name", "small") == "small":
             cut["backbone"] = {"width": SMALL["backbone.width"]}
