@@ -445,9 +445,15 @@ class Run:
             )
             images = inputs.train(self._folder.config.images.format())
             found = suggest(self._feature_space(images, chosen), images, count)
-            write_table(
-                file, ["path", "label", "predicted"], ((each.path, "", each.predicted) for each in found)
-            )
+            if inputs.labels is None and inputs.catalog.classes:
+                messages.warn(
+                    "the labels are folder names, which a table would replace: move these images there"
+                )
+            origin = self._folder.record.source
+            # A new label needs its group too, or it could land on the other side from the rest of the group.
+            group = [] if images.groups is None else [inputs.columns.group or origin.columns.group or ""]
+            rows = ([each.path, "", each.predicted, *(each.group for _ in group)] for each in found)
+            write_table(file, ["path", "label", "predicted", *group], rows)
         return found
 
     def audit(

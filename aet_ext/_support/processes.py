@@ -30,6 +30,11 @@ def from_first(value: T) -> T:
     return box[0]
 
 
+def wait_for_all() -> None:
+    if count() > 1:
+        dist.barrier()
+
+
 def average(values: Tensor) -> Tensor:
     if count() > 1:
         values = values / count()

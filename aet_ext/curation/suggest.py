@@ -26,6 +26,7 @@ class Suggestion:
 
     path: str
     predicted: str
+    group: str = ""
 
 
 def suggest(space: FeatureSpace, images: ImageSet, count: int) -> list[Suggestion]:
@@ -42,8 +43,12 @@ def suggest(space: FeatureSpace, images: ImageSet, count: int) -> list[Suggestio
         pool_rows(labelled, torch.arange(len(images)), len(labelled) + max(POOL_SIZE, count))
     )
     rows, predicted = choose_rows(space.features(pool), pool.labels, len(pool.classes), count)
+    # The number -1, for none, picks the empty name.
+    classes, group_names = (*pool.classes, ""), (*pool.group_names, "")
     return [
-        Suggestion(pool.names[row], pool.classes[label] if label >= 0 else "")
+        Suggestion(
+            pool.names[row], classes[label], "" if pool.groups is None else group_names[pool.groups[row]]
+        )
         for row, label in zip(rows.tolist(), predicted.tolist(), strict=True)
     ]
 

@@ -1,5 +1,6 @@
 """Scoring a run on a data set, beside its untrained network. A new protocol is one line in `PROTOCOLS`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -9,8 +10,10 @@ from .._support import messages
 from .._support.errors import InputError, choose
 from .._support.messages import option
 from ..config.tables import Table, convert, present, read_preset, with_options
+from ..data import ImageSet
 from ..data.copies import near_copies
 from ..data.inputs import Inputs
+from ..data.splits import labeled_rows
 from ..models import Model
 from ..runs.folder import RunFolder
 from .baseline import labels_only_accuracy, score_beside, untrained_model
@@ -56,6 +59,8 @@ def evaluate(
 ) -> Scores:
     model = run.model_for_use(device)
     split = scored_split(run, protocol, inputs)
+    if isinstance(protocol, OwnClassifier) and not len(split.learned):
+        split = replace(split, learned=_learned_elsewhere(run, split.learned))
     untrained = None
     if with_untrained and protocol.needs_labels:
         untrained = untrained_model(run, model, split.train if len(split.train) else split.test)
@@ -89,3 +94,15 @@ def score(
         # Through JSON, so that Python gets the very lists and keys that the command prints.
         "settings": msgspec.json.decode(msgspec.json.encode(protocol)),
     }
+
+
+def _learned_elsewhere(run: RunFolder, none: ImageSet) -> ImageSet:
+    """The run's own labelled images, which those that are scored may repeat in another kind of file."""
+    try:
+        if own := run.inputs():
+            images = own.load(own.catalog.train.subset(labeled_rows(own.catalog.train)), none.format)
+            return images.subset(images.among(run.split().labeled.values()))
+    except InputError:
+        pass  # The folder has changed since, which is no fault in the images given.
+    messages.note("the run's training images are not at hand, so no near-copies of them can be counted")
+    return none

@@ -1,5 +1,6 @@
 """Which of the images given are scored, which may be fitted on, and why the rest are left out."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -105,6 +106,9 @@ def _bank(train: ImageSet, test: ImageSet, protocol: Protocol, data: str) -> Ima
     if (copies := train.copies_of(test)).any():
         messages.note(f"not fitting on {int(copies.sum()):,} images that are copies of scored ones")
         train = train.subset(~copies)
+    if (related := _in_groups(train, test.present_groups())).any():
+        messages.note(f"not fitting on {int(related.sum()):,} images of the groups that are scored")
+        train = train.subset(~related)
     if len(train.labels.unique()) < 2:
         raise InputError(
             f"{data} has labelled training images of fewer than two classes, so there is nothing to fit"
@@ -115,7 +119,7 @@ def _bank(train: ImageSet, test: ImageSet, protocol: Protocol, data: str) -> Ima
     return train
 
 
-def _in_groups(images: ImageSet, names: tuple[str, ...]) -> Tensor:
+def _in_groups(images: ImageSet, names: Collection[str]) -> Tensor:
     if images.groups is None:
         return torch.zeros(len(images), dtype=torch.bool)
     wanted = set(names)

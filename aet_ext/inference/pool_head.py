@@ -20,6 +20,7 @@ _NEIGHBOURS, _FROM_NEIGHBOURS, _HOPS = 10, 0.7, 8
 _ROUNDS, _SHARPNESS = 10, 5.0
 _RIDGE, _SHRINKAGE = 0.3, 0.1
 _FOLDS = 5
+_RULED_OUT = -1e4
 _BLOCK = 2048
 
 
@@ -97,7 +98,9 @@ class Pool:
         present = self._present(labels)
         scale = 1.0
         if len(tested) >= FEWEST_LABELS:
-            scale = fit_scale(logits[:, present], present.cumsum(0)[labels[tested]] - 1)
+            # A fold that took a class's only label has ruled that class out.
+            lowest = logits[logits > _RULED_OUT].min()
+            scale = fit_scale(logits[:, present].clamp(min=lowest), present.cumsum(0)[labels[tested]] - 1)
         logits = scale * logits
         return Fit(
             head.scaled(scale), tested, logits, F.cross_entropy(logits, labels[tested], reduction="none")
@@ -119,7 +122,10 @@ class Pool:
                 members = F.one_hot(guesses.argmax(1), truth.shape[1]) * counted
                 head = _discriminant(self.features, members, moments)
         head = self._sharpened(head)
-        weight, bias = torch.zeros(self.classes, self.features.shape[1]), torch.full((self.classes,), -1e4)
+        weight, bias = (
+            torch.zeros(self.classes, self.features.shape[1]),
+            torch.full((self.classes,), _RULED_OUT),
+        )
         weight[present], bias[present] = head.weight, head.bias
         return Head(weight, bias)
 

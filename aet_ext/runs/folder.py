@@ -187,6 +187,12 @@ class RunFolder:
     ) -> Inputs:
         """With the run's own label table, unless the caller gives another or wants none."""
         own = self.own_labels() if labels is None and not no_labels else None
+        was_in_memory = self.record.source.data is None and own is None and bool(self.split().labeled)
+        if was_in_memory and labels is None and not no_labels and not is_path(images):
+            raise InputError(
+                f"{self.path} was given its labels in memory, and does not keep them: give them again with "
+                f"{option('labels', ...)}, or none with {option('no_labels', True)}"
+            )
         try:
             return self.find(
                 images,

@@ -93,8 +93,7 @@ def _stored_split(config: Config, inputs: Inputs, parent: RunFolder | None) -> S
     images = inputs.train(config.images.format())
     split = make_split(config, inputs, images, inherited.values())
     labeled = split.labeled if trains_on_labels(config, images.classes) else split.labeled[:0]
-    if images.groups is not None:
-        groups |= {images.group_names[group] for group in images.groups[labeled].tolist() if group >= 0}
+    groups |= images.subset(labeled).present_groups()
     monitor = tuple(images.subset(split.monitor).names)
     return StoredSplit(known(labeled) | inherited, known(split.held_out), monitor, tuple(sorted(groups)))
 

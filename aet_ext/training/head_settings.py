@@ -3,6 +3,7 @@
 import math
 import re
 
+import msgspec
 import torch
 from msgspec.structs import replace
 
@@ -18,12 +19,12 @@ DEFAULT_NETWORK = "timm:vit_small_patch14_dinov2.lvd142m"
 # The side of a square with the pixels that a frozen network gets. 112 is a quarter of the usual work.
 _SIDE = {"cpu": 112, "cuda": 224}
 _STRIDE = 32
-_FREE_WHEN_FROZEN = ("labels", "seed", "head", "pretrained", "images", "description")
+_FREE_WHEN_FROZEN = ("labels", "seed", "head", "pretrained", "images", "description", "calibrate")
 
 
-def ask_for_head(given: Table, *, pretrained: bool, frozen: bool, has_parent: bool) -> Table:
+def ask_for_head(given: Table, *, pretrained: bool, frozen: bool, parent: Draft | None) -> Table:
     """`given` with the tables that the two options stand for. If `frozen`, it holds only the caller's own."""
-    if not (pretrained or has_parent):
+    if not (pretrained or parent):
         raise InputError(
             f"{option('frozen', True)} trains no network, so it needs the features of "
             f"{option('pretrained', True)} or of {option('start_from', ...)}"
@@ -32,8 +33,9 @@ def ask_for_head(given: Table, *, pretrained: bool, frozen: bool, has_parent: bo
     tables: Table = {"head": {"frozen": frozen}, "labels": {"monitor": 0.0}}
     if pretrained:
         backbone = convert(given.pop("backbone", {}), Table, "backbone") if frozen else {}
-        tables["pretrained"] = backbone or {"name": DEFAULT_NETWORK}
-    free = set(_FREE_WHEN_FROZEN) - ({"images"} if has_parent else set())
+        inherited = msgspec.to_builtins(parent and parent.pretrained)
+        tables["pretrained"] = backbone or inherited or {"name": DEFAULT_NETWORK}
+    free = set(_FREE_WHEN_FROZEN) - ({"images"} if parent else set())
     if frozen and (unused := sorted(given.keys() - free)):
         raise InputError(
             f"{option('frozen', True)} trains no network, so no setting of [{unused[0]}] applies"
@@ -45,7 +47,7 @@ def with_head(draft: Draft, typical: Survey, size_is_given: bool, device: torch.
     """Images are read as large as the pretrained network can use. The run's own network keeps its size."""
     head = draft.head or Head()
     head = replace(head, network_size=head.network_size or draft.images.size)
-    if draft.pretrained is None or (draft.pretrained.size and draft.pretrained.mean):
+    if draft.pretrained is None or (head.frozen and draft.pretrained.size and draft.pretrained.mean):
         return replace(draft, head=head)
     if not external_names.is_external(name := draft.pretrained.name):
         raise InputError(f"{name} has no pretrained weights; choose a network such as timm:resnet18")

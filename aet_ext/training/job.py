@@ -65,6 +65,7 @@ def start(
         fingerprint=images.fingerprint(),
     )
     beginning = Beginning.of(config, inputs, parent)
+    processes.wait_for_all()  # Each must have found the folder unused before the first one fills it.
     with lock(out):
         run = RunFolder.create(out, record)
         beginning.store(run)
@@ -96,7 +97,7 @@ def resume(run: RunFolder, device: torch.device, data: Any = None, labels: Any =
                 f"resume; start a new run from its weights with {option('start_from', run.path)}{same_method}"
             )
         # With a checkpoint, the run has all that it takes from a parent or a download.
-        if run.has_split and (run.trained or run.checkpoints.step()):
+        if processes.from_first(run.has_split and (run.trained or run.checkpoints.step() > 0)):
             network = None if run.trained else build_model(config, run.record.classes)
         else:
             parent = RunFolder(Path(origin.start_from)) if origin.start_from else None
@@ -160,6 +161,11 @@ def _say_labels(images: ImageSet, split: LabelSplit) -> None:
         f"{len(split.held_out):,} held out for evaluation"
     )
     labels = images.labels
+    if images.groups is not None and (loose := int((images.groups[labels >= 0] < 0).sum())):
+        messages.warn(
+            f"{loose:,} labelled images have no group, so each is split on its own and may share a group "
+            "with the other side; fill in the group column"
+        )
     counts = labels[labels >= 0].bincount(minlength=len(images.classes)).tolist()
     for count, meaning in (
         (1, "one label, so it is learned poorly and no score covers it"),

@@ -67,7 +67,9 @@ def request(
         if preset is not None:
             raise InputError(f"{option('frozen', True)} trains no network, so it takes no {option('preset')}")
         # A pretrained network takes images as they come, and a parent has had its say on their "up".
-        return ask_for_head(merge({}, *options), pretrained=pretrained, frozen=True, has_parent=bool(parent))
+        return ask_for_head(
+            merge({}, *options), pretrained=pretrained, frozen=True, parent=parent.config if parent else None
+        )
 
     given = _on_preset(options, method, preset, "pseudo-label-sat" if labelled else "contrastive-aet")
     names_backbone = "name" in convert(given.get("backbone", {}), Table, "backbone")
@@ -76,7 +78,7 @@ def request(
     elif pretrained:
         # Features that have seen no label can be tested by cross-validation, and outlive a change of labels.
         given = _on_preset(options, method, preset, "contrastive-aet")
-        given = ask_for_head(given, pretrained=True, frozen=False, has_parent=bool(parent))
+        given = ask_for_head(given, pretrained=True, frozen=False, parent=parent.config if parent else None)
     if upright:
         return given
     name = convert(given["model"], Table, "model").get("method")

@@ -39,6 +39,19 @@ RUNS = {method: f"data --method {method} {SMALL}" for method in METHODS.split()}
     "timm": "data --method supervised --backbone timm:test_efficientnet --size 16",
 }
 
+# Later formats pin what is new in them. These runs are finished, and so have what is fitted at the end.
+FINISHED = {
+    "calibrated": f"data --method pseudo-label-sat {SMALL}",
+    "head": f"data --pretrained --method avt {SMALL} --set pretrained.name=timm:test_efficientnet "
+    "--set pretrained.weights=random.pt --set pretrained.size=[32,32] --set pretrained.bfloat16=false",
+}
+
+
+def runs_of(folder):
+    if Path(folder).name == "format-1":
+        return RUNS
+    return {name: RUNS[name] for name in ("avt", "16-bit")} | FINISHED
+
 
 def aet(*arguments, expect=0):
     with contextlib.redirect_stdout(io.StringIO()) as out:
@@ -122,6 +135,7 @@ def answers(run, data, scratch):
     def from_model():
         model = aet_ext.load(run)
         images = PROBE[:, : model.encoder.backbone.in_channels]
+        images = images.to(torch.int32) * 8 if getattr(model.preprocessing, "units", None) else images
         answer = model.predict(images) if model.uses_labels else model.encode(images).mean((2, 3))
         return answer.detach().tolist()
 
@@ -168,14 +182,24 @@ def _train(arguments, out):
     (out / ".lock").unlink(missing_ok=True)
 
 
+def _train_to_the_end(arguments, out):
+    import timm
+
+    torch.save(timm.create_model("test_efficientnet").state_dict(), "random.pt")
+    with mock.patch.object(Path, "absolute", lambda path: path):
+        aet("train", *arguments.split(), "--steps", STEPS, "--set", "training.batch_size=8", "--out", out)
+    for path in (Path("random.pt"), out / ".lock", out / "resume.safetensors"):
+        path.unlink()
+
+
 def main(folder):
     os.chdir(folder)
     if not Path("data-16-bit").exists():
         _write_16_bit(Path())
     pinned = {}
-    for name, arguments in RUNS.items():
+    for name, arguments in runs_of(Path.cwd()).items():
         if not Path("runs", name).exists():
-            _train(arguments, Path("runs", name))
+            (_train_to_the_end if name in FINISHED else _train)(arguments, Path("runs", name))
         with tempfile.TemporaryDirectory() as scratch:
             pinned[name] = answers(Path("runs", name), arguments.split()[0], Path(scratch))
     with tempfile.TemporaryDirectory() as scratch:

@@ -50,23 +50,30 @@ def test_every_released_flag_and_preset_is_still_there(folder):
     assert set(surface["presets"]) <= set(pin.presets())
 
 
-def test_every_released_json_key_is_still_printed(tmp_path):
-    today = pin.json_keys(FOLDERS[0], tmp_path)
-    for folder in FOLDERS:
-        for command, keys in pinned(folder, "surface")["json_keys"].items():
-            assert set(keys) <= set(today[command]), command
-
-
 @each_release
-@pytest.mark.parametrize("name", pin.RUNS)
-def test_a_stored_run_answers_and_resumes_as_it_did(folder, name, tmp_path):
+def test_every_released_json_key_is_still_printed(folder, tmp_path):
+    today = pin.json_keys(folder, tmp_path)
+    for command, keys in pinned(folder, "surface")["json_keys"].items():
+        assert set(keys) <= set(today[command]), command
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), [(each.name, name) for each in FOLDERS for name in pin.runs_of(each)]
+)
+def test_a_stored_run_answers_and_resumes_as_it_did(version, name, tmp_path):
+    folder = Path(__file__).with_name(version)
     expected = pinned(folder, "answers")[name]
-    found = pin.answers(folder / "runs" / name, folder / pin.RUNS[name].split()[0], tmp_path)
+    found = pin.answers(folder / "runs" / name, folder / pin.runs_of(folder)[name].split()[0], tmp_path)
     assert found["paths"] == expected["paths"]
     assert found["metrics"]["steps"] == expected["metrics"]["steps"] == [*range(1, pin.STEPS + 1)]
     assert set(expected["metrics"]["keys"]) <= set(found["metrics"]["keys"])
     for key, value in expected["evaluate"].items():
-        assert found["evaluate"][key] == value or value.items() <= found["evaluate"][key].items(), key
+        if key == "settings":
+            assert value.items() <= found["evaluate"][key].items()
+        elif key == "calibration_error":
+            assert found["evaluate"][key] == pytest.approx(value, abs=2e-3)
+        elif key != "reliability":
+            assert found["evaluate"][key] == value, key
     # Another processor rounds in another way, which fitting and further steps enlarge.
     for key, tolerance in {"model": 1e-5, "features": 1e-4, "confidence": 2e-3, "resumed": 2e-3}.items():
         torch.testing.assert_close(

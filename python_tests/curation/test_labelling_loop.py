@@ -105,3 +105,14 @@ def test_the_forecast_carries_the_last_gain_on_within_bounds():
         [0.775, 0.7, 0.95, 1]
     )
     assert forecast(0.5) is None
+
+
+def test_suggestions_can_be_put_beside_a_one_hot_table(clothes, features, tmp_path):
+    (folder, truth), classes = clothes, sorted(set(clothes[1].values()))
+    rows = [
+        [name, *(str(int(label == each)) for each in classes)] for name, label in list(truth.items())[:30]
+    ]
+    (tmp_path / "first.csv").write_text("\n".join(map(",".join, [["path", *classes], *rows])))
+    (tmp_path / "next.csv").write_text("path,label,predicted\n100.png,Bag,Trouser\n101.png,Bag,Bag\n")
+    asked = features.suggest(folder, labels=tmp_path, label_column=",".join(classes), count=1000)
+    assert len(asked) == 600 - 32

@@ -186,3 +186,33 @@ def test_folders_named_by_patient_need_not_be_classes(tmp_path):
     assert "--no-labels" in train(data, tmp_path / "taken").err
     result = train(data, tmp_path / "run", "--no-labels")
     assert "has not helped" not in result.out and aet_ext.Run(tmp_path / "run").classes == ()
+
+
+def test_trained_images_are_noticed_in_another_kind_of_file(clothes, classifier):
+    known = first(clothes[1], 100)
+    scores = classifier.evaluate(
+        [np.asarray(Image.open(clothes[0] / name)) for name in known], labels=[*known.values()]
+    )
+    assert scores["near_copies"] >= len(classifier._folder.split().labeled) > 60
+
+
+def test_labels_added_later_keep_groups_apart_or_are_warned_of(clothes, features, tmp_path, caplog):
+    (folder, truth), tables = clothes, tmp_path / "labels"
+    rows = [f"{name},{label},p{row % 20}" for row, (name, label) in enumerate(first(truth, 200).items())]
+    tables.mkdir()
+    (tables / "first.csv").write_text("\n".join(["path,label,patient", *rows[:100]]))
+    keywords = {"labels": tables, "group_column": "patient", "start_from": features, "frozen": True}
+    run = aet_ext.train(folder, tmp_path / "run", **keywords)
+    asked = run.suggest(folder, count=3, out=tmp_path / "next.csv")
+    assert (tmp_path / "next.csv").read_text().startswith("path,label,predicted,patient")
+
+    (tables / "first.csv").write_text("\n".join(["path,label,patient", *rows]))
+    scores = run.evaluate(folder, labels=tables, protocol="knn")
+    assert scores["train_images"] == 200 - 2 * scores["test_images"]
+
+    (tables / "first.csv").write_text("\n".join(["path,label,patient", *rows[:100]]))
+    (tables / "next.csv").write_text(
+        "path,label,patient\n" + "".join(f"{each.path},Bag,\n" for each in asked)
+    )
+    aet_ext.train(folder, tmp_path / "again", **keywords)
+    assert "3 labelled images have no group" in caplog.text

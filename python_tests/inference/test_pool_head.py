@@ -126,3 +126,10 @@ def test_the_reliability_diagram_is_scikit_learn_s():
 def test_a_sample_barely_moves_when_rows_go():
     rows = torch.arange(5000)
     assert torch.isin(sample(rows[50:], 500), sample(rows, 500)).sum() > 480
+
+
+def test_a_class_with_one_label_leaves_the_others_calibrated():
+    features, labels = blobs([100] * 4)
+    known = torch.where(labels < 3, few(labels, 20), few(labels, 1))
+    confidence, answers = Pool(features, 4).fit(known).head(features).softmax(1).max(1)
+    assert confidence.mean() == pytest.approx((answers == labels).float().mean(), abs=0.05)

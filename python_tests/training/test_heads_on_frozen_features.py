@@ -75,6 +75,10 @@ def test_new_labels_run_no_network(run, clothes, offline, tmp_path, monkeypatch)
     monkeypatch.setattr(sources._CachedSource, "_run", lambda *_: pytest.fail("a network ran"))
     more = labels[:200].masked_fill(torch.arange(200) >= 60, -1)
     again = aet_ext.train(images[:200], tmp_path, labels=more, start_from=run, frozen=True)
+    with pytest.raises(InputError, match="give them again"):
+        again.suggest(images[:200])
+    learner = aet_ext.Learner(start_from=run, frozen=True, pretrained=True).fit(images[:200], more)
+    assert learner.run_.settings["pretrained"] == run.settings["pretrained"]
     assert len(again.suggest(images[:200], labels=more, count=5)) == 5
     # The first head's labels are not in this one, so its held-out images can be scored.
     assert again._folder.split().inherited() == {}

@@ -103,15 +103,16 @@ def read_text(path: Path) -> str:
 
 def columns_present(text: str, columns: Columns) -> Columns:
     """Those of `columns` that this table has. Numbers do not apply to a table as `aet suggest` writes it."""
-    start = text[:_HEADER_REACH]
+    as_suggested = re.match(r"\W*path\W+label\b.*", text)
+    # Below that header, a class's name is a label, and not a one-hot column.
+    start = as_suggested[0] if as_suggested else text[:_HEADER_REACH]
     cells = {_plain(cell) for each in _DELIMITERS + " " for _, row in _lines(start, each) for cell in row}
-    numbers_apply = not re.match(r"\W*path\W+label\b", text)
     return Columns(
         **{
             role: name
             for role, name in columns.named().items()
             if (
-                numbers_apply
+                not as_suggested
                 if name.isdecimal()
                 else not cells.isdisjoint(map(_plain, (name, *name.split(","))))
             )

@@ -71,6 +71,10 @@ class ImageSet:
     def listing(self) -> Listing:
         return self._listing
 
+    def present_groups(self) -> set[str]:
+        numbers = [] if self.groups is None else self.groups.unique().tolist()
+        return {self.group_names[number] for number in numbers if number >= 0}
+
     def subset(self, indices: Indices) -> "ImageSet":
         """A view: no pixels are copied."""
         return replace(self, _listing=self._listing.subset(indices))
