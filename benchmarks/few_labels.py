@@ -208,22 +208,22 @@ class Study:
                 plain = _seconds(lambda: [source.backbone.network(batch) for batch in views.split(32)])
             encoding = _seconds(lambda: Extractor(self.model).all(part))
         yield "images a second", f"{256 / encoding:.0f}; plain float32 torch, DINOv2 alone {256 / plain:.0f}"
-        labels = dict(zip(self.train.names, self.drawn(20, 0).tolist(), strict=True))
-        labels = {name: label for name, label in labels.items() if label >= 0}
-        with tempfile.TemporaryDirectory() as folder:
-            times = {
+        for every in (10, 1):
+            rows = torch.arange(0, len(self.train), every)
+            times = self.round(self.train.read(rows), self.drawn(20, 0, rows)[rows])
+            share = sum(times.values()) / (encoding / 256 * len(rows))
+            seconds = ", ".join(f"{name} {value:.1f} s" for name, value in times.items())
+            yield f"a round on {len(rows):,} images", f"{seconds}; {share:.2f} of the time to encode them"
+
+    def round(self, images: Tensor, labels: Tensor) -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as out:
+            return {
                 "refit": _seconds(
-                    lambda: aet_ext.train(self.data, folder, labels=labels, start_from=self.run, frozen=True)
+                    lambda: aet_ext.train(images, out, labels=labels, start_from=self.run, frozen=True)
                 ),
-                "suggest": _seconds(lambda: aet_ext.Run(folder).suggest(self.data)),
-                "audit": _seconds(lambda: aet_ext.Run(folder).audit(self.data)),
+                "suggest": _seconds(lambda: aet_ext.Run(out).suggest(images, labels=labels)),
+                "audit": _seconds(lambda: aet_ext.Run(out).audit(images, labels=labels)),
             }
-        whole = encoding / 256 * len(self.train)
-        yield "seconds for a round", ", ".join(f"{name} {value:.1f}" for name, value in times.items())
-        yield (
-            "a round, as a share of encoding at that rate",
-            f"{sum(times.values()) / whole:.2f} of {whole:.0f} s",
-        )
 
 
 def _to_plant(ours: list[Path], others: list[Path], seed: int) -> list[Image.Image]:

@@ -187,5 +187,4 @@ def test_the_docstring_examples_run(name):
 
 
 def test_every_public_name_has_an_example():
-    exempt = {"ViewSampler", *aet_ext.ops.__all__}
-    assert [name for name in PUBLIC if not examples(name) and name not in exempt] == []
+    assert [name for name in PUBLIC if not examples(name)] == []

@@ -10,8 +10,9 @@ from python_tests.support import finish, python
 PUBLIC = {
     "aet_ext": "AET AVT InputError Learner Run SAT load reproduce resume train",
     "aet_ext.ops": "gaussian_nll homography_from_points reparameterize reparameterized_gaussian_nll "
-    "warp_perspective",
+    "warp_boxes warp_perspective warp_points",
     "aet_ext.transforms": "Affine Compose Flip Pair PairSampler Preprocessing Projective QuarterTurn "
+    "RandomWarp "
     "Transformation ViewSampler",
     "aet_ext.models": "AET AVT AlexNet Backbone Classifier ContrastiveAET Conv13 DAT Decoder MeanTeacher "
     "Model NIN Output Posterior PseudoLabelSAT RotNet SAT Small Supervised Trunk",

@@ -93,7 +93,9 @@ def test_a_grey_run_with_a_crop_and_no_classifier_gives_features(data, tmp_path)
 def test_a_graph_that_disagrees_with_torch_is_not_written(unlabelled_run, tmp_path, monkeypatch):
     from aet_ext.export import onnx_model
 
-    monkeypatch.setattr(onnx_model, "_FIT", onnx_model._FIT.replace("antialias = 1", "antialias = 0"))
+    monkeypatch.setattr(
+        onnx_model, "_FIT", onnx_model._FIT.replace("Div (margin, two)", "Sub (margin, margin)")
+    )
     result = aet("export", unlabelled_run, "--format", "onnx", "--out", tmp_path / "m.onnx", expect=1)
     assert "differ from torch's" in result.err and not list(tmp_path.iterdir())
 

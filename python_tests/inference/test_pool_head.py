@@ -72,7 +72,7 @@ def test_a_source_with_clusters_of_its_own_is_dropped():
         800, 30, generator=generator
     )
     everything = torch.ones(800, dtype=torch.bool)
-    assert choose_head([good, misleading], few(labels, 5), 4, None, everything).shares == [1, 0]
+    assert choose_head([misleading, good], few(labels, 5), 4, None, everything).shares == [0, 1]
     assert choose_head([good, blobs([200] * 4, 1)[0]], few(labels, 5), 4, None, everything).shares == [
         0.5,
         0.5,
@@ -132,4 +132,4 @@ def test_a_class_with_one_label_leaves_the_others_calibrated():
     features, labels = blobs([100] * 4)
     known = torch.where(labels < 3, few(labels, 20), few(labels, 1))
     confidence, answers = Pool(features, 4).fit(known).head(features).softmax(1).max(1)
-    assert confidence.mean() == pytest.approx((answers == labels).float().mean(), abs=0.05)
+    assert float(confidence.mean()) == pytest.approx(float((answers == labels).float().mean()), abs=0.05)
