@@ -1,6 +1,7 @@
-"""The resolver's estimate of how common each class is among the unlabelled images."""
+"""How the unlabelled images differ from the labelled: in their classes' shares, or in kind."""
 
 import torch
+from torch import Tensor
 
 from .._support import messages
 from ..config.schema import Draft
@@ -32,6 +33,7 @@ def skewed_shares(
     labels = pool.labels.masked_fill(~torch.isin(rows, split.labeled), -1)
     extractor = Extractor(untrained_network(draft, images.classes, pool, device))
     features = FeatureSpace.fitted(extractor, pool).features(pool)
+    warn_of_unlabelled_kinds(features, labels)
     guesses = Pool(features, classes).head(labels)(features[labels < 0]).argmax(1)
     labelled, guessed = (each.bincount(minlength=classes) + 1 for each in (labels[labels >= 0], guesses))
     shares = guessed / guessed.sum()
@@ -44,3 +46,17 @@ def skewed_shares(
         f"{images.classes[int(shares.argmax())]}; pseudo-labels follow those images' shares"
     )
     return tuple(round(share, 5) for share in shares.tolist())
+
+
+def warn_of_unlabelled_kinds(features: Tensor, labels: Tensor) -> None:
+    """If the labels were typical, a labelled image would lie as far from the others as an unlabelled one."""
+    known, unknown = features[labels >= 0][:2000], features[labels < 0]
+    if min(len(known), len(unknown)) < 50:
+        return
+    among_known = (known @ known.T).fill_diagonal_(-1).amax(1)
+    share = ((unknown @ known.T).amax(1) < among_known.quantile(0.1)).float().mean()
+    if share > 0.25:
+        messages.warn(
+            f"{share:.0%} of the unlabelled images are far from every labelled one, where 10% is usual. "
+            "They may be of classes with no label, which are never predicted and which no score shows"
+        )

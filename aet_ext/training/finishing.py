@@ -15,6 +15,7 @@ from ..inference.sources import Extractor
 from ..models import Classifier
 from ..models.joined import Joined, JoinedClassifier, join
 from ..runs.folder import FITTED, RunFolder
+from .class_shares import warn_of_unlabelled_kinds
 
 
 def finish(
@@ -66,7 +67,7 @@ def _fit_head(model: Joined, extractor: Extractor, pool: ImageSet, labels: Tenso
     if enough_to_calibrate(len(fit.tested)):
         accuracy = (fit.logits.argmax(1) == labels[fit.tested]).float().mean()
         messages.result(f"cross-validated accuracy {accuracy:.1%} on {len(fit.tested):,} labels")
-    _warn_of_unlabelled_kinds(join(parts, choice.shares), labels)
+    warn_of_unlabelled_kinds(join(parts, choice.shares), labels)
 
 
 def _calibrate(model: Classifier, unseen: ImageSet, device: torch.device) -> float:
@@ -74,17 +75,3 @@ def _calibrate(model: Classifier, unseen: ImageSet, device: torch.device) -> flo
         return 1.0
     logits = torch.cat(list(apply(lambda pixels: model.classifier(model.encode(pixels)), unseen, device)))
     return fit_scale(logits.cpu(), unseen.labels)
-
-
-def _warn_of_unlabelled_kinds(features: Tensor, labels: Tensor) -> None:
-    """If the labels were typical, a labelled image would lie as far from the others as an unlabelled one."""
-    known, unknown = features[labels >= 0][:2000], features[labels < 0]
-    if min(len(known), len(unknown)) < 50:
-        return
-    among_known = (known @ known.T).fill_diagonal_(-1).amax(1)
-    share = ((unknown @ known.T).amax(1) < among_known.quantile(0.1)).float().mean()
-    if share > 0.25:
-        messages.warn(
-            f"{share:.0%} of the unlabelled images are far from every labelled one, where 10% is usual. "
-            "They may be of classes with no label, which are never predicted and which no score shows"
-        )
