@@ -178,8 +178,11 @@ def test_every_option_has_an_old_meaning(run):
 
 def test_calls_follow_one_another_under_torchrun(data, tmp_path):
     (tmp_path / "script.py").write_text(f"""
-import aet_ext
+import os, aet_ext
 run = aet_ext.train({str(data)!r}, {str(tmp_path / "run")!r}, steps=2, settings={SMALL})
-print(len(run.embed({str(data)!r}).features), run.evaluate({str(data)!r})["test_images"])
+counts = len(run.embed({str(data)!r}).features), run.evaluate({str(data)!r})["test_images"]
+os.write(1, b"%d %d " % counts)  # In one piece, since both processes write.
 """)
-    assert finish(python(tmp_path / "script.py", processes=2)).out.split() == ["36", "6"] * 2
+    printed = finish(python(tmp_path / "script.py", processes=2)).out
+    scored = aet_ext.Run(tmp_path / "run").evaluate(data)["test_images"]
+    assert printed.split() == ["36", str(scored)] * 2

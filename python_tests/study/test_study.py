@@ -53,7 +53,7 @@ def test_one_command_runs_the_plans_and_a_second_redoes_only_what_is_missing(dat
     written = {path: path.stat().st_mtime_ns for path in out.glob("runs/*/*.safetensors")}
     again = finish(python(*command))
     assert again.out == printed and again.err.count("== ") == 1
-    assert len(written) == 12 and all(path.stat().st_mtime_ns == then for path, then in written.items())
+    assert len(written) == 18 and all(path.stat().st_mtime_ns == then for path, then in written.items())
 
 
 def test_a_probe_gets_only_the_plans_labels_and_a_changed_default_is_another_run(data, tmp_path, monkeypatch):
