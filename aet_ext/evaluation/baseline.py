@@ -46,11 +46,7 @@ def untrained_model(run: RunFolder, model: Model, images: ImageSet) -> Model:
     if not isinstance(model, Joined):
         return untrained_network(config, run.record.classes, images, device)
     pretrained = dict(model.sources.networks).get("pretrained")
-    network = (
-        None
-        if pretrained
-        else untrained_network(config, run.record.network_classes or run.record.classes, images, device)
-    )
+    network = None if pretrained else untrained_network(config, run.network_classes, images, device)
     return build_joined(config, run.record.classes, pretrained, network).to(device)  # type: ignore[arg-type]
 
 

@@ -12,7 +12,7 @@ from .._support.errors import InputError
 from ..config.schema import Count, Positive, Seed
 from ..data import ImageFormat, ImageSet
 from ..data.inputs import Inputs
-from ..inference.calibration import scale_or_warn
+from ..inference.calibration import enough_to_calibrate, fit_scale
 from ..inference.features import POOL, pooled_features, standardiser
 from ..inference.pool_head import Head, folds
 from ..models import Model
@@ -50,18 +50,14 @@ class Linear(Protocol, frozen=True):
 
         rows, scale = torch.arange(len(train)), 1.0
         if calibrate:
-            parts = [
-                (fold, head(rows[~torch.isin(rows, fold)]))
-                for fold in folds(train.labels, train.groups)
-                if 0 < len(fold) < len(rows)
-            ]
-            logits = torch.cat(
-                [
-                    torch.zeros(0, len(train.classes)),
-                    *(unseen(features[fold]).cpu() for fold, unseen in parts),
-                ]
-            )
-            scale = scale_or_warn(logits, train.labels[torch.cat([rows[:0], *(fold for fold, _ in parts)])])
+            logits, tested = torch.zeros(0, len(train.classes)), rows[:0]
+            for fold in folds(train.labels, train.groups):
+                if 0 < len(fold) < len(rows):
+                    unseen = head(rows[~torch.isin(rows, fold)])
+                    logits = torch.cat([logits, unseen(features[fold]).cpu()])
+                    tested = torch.cat([tested, fold])
+            if enough_to_calibrate(len(tested)):
+                scale = fit_scale(logits, train.labels[tested])
         whole = head(rows).scaled(scale)
         return lambda values: whole(standardise(values))
 

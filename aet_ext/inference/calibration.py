@@ -39,10 +39,6 @@ def fit_scale(logits: Tensor, labels: Tensor) -> float:
     return high
 
 
-def scale_or_warn(logits: Tensor, labels: Tensor) -> float:
-    return fit_scale(logits, labels) if enough_to_calibrate(len(labels)) else 1.0
-
-
 def enough_to_calibrate(count: int) -> bool:
     """Says so if not."""
     if count < FEWEST_LABELS:

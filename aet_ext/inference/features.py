@@ -106,7 +106,12 @@ def _combined(model: Joined, parts: list[Tensor]) -> Tensor:
 
 def standardiser(features: Tensor) -> Callable[[Tensor], Tensor]:
     """Gives each column the mean 0 and deviation 1 that it would have in `features`."""
+    mean, std = column_statistics(features)
+    return lambda values: (values - mean) / std
+
+
+def column_statistics(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's mean, and the standard deviation to divide it by."""
     std, mean = torch.std_mean(features, dim=0, correction=0)
     # A unit that is all but dead in this sample would otherwise outweigh the rest whenever it fires.
-    std = std.clamp(min=max(1e-2 * float(std.mean()), 1e-12))
-    return lambda values: (values - mean) / std
+    return mean, std.clamp(min=max(1e-2 * float(std.mean()), 1e-12))

@@ -15,6 +15,7 @@ from torch import Tensor
 from .._support.seeds import Use, generator
 from ..models.joined import COMPONENTS
 from .calibration import FEWEST_LABELS, fit_scale
+from .features import column_statistics
 
 _NEIGHBOURS, _FROM_NEIGHBOURS, _HOPS = 10, 0.7, 8
 _ROUNDS, _SHARPNESS = 10, 5.0
@@ -56,8 +57,7 @@ class Fit:
 
 def whitening(features: Tensor) -> Head:
     """Standardises, keeps the main principal components, and halves the spread of their scales."""
-    std, mean = torch.std_mean(features, dim=0, correction=0)
-    std = std.clamp(min=max(1e-2 * float(std.mean()), 1e-12))
+    mean, std = column_statistics(features)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         _, values, axes = torch.svd_lowrank((features - mean) / std, min(COMPONENTS + 16, *features.shape))

@@ -63,6 +63,11 @@ class RunFolder:
         return cls(path)
 
     @property
+    def network_classes(self) -> tuple[str, ...]:
+        """Those that the run's own network was built for, which under a new head may not be the run's."""
+        return self.record.network_classes or self.record.classes
+
+    @property
     def trained(self) -> bool:
         return self.config.frozen or self.checkpoints.step() == self.config.steps
 
@@ -75,9 +80,7 @@ class RunFolder:
         """What the run's own steps trained."""
         if not self.config.has_network:
             raise InputError(f"{self.path} has no network of its own, only a head on a pretrained one")
-        model = build_model(
-            self.config, self.record.network_classes or self.record.classes, in_own_units=in_own_units
-        )
+        model = build_model(self.config, self.network_classes, in_own_units=in_own_units)
         self.checkpoints.load_weights(model)
         return model.eval()
 

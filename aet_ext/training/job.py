@@ -1,7 +1,6 @@
 """A whole training job: from images and a request to a finished run."""
 
 import contextlib
-import os
 import signal
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import torch
 from .. import __version__
 from .._support import extras, messages, processes
 from .._support.errors import InputError, Interrupted
+from .._support.files import as_path
 from .._support.messages import how_to_resume, option
 from ..config.schema import Config
 from ..config.tables import Table
@@ -58,9 +58,7 @@ def start(
         written_by=f"aet-ext {__version__}, torch {torch.__version__}",
         config=config,
         classes=images.classes,
-        network_classes=parent.record.network_classes or parent.record.classes
-        if parent and config.frozen
-        else (),
+        network_classes=parent.network_classes if parent and config.frozen else (),
         source=_origin(inputs, parent),
         fingerprint=images.fingerprint(),
     )
@@ -177,7 +175,7 @@ def _say_labels(images: ImageSet, split: LabelSplit) -> None:
 
 def _origin(inputs: Inputs, parent: RunFolder | None) -> Origin:
     def place(path: Any) -> str:
-        return str(Path(os.path.expanduser(path)).absolute())
+        return str(as_path(path, "data").absolute())
 
     labels: str | dict[str, str] | None = None
     table = table_text(inputs.labels)

@@ -20,6 +20,7 @@ from ..data import ImageSet, Listing, Survey, survey
 from ..data.inputs import Inputs
 from ..data.splits import spread
 from ..engine.trial import count_steps, rehearse
+from ..inference.sources import bfloat16_is_faster
 from ..models.backbones import external_names
 from ..models.backbones.external import Traits
 from ..runs.build import METHODS, build_model, find_method, method_of, methods_taking, spell_out, takes
@@ -145,7 +146,7 @@ def choose_network(
     chosen: Table = {"backbone": {"name": "small", "width": 64 if on_gpu else 32}, "training": {}}
     if on_gpu:
         chosen["training"] = {"batch_size": 256, "labeled_batch_size": 64}
-        if torch.cuda.is_bf16_supported(including_emulation=False):
+        if bfloat16_is_faster(device):
             chosen["training"]["precision"] = "bfloat16"
     typical = typical or survey(listing)
     named = convert(given.get("images", {}), Table, "images")
