@@ -1,4 +1,4 @@
-// Implements every operator of schemas.cpp on a backend, which is a class with:
+// Implements the operators that every device has on a backend, which is a class with:
 //
 //   Backend(tensor)        to work on that tensor's device
 //   prepare(tensor)        static: for a new result that is about to be written whole

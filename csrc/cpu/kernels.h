@@ -4,6 +4,7 @@
 
 #include <tuple>
 
+#include "cpu/layer_jobs.h"
 #include "cpu/scratch.h"
 #include "math/elementwise.h"
 #include "math/views.h"
@@ -63,6 +64,7 @@ struct Kernels {
              FormulaKernel<Likelihood<true>>, FormulaKernel<LikelihoodBackward<false>>,
              FormulaKernel<LikelihoodBackward<true>>>
       formulas;
+  LayerKernels layers;  // Vectors only.
 };
 
 // clang-format off

@@ -98,6 +98,7 @@ const Kernels kKernels = {
      {apply<Likelihood<true>>},
      {apply<LikelihoodBackward<false>>},
      {apply<LikelihoodBackward<true>>}},
+    {},
 };
 
 }  // namespace scalar

@@ -1,6 +1,13 @@
 """Layers that the networks share."""
 
-from torch import nn
+import functools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...ops._layers import kernels_take
+from .fused import Fused
 
 _HIDDEN = 200
 
@@ -13,17 +20,45 @@ def conv(
     stride: int = 1,
     padding: int | None = None,
     leak: float = 0.0,
+    he_init: bool = True,
 ) -> nn.Sequential:
     """A convolution without bias, He-initialised by fan-out, then batch norm and (leaky) ReLU."""
     padding = kernel // 2 if padding is None else padding
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
-    nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
+    if he_init:
+        nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
     activation = nn.LeakyReLU(leak, inplace=True) if leak else nn.ReLU(inplace=True)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), activation)
+    return Fused(convolution, nn.BatchNorm2d(outputs), activation)
 
 
 def global_average() -> nn.Sequential:
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def average_to(features: Tensor, side: int) -> Tensor:
+    """A map averaged to `side` x `side`. On a CPU, a product is several times faster to train through."""
+    if not (features.requires_grad and kernels_take(features)):
+        return F.adaptive_avg_pool2d(features, side)
+    pooling = averaging(*features.shape[2:], side, features.dtype, features.device)
+    return (pooling @ features.flatten(2).mT).mT.unflatten(2, (side, side))
+
+
+class AverageTo(nn.Module):
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, features: Tensor) -> Tensor:
+        return average_to(features, self.side)
+
+
+@functools.lru_cache(16)
+def averaging(height: int, width: int, side: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The `side * side x height * width` matrix that `average_to` amounts to."""
+    with torch.inference_mode(False):
+        eyes = (torch.eye(length, dtype=torch.float64, device=device) for length in (height, width))
+        rows, columns = (F.adaptive_avg_pool1d(eye, side) for eye in eyes)
+        return torch.kron(rows, columns).T.to(dtype).contiguous()
 
 
 def linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
