@@ -4,10 +4,12 @@ import importlib.metadata
 import importlib.util
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -56,9 +58,28 @@ def find_nvcc() -> str | None:
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     places = [os.environ.get("CUDACXX"), home and f"{home}/bin/nvcc", "nvcc", "/usr/local/cuda/bin/nvcc"]
     nvcc = next(filter(None, (shutil.which(place) for place in places if place)), None)
+    nvcc = nvcc and os.path.abspath(nvcc)
     if nvcc is None and wanted == "1":
         raise PlatformError("AET_BUILD_CUDA=1, but nvcc was not found. Set CUDA_HOME to the toolkit.")
+    if nvcc and (complaint := why_nvcc_fails(nvcc)):
+        if wanted == "1":
+            raise PlatformError(f"AET_BUILD_CUDA=1, but {nvcc} cannot build for these GPUs:\n{complaint}")
+        print(f"Building without CUDA kernels, since {nvcc} cannot build them:\n{complaint}", file=sys.stderr)
+        return None
     return nvcc
+
+
+def why_nvcc_fails(nvcc: str) -> str:
+    """What it says of an empty file, if it is too old for the architectures or for the C++ compiler."""
+    numbers = [entry.removesuffix("-real") for entry in cuda_architectures().split(";")]
+    targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "empty.cu").touch()
+        command = [nvcc, "-std=c++17", *targets, *shlex.split(os.environ.get("CUDAFLAGS", ""))]
+        if host := os.environ.get("CUDAHOSTCXX"):
+            command.append(f"-ccbin={host}")
+        result = subprocess.run([*command, "-c", "empty.cu"], cwd=folder, capture_output=True, text=True)
+    return (result.stderr or f"exit status {result.returncode}") if result.returncode else ""
 
 
 def cuda_architectures() -> str:

@@ -62,17 +62,18 @@ def has_kernel(tensor: Tensor) -> bool:
     """False where the twin has to run, which is announced once for each kind of device."""
     if tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and cuda_loaded):
         return True
-    if tensor.is_cuda and torch.version.hip is None:
-        raise RuntimeError(
-            f"aet_ext got a tensor on {tensor.device}, but it was built without its CUDA kernels. Install "
-            "the CUDA toolkit, put nvcc on the PATH or set CUDA_HOME, and rebuild from the source folder: "
-            f"AET_BUILD_CUDA=1 {_REBUILD}"
-        )
     kind = tensor.device.type
     if kind not in _announced and not torch.compiler.is_compiling():
         _announced.add(kind)
+        remedy = (
+            ". To build them, install CUDA 11.8 or later, put nvcc on the PATH or set CUDA_HOME, and "
+            f"run this in the source folder: AET_BUILD_CUDA=1 {_REBUILD}"
+            if tensor.is_cuda and torch.version.hip is None
+            else ""
+        )
         warnings.warn(
-            f"aet_ext has no kernels for this {kind} device, and runs slower plain torch", stacklevel=4
+            f"aet_ext has no kernels for this {kind} device, and runs slower plain torch{remedy}",
+            stacklevel=4,
         )
     return False
 

@@ -72,14 +72,19 @@ def test_loading_leaves_denormals_alone():
     assert torch.tensor(1e-40) * 2 > 0
 
 
+LAYERS = ("aet_ext::max_pool", "aet_ext::channel_moments", "aet_ext::norm_relu")
+
+
 def pretend_tensor(kind):
     return SimpleNamespace(is_cpu=False, is_meta=False, is_cuda=kind == "cuda", device=torch.device(kind))
 
 
 def test_a_gpu_without_cuda_kernels_says_how_to_rebuild(monkeypatch):
     monkeypatch.setattr(_library, "cuda_loaded", False)
-    with pytest.raises(RuntimeError, match=r"without its CUDA kernels.*AET_BUILD_CUDA=1"):
-        _library.has_kernel(pretend_tensor("cuda"))
+    monkeypatch.setattr(_library, "_announced", set())
+    with pytest.warns(UserWarning, match=r"runs slower plain torch.*AET_BUILD_CUDA=1") as caught:
+        assert not any(_library.has_kernel(pretend_tensor("cuda")) for _ in range(2))
+    assert len(caught) == 1
 
 
 def test_the_cuda_library_implements_every_operator():
@@ -93,8 +98,9 @@ def test_the_cuda_library_implements_every_operator():
         }
         for key in ("CPU", "CUDA")
     )
-    assert cpu
-    assert cuda == cpu
+    assert cuda
+    # A GPU has cuDNN's layers.
+    assert cuda == {name for name in cpu if not name.startswith(LAYERS)}
 
 
 def test_a_device_with_no_kernel_is_announced_once(monkeypatch):
