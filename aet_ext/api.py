@@ -30,7 +30,7 @@ from .inference.feature_space import FeatureSpace
 from .inference.features import POOL, pooled_features
 from .inference.results import Embedding, Prediction, gather
 from .inference.sources import Extractor
-from .models import Classifier, Model
+from .models import Model
 from .runs.build import method_of, name_of_method
 from .runs.folder import RunFolder, require_unused
 from .training import job
@@ -73,6 +73,7 @@ def train(
     epochs: float | None = None,
     minutes: float | None = None,
     start_from: "PathLike | Run | None" = None,
+    teacher: "PathLike | Run | None" = None,
     size: int | tuple[int, int] | None = None,
     channels: Sequence[int] | None = None,
     seed: int | None = None,
@@ -108,6 +109,7 @@ def train(
         epochs: How many passes over the images to train for.
         minutes: How long to train. The default is 10 minutes or 200 epochs, whichever is less.
         start_from: A run whose encoder to start from.
+        teacher: A run to distil. The new run is a small, quick network that learns to answer as it does.
         size: The side, or `(height, width)`, that images are scaled to. By default it suits the machine.
         channels: Which of the images' channels to use, counted from 1, such as `[4, 3, 2]`. By default, all.
         seed: Decides every random choice. The default is 0.
@@ -115,7 +117,7 @@ def train(
         tensorboard: Also write logs to the run's `tensorboard` folder.
         settings: Any other setting, such as `{"training.batch_size": 128}`.
         device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
-        trust: Code that a preset, `settings` or `start_from` names, as for `Run`.
+        trust: Code that a preset, `settings`, `start_from` or `teacher` names, as for `Run`.
 
     Raises:
         InputError: If an image, label or option cannot be used.
@@ -140,6 +142,8 @@ def train(
     )
     if isinstance(start_from, Run):
         code, start_from = [*code, *start_from._trust], start_from.path
+    if isinstance(teacher, Run):
+        code, teacher = [*code, *teacher._trust], teacher.path
     code += _as_list(trust)
     with working_on(device) as chosen, trusting(code):
         columns = Columns.of(path_column, label_column, group_column, split_column)
@@ -147,6 +151,7 @@ def train(
         # A table may give only groups or splits.
         has_labels = labels is not None and bool(inputs.catalog.classes or not columns.named())
         parent = None if start_from is None else RunFolder(as_path(start_from, "start_from"))
+        tutor = None if teacher is None else RunFolder(as_path(teacher, "teacher"))
         given = request(
             [keywords, *from_keywords(settings)],
             method=None if method is None else name_of_method(method),
@@ -156,8 +161,9 @@ def train(
             pretrained=pretrained,
             frozen=frozen,
             parent=parent,
+            teacher=tutor,
         )
-        job.start(inputs, given, out, chosen, parent)
+        job.start(inputs, given, out, chosen, parent, tutor)
     return Run(out, trust=code)._announced()
 
 
@@ -297,7 +303,7 @@ class Run:
         """
         with self._working(device) as chosen:
             if protocol is None:
-                protocol = "classifier" if self._has_classifier() else "knn"
+                protocol = "classifier" if self._folder.has_classifier else "knn"
             scoring = evaluation.choose_protocol(
                 os.fspath(protocol),
                 present(steps=steps, epochs=epochs, minutes=minutes),
@@ -569,12 +575,6 @@ class Run:
 
     def _feature_space(self, images: ImageSet, device: torch.device) -> FeatureSpace:
         return FeatureSpace.of(Extractor(self._folder.model_for_use(device)), images)
-
-    def _has_classifier(self) -> bool:
-        if self._folder.config.head:
-            return len(self.classes) > 1
-        with trusting(self._trust):
-            return issubclass(method_of(self._folder.config), Classifier)
 
     def _announced(self) -> "Run":
         config = self._folder.config

@@ -17,7 +17,7 @@ logger = logging.getLogger("aet_ext")
 _from_command: ContextVar[bool] = ContextVar("from_command", default=False)
 
 _FLAGS = {"start_from": "--from", "settings": "--set", "upright": "--no-up"}
-_PLACEHOLDERS = {"labels": "FILE", "examples": "DATA", "start_from": "RUN"}
+_PLACEHOLDERS = {"labels": "FILE", "examples": "DATA", "start_from": "RUN", "teacher": "RUN"}
 
 
 class _StandardError(logging.Handler):

@@ -36,7 +36,7 @@ def train(parser: ArgumentParser) -> Command:
         action="store_false",
         dest="upright",
         help="the images have no natural orientation, like most from microscopes and satellites; "
-        "for the two default methods",
+        "for the default methods, aet, avt and sat",
     )
     parser.add_argument("--preset", metavar="NAME", help="a preset such as cifar10-avt, or a .toml file")
     parser.add_argument(
@@ -68,6 +68,12 @@ def train(parser: ArgumentParser) -> Command:
     )
     parser.add_argument(
         "--from", type=options.path, dest="start_from", metavar="RUN", help="start from this run's encoder"
+    )
+    parser.add_argument(
+        "--teacher",
+        type=options.path,
+        metavar="RUN",
+        help="train a small, quick network to answer as this run does",
     )
     parser.add_argument("--size", type=_size, metavar="PIXELS", help="64, or HEIGHTxWIDTH such as 48x64")
     parser.add_argument(
@@ -146,7 +152,7 @@ def reproduce(parser: ArgumentParser) -> Command:
     parser.add_argument("--dry-run", action="store_true", help="list the runs, and estimate their time here")
     parser.add_argument("--download", action="store_true", help="fetch CIFAR-10 or SVHN into ROOT first")
     reduced = parser.add_argument_group("a reduced budget")
-    reduced.add_argument("--budget", metavar="NAME", help="cpu, or a .toml file")
+    reduced.add_argument("--budget", metavar="NAME", help="cpu, gpu, or a .toml file")
     reduced.add_argument("--backbone", metavar="NAME", help="another network for every run, such as small")
     reduced.add_argument("--steps", type=options.positive_int, metavar="N", help="for every run and head")
     reduced.add_argument("--epochs", type=options.positive_float, metavar="N", help="for every run and head")

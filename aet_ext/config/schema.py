@@ -110,6 +110,8 @@ class Images(Settings, frozen=True):
 
 class Labels(Settings, frozen=True):
     per_class: Count | None = None
+    # Whether those are the first of each class, and not a seeded draw.
+    first: bool = False
     held_out: Fraction = 0.2
     monitor: Fraction = 0.1
     # Whether an image keeps its side when labels change. If not, each class gives its exact share.

@@ -37,6 +37,7 @@ def split_labels(
     seed: int,
     *,
     per_class: int | None,
+    first: bool = False,
     held_out_share: float,
     monitor_share: float,
     trains_on_labels: bool,
@@ -53,7 +54,7 @@ def split_labels(
     held_out_share = held_out_share if trains_on_labels and not has_test_images else 0
     rows, held_out = hold_out(images, rows, held_out_share, stable=stable)
     if per_class:
-        labeled, spare = take_per_class(images, rows, per_class, seed)
+        labeled, spare = take_per_class(images, rows, per_class, None if first else seed)
         # Labels that training was not going to use cost nothing to monitor with.
         spare = spare[~_in_groups_of(images, labeled)[spare]]
         monitor = _cut(images, spare, min(1, _MOST_MONITORED / max(1, len(spare))), seed, keep=0)[1]
@@ -89,8 +90,11 @@ def hold_out(
     return _cut(images, rows, fraction, seed=0, purpose=0)
 
 
-def take_per_class(images: ImageSet, rows: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor]:
-    """`count` of `rows` from each class, and the rest. For one seed, a larger count holds a smaller one's."""
+def take_per_class(images: ImageSet, rows: Tensor, count: int, seed: int | None) -> tuple[Tensor, Tensor]:
+    """`count` of `rows` from each class, and the rest. With no seed, the first ones.
+
+    For one seed, a larger count holds a smaller one's.
+    """
     groups = _shuffled_classes(images, rows, seed, purpose=2)
     for group in groups:
         if len(group) < count:
@@ -152,8 +156,9 @@ def _cut(
     return _join([group[size:] for group, size in pieces]), _join([group[:size] for group, size in pieces])
 
 
-def _shuffled_classes(images: ImageSet, rows: Tensor, seed: int, purpose: int) -> list[Tensor]:
-    rows = rows[torch.randperm(len(rows), generator=generator(seed, Use.SPLIT, purpose))]
+def _shuffled_classes(images: ImageSet, rows: Tensor, seed: int | None, purpose: int) -> list[Tensor]:
+    if seed is not None:
+        rows = rows[torch.randperm(len(rows), generator=generator(seed, Use.SPLIT, purpose))]
     labels, order = images.labels[rows].sort(stable=True)
     return (
         list(rows[order].split(labels.unique_consecutive(return_counts=True)[1].tolist()))

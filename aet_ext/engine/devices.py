@@ -15,7 +15,6 @@ import torch.distributed as dist
 from .._support import processes
 from .._support.errors import InputError, Stopped
 from .._support.messages import option, setting
-from ..ops._library import has_kernel
 
 
 @contextmanager
@@ -31,6 +30,7 @@ def working_on(name: str | torch.device | None) -> Iterator[torch.device]:
         stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
         torch.backends.cudnn.benchmark = True
         _join_group(device)
+        keep_freed_memory()
         try:
             yield device
         except (MemoryError, RuntimeError) as error:
@@ -38,6 +38,21 @@ def working_on(name: str | torch.device | None) -> Iterator[torch.device]:
                 raise
             short = device if isinstance(error, torch.OutOfMemoryError) else "cpu"
             raise Stopped(f"{short} ran out of memory. {less_memory()}\n{error}".strip()) from None
+
+
+def bfloat16_is_faster(device: torch.device) -> bool:
+    """Without instructions for it, it is many times slower."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+
+
+def keep_freed_memory() -> None:
+    """Saves a CPU's step from faulting in its activations anew, which can take a fifth of its time.
+
+    glibc gives freed memory back to the system, until it has seen a larger block freed, of up to 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -90,8 +105,4 @@ def _choose_device(name: str | torch.device | None) -> torch.device:
     index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(f"{option('device', f'cuda:{index}')}: torch sees {torch.cuda.device_count()} GPUs")
-    try:
-        has_kernel(torch.empty(0, device=torch.device("cuda", index)))
-    except RuntimeError as error:
-        raise Stopped(f"{error}\nOr run on the CPU, with {option('device', 'cpu')}") from None
     return torch.device("cuda", index)

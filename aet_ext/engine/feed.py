@@ -21,6 +21,8 @@ class Stream:
     images: ImageSet
     batch_size: int
     with_labels: bool = False
+    # In place of the labels, a row for each image.
+    answers: Tensor | None = None
 
 
 class Feed:
@@ -38,7 +40,7 @@ class Feed:
     def _read(self, number: int, steps: range) -> Iterator[list[Tensor]]:
         stream = self.streams[number]
         images = stream.images
-        labels = images.labels
+        labels = images.labels if stream.answers is None else stream.answers
         if number not in self._resident and self._fits_on_device(images):
             self._resident[number] = self._upload(images)
         if number in self._resident:
@@ -49,7 +51,7 @@ class Feed:
                 self._send(batch)
                 for batch in images.batches(zip(self._rows(number, steps), windows, strict=True))
             )
-        if not stream.with_labels:
+        if not stream.with_labels and stream.answers is None:
             return ([batch] for batch in pixels)
         return (
             [batch, self._send(labels[rows])]

@@ -15,8 +15,7 @@ from .checkpoints import Checkpoints, Metrics
 from .trainer import Trainer
 
 # Reading a loss waits for the device, so losses are read this seldom.
-_LOG_STEPS = 25
-_MEASUREMENTS = 5
+LOG_STEPS = 25
 
 
 def train(
@@ -24,8 +23,9 @@ def train(
     checkpoints: Checkpoints | None = None,
     measure: Callable[[], Metrics] | None = None,
     listeners: Sequence[Callable[[Metrics], None]] = (),
+    measure_every: int | None = None,
 ) -> None:
-    """Takes the steps that are left. `measure` scores the model a few times on the way, and at the end."""
+    """Takes the steps that are left. `measure` scores the model every so many steps, and at the end."""
     model, steps = trainer.model, trainer.steps
     first, logged, losses = checkpoints.restore(model, trainer.optimizer) if checkpoints else (0, 0, [])
     if not processes.is_first():
@@ -34,8 +34,8 @@ def train(
         checkpoints.cut_log(logged)
         listeners = (checkpoints.log, *listeners)
 
-    interval = max(1, min(_LOG_STEPS, steps // _LOG_STEPS))
-    measure_every = max(_LOG_STEPS, math.ceil(steps / _MEASUREMENTS))
+    interval = max(1, min(LOG_STEPS, steps // LOG_STEPS))
+    measure_every = measure_every or steps
     saved_at = time.monotonic()
     with _signals() as received, messages.progress("training", steps, "step", initial=first) as bar:
         for step, terms in enumerate(trainer.run(range(first, steps)), first + 1):

@@ -76,7 +76,12 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     linear, cubic, quintic = _POLYNOMIAL
     # A dead channel's average decays to subnormal numbers, which a CPU multiplies many times more slowly.
     matrix = F.hardshrink(matrix / matrix.norm().clamp(min=1e-12), 1e-8)
-    for _ in range(_ROUNDS):
-        gram = matrix @ matrix.T
-        matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+    # Each round multiplies by a polynomial of the square `gram`, so the long side is needed only twice.
+    gram, product = matrix @ matrix.T, None
+    for left in reversed(range(_ROUNDS)):
+        factor = gram.addmm(gram, gram, beta=cubic, alpha=quintic)
+        factor.diagonal().add_(linear)
+        product = factor if product is None else factor @ product
+        if left:
+            gram = factor @ gram @ factor
+    return product @ matrix

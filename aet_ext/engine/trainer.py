@@ -1,7 +1,9 @@
 """One optimiser step, for any model that returns a loss."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from .._support.errors import InputError
 from .._support.seeds import Use, reseed
 from ..config.schema import Training
 from ..models import Model, Output
+from ..ops._library import cuda_loaded
 from .capture import CapturedStep, Terms
 from .feed import Feed
 from .optimizers import make_optimizer
@@ -32,13 +35,15 @@ class Trainer:
                     "training.labeled_batch_size or training.accumulate"
                 )
         capturable = feed.device.type == "cuda" and self.parts == 1
+        # Plain torch, which stands in for kernels that were not built, copies from the host as it goes.
+        capturable = capturable and cuda_loaded
         graph = capturable if settings.cuda_graph == "auto" else settings.cuda_graph
         if graph and not capturable:
-            raise InputError("training.cuda_graph needs one process on a GPU, and training.accumulate=1")
+            raise InputError(
+                "training.cuda_graph needs one process on a GPU, our CUDA kernels, and training.accumulate=1"
+            )
         self.optimizer = make_optimizer(model, settings, feed.device, graph)
-        self.shared = (
-            DistributedDataParallel(model, broadcast_buffers=False) if processes.count() > 1 else None
-        )
+        self.shared = _shared(model) if processes.count() > 1 else None
         self.network: Callable[..., Output] = model if self.shared is None else self.shared
         if settings.compile:
             self.network = torch.compile(self.network, dynamic=False)
@@ -91,3 +96,10 @@ class Trainer:
                 totals[name] = totals.get(name, 0) + value.detach().float() / accumulate
         self.optimizer.step()
         return totals
+
+
+def _shared(model: Model) -> DistributedDataParallel:
+    """Each process keeps its own buffers. Torch 2.13 renamed the argument that says so."""
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    own_buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    return DistributedDataParallel(model, **own_buffers)

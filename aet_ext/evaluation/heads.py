@@ -1,6 +1,7 @@
 """Classifiers trained on a frozen encoder, with crops and flips drawn anew (tables I, II and IV to VII)."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,12 +11,13 @@ from msgspec import Meta
 from msgspec.structs import replace
 from torch import Tensor, nn
 
+from .._support import processes
 from .._support.errors import InputError
 from .._support.seeds import Use, reseed
 from ..config.schema import Count, Seed, Training
 from ..data import ImageSet
 from ..engine import loop
-from ..engine.checkpoints import Checkpoints
+from ..engine.checkpoints import Checkpoints, Metrics
 from ..engine.feed import Feed, Stream
 from ..engine.trainer import Trainer
 from ..engine.trial import count_steps, estimate_seconds, rehearse
@@ -39,12 +41,13 @@ class Heads(Protocol, frozen=True, kw_only=True):
     pooling: Literal["average", "max"] = "average"
     draws: Seed = 0
     ten_crops: bool = False
+    # Also scores every epoch, and gives each head's best. Like the paper's, it is chosen on test images.
+    best_epoch: bool = False
 
     def score(self, model: Model, train: ImageSet, test: ImageSet, workspace: Path | None = None) -> Scores:
         probes, feed = self._prepare(model, train)
         rehearse(probes, feed, self.training, f"the heads {', '.join(probes.names)}")
         trainer = Trainer(probes, feed, count_steps(probes, feed, self.training))
-        loop.train(trainer, Checkpoints(workspace) if workspace else None)
 
         def answers(ten_crops: bool) -> tuple[dict[str, float], list[Tensor]]:
             """Every head's accuracy, and the first one's probabilities."""
@@ -56,10 +59,22 @@ class Heads(Protocol, frozen=True, kw_only=True):
             accuracies = (test.labels == torch.cat(predicted).T).double().mean(1).tolist()
             return dict(zip(probes.names, accuracies, strict=True)), list(first)
 
+        checkpoints, rows = Checkpoints(workspace) if workspace else None, list[Metrics]()
+        measure = (lambda: {"scores": answers(ten_crops=False)[0]}) if self.best_epoch else None
+        epoch = math.ceil((self.training.epoch_size or len(train)) / self.training.batch_size)
+        loop.train(trainer, checkpoints, measure, [rows.append], epoch)
+
         scores, first = answers(ten_crops=False)
+        found: Scores = {"scores": scores, "steps": trainer.steps}
+        if self.best_epoch:
+            logged = processes.from_first(
+                checkpoints.metrics() if checkpoints and processes.is_first() else rows
+            )
+            epochs = [row["scores"] for row in logged if "scores" in row]
+            found["best_scores"] = {name: max(each[name] for each in epochs) for name in scores}
         if self.ten_crops:
             scores |= {f"{name}/ten-crops": value for name, value in answers(ten_crops=True)[0].items()}
-        return classification_scores(first, train.classes, test) | {"scores": scores, "steps": trainer.steps}
+        return classification_scores(first, train.classes, test) | found
 
     def at_the_budget_of(self, scores: Scores) -> "Heads":
         return replace(self, training=replace(self.training, steps=scores["steps"], minutes=None))

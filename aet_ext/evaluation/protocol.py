@@ -25,6 +25,8 @@ class Protocol(Settings, frozen=True, kw_only=True):
     unconfirmed: tuple[str, ...] = ()
     seed: Seed = 0
     labels_per_class: Count | None = None
+    # Whether those are the first of each class, and not a seeded draw.
+    first_labels: bool = False
     # False cuts the window from images as they are, as for Places205. None follows the run.
     resize: bool | None = None
 

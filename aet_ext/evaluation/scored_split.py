@@ -114,7 +114,8 @@ def _bank(train: ImageSet, test: ImageSet, protocol: Protocol, data: str) -> Ima
             f"{data} has labelled training images of fewer than two classes, so there is nothing to fit"
         )
     if protocol.labels_per_class:
-        rows = take_per_class(train, torch.arange(len(train)), protocol.labels_per_class, protocol.seed)[0]
+        seed = None if protocol.first_labels else protocol.seed
+        rows = take_per_class(train, torch.arange(len(train)), protocol.labels_per_class, seed)[0]
         train = train.subset(rows)
     return train
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._support import messages, processes
-from .._support.errors import InputError, choose
+from .._support.errors import InputError, Stopped, choose
 from ..data import ImageSet
 from ..models import Model
 from ..models.classifier import Classifier
@@ -18,8 +18,9 @@ POOL = 4
 # The odds between two classes that rounding to bfloat16 might overturn.
 _CLOSE_CALL = 2.0
 _QUIET_SECONDS = 3.0
-# Pixels in a batch: on a CPU, few enough that a layer's output stays in the cache.
-_BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**23}
+# Pixels in a batch: on a CPU, few enough that a layer's output stays in the cache; on a GPU, that NIN's
+# layers take under 1 GiB.
+_BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**19}
 
 
 def device_of(model: torch.nn.Module) -> torch.device:
@@ -36,8 +37,14 @@ def apply(function: Callable[[Tensor], Tensor], images: ImageSet, device: torch.
     requests = ((processes.own_rows(rows), None) for rows in batches)
     with messages.progress("encoding", len(images), "image", delay=_QUIET_SECONDS, leave=False) as bar:
         for rows, pixels in zip(batches, images.batches(requests), strict=True):
-            with torch.no_grad():
-                own = function(pixels.to(device))
+            try:
+                with torch.no_grad():
+                    own = function(pixels.to(device))
+            except torch.OutOfMemoryError:
+                raise Stopped(
+                    f"{device} ran out of memory on {len(pixels):,} images, while encoding and not training. "
+                    f"Free the card of other programs, or use {messages.option('device', 'cpu')}"
+                ) from None
             yield processes.all_rows(own, len(rows))
             bar.update(len(rows))
 

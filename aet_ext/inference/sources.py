@@ -9,6 +9,7 @@ from torch import Tensor
 from .._support import messages, processes
 from .._support.errors import InputError
 from ..data import ImageSet
+from ..engine.devices import bfloat16_is_faster
 from ..models import Model
 from ..models.joined import FeatureSource, Joined, OwnSource
 from .feature_cache import FeatureCache, key_of, keys_of
@@ -17,13 +18,6 @@ from .feature_cache import FeatureCache, key_of, keys_of
 _CHUNK, _BATCH = 256, {"cpu": 32, "cuda": 256}
 _MOST_CHUNK_VALUES = 2**25
 _QUIET_SECONDS = 3.0
-
-
-def bfloat16_is_faster(device: torch.device) -> bool:
-    """Without instructions for it, it is many times slower."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
 
 
 class Extractor:

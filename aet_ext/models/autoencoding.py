@@ -1,17 +1,35 @@
 """AET and AVT (section 3 of the paper)."""
 
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..transforms import Pair, PairSampler, Preprocessing, Projective, Transformation
+from ..ops import reparameterized_gaussian_nll
+from ..transforms import Pair, PairSampler, Preprocessing, Projective, Transformation, ViewSampler
+from ..transforms._geometry import adjugate, multiply
+from ..transforms.pair import StrongPairSampler
+from ..transforms.view import PLAIN_VIEWS
 from .backbones import NIN, Backbone, Trunk
 from .base import Model, Output
-from .decoder import Decoder
+from .decoder import Decoder, full_precision
 from .encoder import Encoder, Representation
+from .linear_decoder import LinearDecoder
+from .matching import Matches, MatchingDecoder, matching_loss
+from .orientation import TURNS, shared_turn_loss
 from .posterior import Posterior
+
+Decoding = Literal["paper", "matching", "linear"]
+# On the warp's own loss beside the matches', from which it is read.
+_READING_WEIGHT = 0.1
 
 
 class Autoencoder(Model):
     """Warps an image, encodes both versions, and decodes the warp from their representations."""
+
+    turn_term = "turn"
+    turn_weight = 0.0  # For a model that was pickled without it.
 
     def __init__(
         self,
@@ -25,37 +43,102 @@ class Autoencoder(Model):
         log_var_scale: float = 1.0,
         variance_floor: float = 0.0,
         likelihood_scale: float = 1.0,
+        decoding: Decoding,
+        upright: bool,
+        turn_weight: float,
+        **views: float,
     ) -> None:
         if not variational and (noise_scale, log_var_scale, variance_floor, likelihood_scale) != (1, 1, 0, 1):
             raise ValueError(
                 "the settings of noise, variance and likelihood apply only with variational=True"
             )
-        if not likelihood_scale > 0:
-            raise ValueError(f"likelihood_scale must be positive, got {likelihood_scale}")
+        if not (likelihood_scale > 0 and turn_weight >= 0):
+            raise ValueError(
+                "likelihood_scale must be positive and turn_weight at least 0, "
+                f"got {likelihood_scale} and {turn_weight}"
+            )
+        if decoding != "matching" and (not upright or turn_weight or views != PLAIN_VIEWS):
+            raise ValueError(f"upright, turn_weight, {', '.join(views)} apply only with decoding='matching'")
+        if decoder is not None and (decoding != "paper" or log_var_scale != 1 or variance_floor):
+            raise ValueError(
+                "decoding, log_var_scale and variance_floor set up the default decoder; give them to yours"
+            )
         super().__init__(backbone, preprocessing)
         self.encoder = Encoder(backbone, noise_scale if variational else 0.0)
-        self.sampler = PairSampler(Projective() if transform is None else transform, self.preprocessing)
+        transform = Projective() if transform is None else transform
+        if decoding == "matching":
+            shrinks = self.preprocessing.crop is not None
+            strong = ViewSampler(self.preprocessing, antialias=shrinks, **views)
+            self.sampler: PairSampler = StrongPairSampler(transform, strong)
+        else:
+            self.sampler = PairSampler(transform, self.preprocessing)
         self.variational, self.likelihood_scale = variational, likelihood_scale
+        self.upright, self.turn_weight = upright, turn_weight
         if decoder is None:
-            decoder = Decoder(
-                backbone.decoder_trunk(),
-                self.sampler.transform,
+            decoder = _decoder(
+                decoding,
+                backbone,
+                transform,
                 variance=variational,
                 log_var_scale=log_var_scale,
                 variance_floor=variance_floor,
             )
-        elif log_var_scale != 1 or variance_floor:
-            raise ValueError(
-                "log_var_scale and variance_floor set up the default decoder; give them to yours"
-            )
         self.decoder = decoder
+        if isinstance(decoder, MatchingDecoder):
+            decodes_turns = upright and turn_weight > 0
+            self.turn_decoder = nn.Linear(decoder.trunk.width, TURNS) if decodes_turns else None
+            decoder.trunk.requires_grad_(decodes_turns)
+
+    def decode(self, images: Tensor, transformed: Tensor) -> Tensor:
+        """The most likely `N x 3 x 3` matrices from `images` to `transformed`, in their own pixels.
+
+        The model knows only its own family of transformations, on images like those that it has learned from.
+
+        Args:
+            images: `N x C x H x W`, as for `encode`.
+            transformed: A warp of each, of the same size.
+
+        Example:
+            >>> model, images = AET(Small()).eval(), torch.rand(4, 3, 32, 32)
+            >>> model.decode(images, images.rot90(1, (2, 3))).shape
+            torch.Size([4, 3, 3])
+        """
+        if not self.sampler.transform.has_matrices:
+            raise ValueError(f"{type(self.sampler.transform).__name__} does not define to_matrices")
+        before, after = self.encode(images), self.encode(transformed)
+        if images.shape != transformed.shape:
+            raise ValueError(
+                f"expected two batches of one shape, got {tuple(images.shape)} and {tuple(transformed.shape)}"
+            )
+        to_view, window = self.preprocessing._to_view((images.shape[2], images.shape[3]))
+        matrices = self.sampler.transform.to_matrices(self.decoder(before, after).mode(), window)
+        forth = matrices.new_tensor(to_view)
+        matrices = multiply(multiply(adjugate(forth), matrices), forth)
+        return matrices / matrices[:, 2:, 2:]
 
     def autoencode(self, images: Tensor) -> Output:
-        pair = self.sampler(images, dtype=self._dtype)
+        pair, turns = self._draw_pair(images)
         # Separate calls, so that each view has its own batch statistics.
-        return self._decode(pair, self.encoder(pair.original), self.encoder(pair.transformed))
+        return self._decode(pair, turns, self.encoder(pair.original), self.encoder(pair.transformed))
 
-    def _decode(self, pair: Pair, before: Representation, after: Representation) -> Output:
+    def _draw_pair(self, images: Tensor, unturned: int = 0) -> tuple[Pair, Tensor | None]:
+        """The pairs, and the quarter turns that all but the first `unturned` have had as a whole."""
+        if not isinstance(self.sampler, StrongPairSampler) or (self.upright and self.turn_decoder is None):
+            return self.sampler(images, dtype=self._dtype), None
+        unturned = unturned if self.upright else 0
+        turns = torch.randint(TURNS, (len(images) - unturned,), device=images.device)
+        return self.sampler(images, dtype=self._dtype, turns=F.pad(turns, (unturned, 0))), turns
+
+    def _decode(
+        self, pair: Pair, turns: Tensor | None, before: Representation, after: Representation
+    ) -> Output:
+        if isinstance(self.decoder, LinearDecoder) and self.training and before.log_var is not None:
+            posterior = self.decoder(before.mean, after.mean)
+            spread = self.decoder.log_var_of_mean(before, after)
+            total = reparameterized_gaussian_nll(
+                posterior.mean, spread, pair.target.to(spread.dtype), posterior.log_var, reduction="sum"
+            )
+            return Output(self.likelihood_scale * total / len(spread), posterior=posterior, pair=pair)
         draws = 1 if self.training else 0
         posterior = self.decoder(before.sample(draws), after.sample(draws))
         if not isinstance(posterior, Posterior):
@@ -64,14 +147,40 @@ class Autoencoder(Model):
             loss = self.likelihood_scale * posterior.nll(pair.target)
         else:
             loss = posterior.error(pair.target)
-        return Output(loss, posterior=posterior, pair=pair)
+        if not isinstance(posterior, Matches):
+            return Output(loss, posterior=posterior, pair=pair)
+
+        size = pair.original.shape[2], pair.original.shape[3]
+        terms = {
+            "warp": loss,
+            "matching": matching_loss(posterior, pair.matrices, size, decoys=self.training),
+        }
+        loss = terms["matching"] + _READING_WEIGHT * loss
+        if self.turn_decoder is not None and turns is not None and len(turns):
+            summaries = posterior.summaries.unflatten(0, (2, -1))[:, -len(turns) :].flatten(0, 1)
+            logits = full_precision(self.turn_decoder(summaries))
+            terms["turn"] = shared_turn_loss(logits, turns, pair.matrices[-len(turns) :])
+            loss = loss + self.turn_weight * terms["turn"]
+        return Output(loss, terms, posterior, pair)
 
     def reusable_parts(self, same_transform: bool) -> dict[str, nn.Module]:
         parts = {} if self.encoder.log_var is None else {"encoder.log_var": self.encoder.log_var}
+        if turn_decoder := getattr(self, "turn_decoder", None):
+            parts["turn_decoder"] = turn_decoder
         return parts | {"decoder": self.decoder} if same_transform else parts
 
     def top_layers(self) -> Trunk | None:
         return self.decoder.trunk if isinstance(self.decoder, Decoder) else None
+
+
+def _decoder(
+    decoding: Decoding, backbone: Backbone, transform: Transformation, **options: bool | float
+) -> Decoder:
+    if decoding == "paper":
+        return Decoder(backbone.decoder_trunk(), transform, **options)  # type: ignore[arg-type]
+    if decoding not in ("matching", "linear"):
+        raise ValueError(f"decoding must be 'paper', 'matching' or 'linear', got {decoding!r}")
+    return (MatchingDecoder if decoding == "matching" else LinearDecoder)(backbone, transform, **options)
 
 
 class AET(Autoencoder):
@@ -84,6 +193,13 @@ class AET(Autoencoder):
         transform: The family that transformations are drawn from. `Projective()` by default.
         decoder: A module from two representations to a `Posterior`. By default, the paper's `Decoder`.
         preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
+        decoding: The default decoder. "paper" reads two summaries, and "linear" the two maps. "matching"
+            finds each cell's source, on views with reflected borders; only it takes the next five arguments.
+        upright: Whether the images have a natural "up". If not, each pair is turned at random as a whole.
+        turn_weight: If not 0, upright pairs are turned too, and this weighs decoding that from each view.
+        smallest_area: The least share of the image that a view's random crop covers.
+        color_strength: Brightness, contrast and saturation change by up to 0.8 times this.
+        gray_share: The share of views that lose their colour.
 
     Example:
         >>> model, images = AET(Small(), Affine(degrees=30)), torch.rand(4, 3, 32, 32)
@@ -99,9 +215,27 @@ class AET(Autoencoder):
         decoder: nn.Module | None = None,
         *,
         preprocessing: Preprocessing | None = None,
+        decoding: Decoding = "paper",
+        upright: bool = True,
+        turn_weight: float = 0.0,
+        smallest_area: float = 1.0,
+        color_strength: float = 0.0,
+        gray_share: float = 0.0,
     ) -> None:
         backbone = NIN() if backbone is None else backbone
-        super().__init__(backbone, transform, decoder, preprocessing, variational=False)
+        super().__init__(
+            backbone,
+            transform,
+            decoder,
+            preprocessing,
+            variational=False,
+            decoding=decoding,
+            upright=upright,
+            turn_weight=turn_weight,
+            smallest_area=smallest_area,
+            color_strength=color_strength,
+            gray_share=gray_share,
+        )
 
     def forward(self, images: Tensor) -> Output:
         return self.autoencode(images)
@@ -122,6 +256,13 @@ class AVT(Autoencoder):
         log_var_scale: A factor on the default decoder's log-variance.
         variance_floor: Added to the default decoder's variance, which gives the loss a lower bound.
         likelihood_scale: A factor on the negative log-likelihood.
+        decoding: The default decoder. "paper" reads two summaries, and "linear" the two maps. "matching"
+            finds each cell's source, on views with reflected borders; only it takes the next five arguments.
+        upright: Whether the images have a natural "up". If not, each pair is turned at random as a whole.
+        turn_weight: If not 0, upright pairs are turned too, and this weighs decoding that from each view.
+        smallest_area: The least share of the image that a view's random crop covers.
+        color_strength: Brightness, contrast and saturation change by up to 0.8 times this.
+        gray_share: The share of views that lose their colour.
 
     Example:
         >>> output = AVT(Small(), noise_scale=0.1)(torch.rand(4, 3, 32, 32))
@@ -141,6 +282,12 @@ class AVT(Autoencoder):
         log_var_scale: float = 1.0,
         variance_floor: float = 0.0,
         likelihood_scale: float = 1.0,
+        decoding: Decoding = "paper",
+        upright: bool = True,
+        turn_weight: float = 0.0,
+        smallest_area: float = 1.0,
+        color_strength: float = 0.0,
+        gray_share: float = 0.0,
     ) -> None:
         super().__init__(
             NIN() if backbone is None else backbone,
@@ -152,6 +299,12 @@ class AVT(Autoencoder):
             log_var_scale=log_var_scale,
             variance_floor=variance_floor,
             likelihood_scale=likelihood_scale,
+            decoding=decoding,
+            upright=upright,
+            turn_weight=turn_weight,
+            smallest_area=smallest_area,
+            color_strength=color_strength,
+            gray_share=gray_share,
         )
 
     def forward(self, images: Tensor) -> Output:

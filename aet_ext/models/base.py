@@ -72,11 +72,15 @@ class Model(nn.Module):
 
     uses_unlabeled: ClassVar[bool] = True
     uses_labels: ClassVar[bool] = False
+    # Whether it takes, after the unlabelled images, a teacher's answers for them.
+    uses_teacher: ClassVar[bool] = False
     gauges: ClassVar[dict[str, str]] = {}
     # The name of the copy of the backbone that the optimiser moves.
     trained_backbone: ClassVar[str] = "encoder.backbone"
     # The term, if any, that stays at the level of guessing when images have no "up".
     turn_term: ClassVar[str | None] = None
+    # Whether the images of a batch are told apart, so that none should be there twice.
+    compares_images: ClassVar[bool] = False
     # Whether the features are scaled for comparing already, so that standardising would spoil them.
     is_whitened: ClassVar[bool] = False
     # Whether the images are taken to have an "up".

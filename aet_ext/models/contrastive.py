@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from ..transforms import Preprocessing, ViewSampler
 from .backbones import Backbone, Small
+from .backbones.layers import average_to
 from .base import Model, Output
 from .decoder import full_precision
 from .orientation import TURNS, face_one_way, relative_turn_loss
@@ -41,6 +42,7 @@ class ContrastiveAET(Model):
     """
 
     turn_term = "turn"
+    compares_images = True
 
     def __init__(
         self,
@@ -95,7 +97,7 @@ class ContrastiveAET(Model):
         return {"projector": self.projector, "turn_decoder": self.turn_decoder}
 
     def _pooled(self, views: Tensor) -> Tensor:
-        return F.adaptive_avg_pool2d(self.backbone(views), _POOL).flatten(1)
+        return average_to(self.backbone(views), _POOL).flatten(1)
 
     @property
     def turns_images(self) -> bool:

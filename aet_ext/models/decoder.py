@@ -27,6 +27,8 @@ class Decoder(nn.Module):
         torch.Size([4, 6])
     """
 
+    bounded = False  # For a decoder that was pickled without it.
+
     def __init__(
         self,
         trunk: Trunk,
@@ -39,7 +41,7 @@ class Decoder(nn.Module):
         super().__init__()
         if not variance_floor >= 0:
             raise ValueError(f"variance_floor cannot be negative, got {variance_floor}")
-        self.trunk, self.variance = trunk, variance
+        self.trunk, self.variance, self.bounded = trunk, variance, transform.bounded
         self.log_var_scale, self.variance_floor = log_var_scale, variance_floor
         self.columns = [transform.continuous, *transform.categories]
         self.head = nn.Linear(2 * trunk.width, sum(self.columns))
@@ -48,8 +50,11 @@ class Decoder(nn.Module):
             self.log_var = nn.Linear(2 * trunk.width, transform.continuous)
 
     def forward(self, before: Tensor, after: Tensor) -> Posterior:
-        both = torch.cat([self.trunk(before), self.trunk(after)], dim=1)
+        return self._posterior(torch.cat([self.trunk(before), self.trunk(after)], dim=1))
+
+    def _posterior(self, both: Tensor) -> Posterior:
         mean, *logits = full_precision(self.head(both)).split(self.columns, dim=1)
+        mean = mean.tanh() if self.bounded else mean
         if self.log_var is None:
             return Posterior(mean, torch.zeros_like(mean) if self.variance else None, tuple(logits))
         log_var = full_precision(self.log_var(both)) * self.log_var_scale

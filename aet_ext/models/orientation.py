@@ -23,6 +23,13 @@ def relative_turn_loss(logits: Tensor, turns: Tensor, mirrored: Tensor) -> Tenso
     return -logits.log_softmax(2).gather(2, as_seen).sum(0).logsumexp(1).mean()
 
 
+def shared_turn_loss(logits: Tensor, turns: Tensor, matrices: Tensor) -> Tensor:
+    """The cross-entropy of `turns` from `N` originals, and then from those of their warps that keep "up"."""
+    down = matrices[:, :2, 1] * matrices[:, 2, 2:].sign()
+    counts = F.pad((down[:, 1] > down[:, 0].abs()).to(logits.dtype), (len(turns), 0), value=1.0)
+    return (F.cross_entropy(logits, turns.repeat(2), reduction="none") * counts).sum() / counts.sum()
+
+
 def face_one_way(views: Tensor, decode: Callable[[Tensor], Tensor]) -> Tensor:
     """Each view turned to face 0. All four turns vote, so the result does not depend on which one came in."""
     turned = [_turn(views, count) for count in range(TURNS)]

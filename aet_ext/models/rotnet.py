@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..transforms import Preprocessing
+from ..transforms import Preprocessing, ViewSampler
+from ..transforms.view import PLAIN_VIEWS
 from .backbones import NIN, Backbone, Trunk
 from .base import Model, Output
 
@@ -16,6 +17,9 @@ class RotNet(Model):
         backbone: The network whose output is the representation. `NIN()` by default.
         preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
             Its crops must be square.
+        smallest_area: The least share of the image that a view's random crop covers.
+        color_strength: Brightness, contrast and saturation change by up to 0.8 times this.
+        gray_share: The share of views that lose their colour.
 
     Example:
         >>> model, images = RotNet(Small()), torch.rand(4, 3, 32, 32)
@@ -25,14 +29,25 @@ class RotNet(Model):
     """
 
     def __init__(
-        self, backbone: Backbone | None = None, *, preprocessing: Preprocessing | None = None
+        self,
+        backbone: Backbone | None = None,
+        *,
+        preprocessing: Preprocessing | None = None,
+        smallest_area: float = 1.0,
+        color_strength: float = 0.0,
+        gray_share: float = 0.0,
     ) -> None:
         super().__init__(NIN() if backbone is None else backbone, preprocessing)
         self.trunk = self.backbone.decoder_trunk()
         self.head = nn.Linear(self.trunk.width, 4)
+        views = {"smallest_area": smallest_area, "color_strength": color_strength, "gray_share": gray_share}
+        shrinks = self.preprocessing.crop is not None
+        self.sampler = (
+            None if views == PLAIN_VIEWS else ViewSampler(self.preprocessing, antialias=shrinks, **views)
+        )
 
     def forward(self, images: Tensor) -> Output:
-        views = self.preprocessing.augment(images, dtype=self._dtype)
+        views = (getattr(self, "sampler", None) or self.preprocessing.augment)(images, dtype=self._dtype)
         if views.shape[2] != views.shape[3]:
             raise ValueError(f"RotNet needs square crops, got {tuple(views.shape[2:])}")
         turned = torch.cat([views.rot90(turns, (2, 3)) for turns in range(4)])

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..transforms import Preprocessing, Transformation
-from .autoencoding import Autoencoder
+from .autoencoding import Autoencoder, Decoding
 from .backbones import Backbone, Conv13
 from .base import Output
 from .batch_norm import momentum
@@ -25,8 +25,8 @@ class SAT(Autoencoder, Classifier):
         decoder: A module from two representations to a `Posterior`. By default, the paper's `Decoder`.
         preprocessing: How images are scaled, cropped, flipped and normalised. By default it is
             `Preprocessing(padding=2)`.
-        variational: True builds on AVT. False builds on AET, and then the last four arguments must be left
-            as they are.
+        variational: True builds on AVT. False builds on AET, and then the four arguments on noise and
+            likelihood must be left as they are.
         label_weight: The paper's lambda, on the cross-entropy. The paper does not give its value.
         entropy_weight: On the entropy of unlabelled images' predictions (EntMin). 0 turns it off.
         entropy_ramp: The fraction of training over which that weight rises. It needs `after_step` calls.
@@ -35,6 +35,13 @@ class SAT(Autoencoder, Classifier):
         log_var_scale: A factor on the default decoder's log-variance.
         variance_floor: Added to the default decoder's variance, which gives the loss a lower bound.
         likelihood_scale: A factor on the negative log-likelihood.
+        decoding: The default decoder. "paper" reads two summaries, and "linear" the two maps. "matching"
+            finds each cell's source, on views with reflected borders; only it takes the next five arguments.
+        upright: Whether the images have a natural "up". If not, each pair is turned at random as a whole.
+        turn_weight: If not 0, upright pairs are turned too, and this weighs decoding that from each view.
+        smallest_area: The least share of the image that a view's random crop covers.
+        color_strength: Brightness, contrast and saturation change by up to 0.8 times this.
+        gray_share: The share of views that lose their colour.
 
     Example:
         >>> model = SAT(10, Small())
@@ -61,6 +68,12 @@ class SAT(Autoencoder, Classifier):
         log_var_scale: float = 1.0,
         variance_floor: float = 0.0,
         likelihood_scale: float = 1.0,
+        decoding: Decoding = "paper",
+        upright: bool = True,
+        turn_weight: float = 0.0,
+        smallest_area: float = 1.0,
+        color_strength: float = 0.0,
+        gray_share: float = 0.0,
     ) -> None:
         if not (label_weight > 0 and draws >= 0):
             raise ValueError(
@@ -76,6 +89,12 @@ class SAT(Autoencoder, Classifier):
             log_var_scale=log_var_scale,
             variance_floor=variance_floor,
             likelihood_scale=likelihood_scale,
+            decoding=decoding,
+            upright=upright,
+            turn_weight=turn_weight,
+            smallest_area=smallest_area,
+            color_strength=color_strength,
+            gray_share=gray_share,
         )
         self.classifier = classifier_head(self.backbone.classifier_trunk(), num_classes)
         self.label_weight, self.draws = label_weight, draws
@@ -83,15 +102,19 @@ class SAT(Autoencoder, Classifier):
 
     def forward(self, unlabeled: Tensor | None, labeled: Tensor, labels: Tensor) -> Output:
         """With `unlabeled=None`, this is the paper's fully supervised model."""
-        pair = self.sampler(join(unlabeled, labeled, labels), dtype=self._dtype)
+        images, count = join(unlabeled, labeled, labels), len(labels)
+        # The classifier must not see an upright image turned, so only half of the unlabelled ones are.
+        unturned = count + (len(images) - count) // 2 if self.turn_weight else len(images)
+        pair, turns = self._draw_pair(images, unturned)
         before: Representation = self.encoder(pair.original)
         with momentum(self.encoder, 0.0):
             after = self.encoder(pair.transformed)
-        decoded = self._decode(pair, before, after)
+        decoded = self._decode(pair, turns, before, after)
 
-        logits = self.classifier(before.sample(self.draws if self.training else 0))
-        count = len(labels)
+        seen = before.sample(self.draws if self.training else 0)
+        logits = self.classifier(seen[:unturned] if self.upright else seen)
         terms = {"transformation": decoded.loss, "labels": F.cross_entropy(logits[:count], labels)}
+        terms |= decoded.terms
         loss = terms["transformation"] + self.label_weight * terms["labels"]
         if self.entropy.final and len(logits) > count:
             terms["entropy"] = F.cross_entropy(logits[count:], logits[count:].softmax(1))

@@ -15,6 +15,7 @@ _MOST_POINTS = 200
 _MEASURED = (
     ("Validation accuracy", "%", {"accuracy": "classifier", "knn": "kNN", "untrained_knn": "untrained kNN"}),
     ("Effective rank of the features", "g", {"rank": "trained", "untrained_rank": "untrained"}),
+    ("Corner error, in pixels", "g", {"corner_error": "decoded", "corner_error_of_guessing": "guessing"}),
 )
 
 
@@ -71,7 +72,12 @@ def _chart(title: str, kind: str, names: dict[str, str], rows: list[Metrics]) ->
         return f"{100 * value:.3g}%" if kind == "%" else f"{value:.3g}"
 
     lines = [
-        Line(names[key], [(x(s), y(v)) for s, v in points], text(points[-1, 1]), key.startswith("untrained"))
+        Line(
+            names[key],
+            [(x(s), y(v)) for s, v in points],
+            text(points[-1, 1]),
+            key.startswith("untrained") or key.endswith("guessing"),
+        )
         for key, points in series.items()
     ]
     marks = [step for step in ticks(0, steps) if step <= steps and step == int(step)]

@@ -10,9 +10,7 @@ from .._support import processes
 from ..data.inputs import Inputs
 from ..data.splits import spread
 from ..models.autoencoding import Autoencoder
-from ..ops import warp_perspective
 from ..runs.folder import RunFolder
-from ..transforms.pair import GREY
 from .pictures import to_pillow
 
 _ROWS = ("original", "warped", "decoded")
@@ -30,8 +28,8 @@ def decoded_warps(model: Autoencoder, pixels: Tensor) -> tuple[Tensor, Tensor, T
     mean, std = (values[:, None, None] for values in model.preprocessing._statistics(pixels))
     original, warped = pair.original * std + mean, pair.transformed * std + mean
     matrices = model.sampler.transform.to_matrices(posterior.mode(), (original.shape[2], original.shape[3]))
-    # An undecided model can decode a singular matrix, which is rightly drawn as plain grey.
-    return original, warped, warp_perspective(original, matrices, fill=GREY, validate=False)
+    # An undecided model can decode a singular matrix, which is rightly drawn as a blank.
+    return original, warped, model.sampler._warp(original, matrices)
 
 
 def save_warp_picture(run: Path, data: Path, out: Path) -> None:

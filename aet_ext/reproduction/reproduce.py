@@ -43,7 +43,7 @@ def reproduce(
         out: Where the runs and `table-N.md` go. Tables that are given the same folder share their runs.
         dry_run: Train nothing, and return the estimated seconds for each folder that would be made.
         download: Fetch CIFAR-10 or SVHN into `data` first.
-        budget: A reduced budget: "cpu", or a TOML file.
+        budget: A reduced budget: "cpu", "gpu", or a TOML file.
         backbone: Another network for every run, such as "small".
         steps: The length of every run and head. `epochs` says the same.
         seeds: The most label splits for one cell.

@@ -39,16 +39,21 @@ def collect(study: Study) -> Results:
 
 
 def _measure(study: Study, cell: Cell) -> dict[str, Any]:
+    def figure(accuracy: float) -> float:
+        return 100 * (1 - accuracy if study.table.measure == "error" else accuracy)
+
     tasks = study.tasks(cell)
-    accuracies = [
-        scores["scores"][cell.score] if cell.score else scores["accuracy"]
-        for scores in (task.scores(study.device) for task in tasks)
+    found = [task.scores(study.device) for task in tasks]
+    values = [figure(scores["scores"][cell.score] if cell.score else scores["accuracy"]) for scores in found]
+    score = cell.score or next(iter(found[0].get("scores", ())), None)
+    best = [
+        figure(scores["best_scores"][score]) for scores in found if score in scores.get("best_scores", ())
     ]
-    values = [100 * (1 - accuracy if study.table.measure == "error" else accuracy) for accuracy in accuracies]
     return {
         "mean": statistics.fmean(values),
         "deviation": statistics.stdev(values) if len(values) > 1 else None,
         "values": values,
+        "best_epoch": statistics.fmean(best) if best else None,
         "runs": [task.run_folder.name for task in tasks],
     }
 
@@ -92,8 +97,13 @@ def markdown(results: Results) -> str:
             cells = [f"{row['name']} (quoted)", *(f"({figure})" if figure else "" for figure in row["paper"])]
         else:
             pairs = zip(row["ours"], row["paper"], strict=True)
-            cells = [row["name"], *(f"**{_figure(ours)}** ({figure})" for ours, figure in pairs)]
+            cells = [row["name"], *(f"{_figure(ours)} ({figure})" for ours, figure in pairs)]
         lines.append(f"| {' | '.join(cells)} |")
+    if any(ours["best_epoch"] is not None for row in results["rows"] for ours in row["ours"]):
+        lines += [
+            "",
+            "Ours is the last epoch. The best is chosen on the test images, as the paper's figure is.",
+        ]
     lines += ["", *(f"Data: {description}." for description in results["data"].values())]
     if results["orderings"]:
         lines += ["", *describe_orderings(results["orderings"])]
@@ -119,4 +129,5 @@ def describe_orderings(compared: list[dict[str, Any]]) -> list[str]:
 
 def _figure(ours: dict[str, Any]) -> str:
     spread = "" if ours["deviation"] is None else f" ± {ours['deviation']:.2f}, n={len(ours['values'])}"
-    return f"{ours['mean']:.2f}{spread}"
+    best = "" if ours["best_epoch"] is None else f", best {ours['best_epoch']:.2f}"
+    return f"**{ours['mean']:.2f}{spread}**{best}"

@@ -62,8 +62,10 @@ class Study:
         return seconds
 
     def _task(self, cell: Cell, seed: int) -> Task:
-        settings = merge(self.budget.run_settings(cell.preset), {"seed": seed})
+        settings = merge(self.budget.run_settings(cell.preset), {"seed": seed, "calibrate": False})
         options = merge(self.budget.protocol_settings(cell.protocol), {"seed": seed})
+        if options["kind"] == "heads":
+            options.setdefault("best_epoch", True)
         names = [cell.preset, cell.protocol]
         if cell.labels_per_class and find_method(settings["model"]["method"]).uses_labels:
             settings = merge(settings, {"labels": {"per_class": cell.labels_per_class}})

@@ -38,6 +38,7 @@ class PaperRow(Settings, frozen=True):
     protocol: str | None = None
     preset_with_all_labels: str | None = None
     protocol_with_all_labels: str | None = None
+    protocol_by_score: dict[str, str] = {}
     score: str = "{}"
 
 
@@ -55,7 +56,10 @@ class PaperTable(Settings, frozen=True, kw_only=True):
     def cells(self, row: PaperRow) -> list[Cell]:
         if row.preset is None:
             return []
-        protocol = row.protocol or self.protocol
+        protocols = [
+            row.protocol_by_score.get(each.score or "", row.protocol or self.protocol)
+            for each in self.columns
+        ]
         return [
             Cell(
                 row.preset if column.labels_per_class else row.preset_with_all_labels or row.preset,
@@ -64,7 +68,7 @@ class PaperTable(Settings, frozen=True, kw_only=True):
                 column.labels_per_class,
                 column.seeds,
             )
-            for column in self.columns
+            for column, protocol in zip(self.columns, protocols, strict=True)
         ]
 
 

@@ -23,6 +23,7 @@ from ..models.backbones import external_names
 from ..models.backbones.external import External
 from ..models.classifier import Classifier
 from ..models.joined import FeatureSource, Joined, JoinedClassifier, OwnSource, PretrainedSource
+from ..models.student import Student, StudentClassifier
 from ..transforms.units import Units
 
 T = TypeVar("T")
@@ -38,6 +39,8 @@ METHODS: dict[str, type[models.Model]] = {
     "rotnet": models.RotNet,
     "mean-teacher": models.MeanTeacher,
 }
+# What `teacher` trains. They cannot be asked for by name.
+STUDENTS: dict[str, type[models.Model]] = {"student": StudentClassifier, "feature-student": Student}
 BACKBONES: dict[str, Callable[..., models.Backbone]] = {
     "small": models.Small,
     "nin": models.NIN,
@@ -69,7 +72,7 @@ def method_of(config: Draft) -> type[models.Model]:
 
 
 def find_method(name: Any) -> type[models.Model]:
-    method = _find(METHODS, name, "method")
+    method = STUDENTS[name] if name in tuple(STUDENTS) else _find(METHODS, name, "method")
     if not (isinstance(method, type) and issubclass(method, models.Model)):
         raise InputError(f"the method {name} must be a subclass of aet_ext.models.Model")
     return method

@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 RECORD, SPLIT, LOCK = "run.json", "split.json", ".lock"
 PRETRAINED, FITTED = "pretrained.safetensors", "fitted.safetensors"
+ANSWERS = "teacher.safetensors"
 
 
 class _Version(msgspec.Struct):
@@ -66,6 +67,12 @@ class RunFolder:
     def network_classes(self) -> tuple[str, ...]:
         """Those that the run's own network was built for, which under a new head may not be the run's."""
         return self.record.network_classes or self.record.classes
+
+    @property
+    def has_classifier(self) -> bool:
+        if self.config.head:
+            return len(self.record.classes) > 1
+        return issubclass(method_of(self.config), Classifier)
 
     @property
     def trained(self) -> bool:
@@ -229,6 +236,11 @@ class RunFolder:
         if not (weights := self.checkpoints.stored(PRETRAINED)):
             raise InputError(f"{self.path / PRETRAINED} is missing")
         return weights
+
+    def teacher_answers(self) -> Tensor:
+        if not (stored := self.checkpoints.stored(ANSWERS)):
+            raise InputError(f"{self.path / ANSWERS} is missing")
+        return stored["answers"]
 
     def store_split(self, split: StoredSplit) -> None:
         _write(self.path / SPLIT, split)

@@ -22,6 +22,7 @@ class Origin(Settings, frozen=True):
     columns: Columns = NO_COLUMNS
     no_labels: bool = False
     table: str | None = None  # In place of `labels`, a DataFrame as CSV.
+    teacher: str | None = None
 
 
 class Record(Settings, frozen=True, kw_only=True):
@@ -49,6 +50,9 @@ class StoredSplit(Settings, frozen=True):
 
 
 _VARIATIONAL = {"noise_scale": 1.0, "log_var_scale": 1.0, "variance_floor": 0.0, "likelihood_scale": 1.0}
+_PLAIN_VIEWS = {"smallest_area": 1.0, "color_strength": 0.0, "gray_share": 0.0}
+_DECODING = _PLAIN_VIEWS | {"decoding": "paper", "upright": True, "turn_weight": 0.0}
+_STUDENT = {"upright": True, "smallest_area": 0.6, "color_strength": 0.1, "antialias": False}
 _VIEWS = {"upright": True, "color_strength": 0.5, "gray_share": 0.1, "antialias": False}
 
 # What a key means when a stored run lacks it, by table, or by the name of the class that takes it. A new
@@ -75,7 +79,7 @@ OLD_MEANINGS: dict[str, Table] = {
         "no_data": None,
         "stretch": True,
     },
-    "labels": {"per_class": None, "held_out": 0.2, "monitor": 0.1, "stable_split": False},
+    "labels": {"per_class": None, "first": False, "held_out": 0.2, "monitor": 0.1, "stable_split": False},
     "training": {
         "schedule_for": {},
         "steps": None,
@@ -94,8 +98,11 @@ OLD_MEANINGS: dict[str, Table] = {
         "checkpoint_seconds": 60.0,
     },
     "preprocessing": {"crop": None, "padding": 4, "flip": True, "mean": None, "std": None},
-    "avt": _VARIATIONAL,
-    "sat": _VARIATIONAL
+    "aet": _DECODING,
+    "avt": _DECODING | _VARIATIONAL,
+    "rotnet": _PLAIN_VIEWS,
+    "sat": _DECODING
+    | _VARIATIONAL
     | {"variational": True, "label_weight": 1.0, "entropy_weight": 0.1, "entropy_ramp": 0.0, "draws": 5},
     "contrastive-aet": _VIEWS | {"turn_weight": 2.0, "temperature": 0.2, "smallest_area": 0.3},
     "pseudo-label-sat": _VIEWS
@@ -109,6 +116,8 @@ OLD_MEANINGS: dict[str, Table] = {
         "cutout": 0.5,
         "class_shares": None,
     },
+    "student": _STUDENT | {"feature_weight": 2.0},
+    "feature-student": _STUDENT,
     "supervised": {"hidden_layers": 0},
     "mean-teacher": {
         "consistency_weight": 100.0,
@@ -117,7 +126,8 @@ OLD_MEANINGS: dict[str, Table] = {
         "ramp_decay": 0.99,
         "input_noise": 0.15,
     },
-    "small": {"width": 32, "stem": 0},
+    "small": {"width": 32, "stem": 0, "dense_top": False},
+    "nin": {"he_init": True},
     "projective": {
         "scale": (0.8, 1.2),
         "shift": 0.125,
@@ -126,7 +136,15 @@ OLD_MEANINGS: dict[str, Table] = {
         "target_mean": (0.0, 0.0, 0.5, 0.0, 0.0, 0.5, 0.0, 0.0),
         "target_std": (1.0, 1.0, 0.625, 1.0, 1.0, 0.625, 0.48, 0.48),
     },
-    "affine": {"degrees": 180.0, "translate": 0.2, "scale": (0.7, 1.3), "shear": 30.0, "whole_pixels": False},
+    "affine": {
+        "degrees": 180.0,
+        "translate": 0.2,
+        "scale": (0.7, 1.3),
+        "shear": 30.0,
+        "whole_pixels": False,
+        "shear_turns_axis": False,
+        "bounded": False,
+    },
     "flip": {"vertical": False},
 }
 

@@ -17,9 +17,10 @@ from ..data.inputs import Inputs
 from ..engine.checkpoints import WEIGHTS
 from ..models import Model
 from ..runs.build import build_model, build_pretrained, pretrained_weights
-from ..runs.folder import PRETRAINED, RunFolder
-from ..runs.record import INHERITED, StoredSplit
+from ..runs.folder import ANSWERS, PRETRAINED, RunFolder
+from ..runs.record import INHERITED, Record, StoredSplit
 from .batches import make_split, trains_on_labels
+from .teaching import answers
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,18 @@ class Beginning:
     pretrained: Mapping[str, Tensor]
     split: StoredSplit
     parent: RunFolder | None
+    answers: Tensor | None
 
     @staticmethod
-    def of(config: Config, inputs: Inputs, parent: RunFolder | None) -> "Beginning":
-        split, classes = _stored_split(config, inputs, parent), inputs.catalog.classes
-        network = None
+    def of(
+        record: Record,
+        inputs: Inputs,
+        parent: RunFolder | None,
+        teacher: RunFolder | None,
+        device: torch.device,
+    ) -> "Beginning":
+        config, classes = record.config, record.classes
+        split, network = _stored_split(config, inputs, parent, teacher), None
         if config.frozen:
             if parent and config.has_network:
                 parent.network_for_use()  # Its weights are copied, so they must be whole.
@@ -47,13 +55,16 @@ class Beginning:
                 f"{parent.path} has a pretrained network, "
                 f"and without {option('pretrained', True)} this run has not"
             )
-        return Beginning(network, _pretrained(config, parent), split, parent)
+        taught = teacher and answers(teacher, inputs, len(inputs.train(config.images.format())), device)
+        return Beginning(network, _pretrained(config, parent), split, parent, taught)
 
     def store(self, run: RunFolder) -> None:
         """The split goes last, and so shows that the rest is there."""
         if processes.is_first():
             if self.pretrained:
                 run.checkpoints.store(PRETRAINED, self.pretrained)
+            if self.answers is not None:
+                run.checkpoints.store(ANSWERS, {"answers": self.answers})
             if self.parent and run.config.frozen and run.config.has_network:
                 with (
                     (self.parent.path / WEIGHTS).open("rb") as theirs,
@@ -81,7 +92,9 @@ def _pretrained(config: Config, parent: RunFolder | None) -> Mapping[str, Tensor
     return build_pretrained(config, fetch=True).state_dict()
 
 
-def _stored_split(config: Config, inputs: Inputs, parent: RunFolder | None) -> StoredSplit:
+def _stored_split(
+    config: Config, inputs: Inputs, parent: RunFolder | None, teacher: RunFolder | None
+) -> StoredSplit:
     def known(rows: Tensor) -> dict[str, str]:
         part = images.subset(rows)
         return dict(zip(part.names, part.digests(), strict=True))
@@ -90,8 +103,11 @@ def _stored_split(config: Config, inputs: Inputs, parent: RunFolder | None) -> S
     learned = parent.learned_by_network() if parent else {}
     inherited = {INHERITED + name: digest for name, digest in learned.items()}
     groups = set(parent.split().groups if parent and learned else ())
+    theirs = teacher.split() if teacher else StoredSplit()
+    inherited |= {f"{INHERITED}teacher: {name}": digest for name, digest in theirs.labeled.items()}
+    groups |= set(theirs.groups)
     images = inputs.train(config.images.format())
-    split = make_split(config, inputs, images, inherited.values())
+    split = make_split(config, inputs, images, inherited.values(), theirs.held_out.values())
     labeled = split.labeled if trains_on_labels(config, images.classes) else split.labeled[:0]
     groups |= images.subset(labeled).present_groups()
     monitor = tuple(images.subset(split.monitor).names)

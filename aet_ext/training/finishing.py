@@ -71,7 +71,8 @@ def _fit_head(model: Joined, extractor: Extractor, pool: ImageSet, labels: Tenso
 
 
 def _calibrate(model: Classifier, unseen: ImageSet, device: torch.device) -> float:
-    if not enough_to_calibrate(len(unseen)):
+    # A student's classes are its teacher's, and need not be those of its images.
+    if unseen.classes != model.classes or not enough_to_calibrate(len(unseen)):
         return 1.0
     logits = torch.cat(list(apply(lambda pixels: model.classifier(model.encode(pixels)), unseen, device)))
     return fit_scale(logits.cpu(), unseen.labels)

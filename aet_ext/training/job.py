@@ -1,8 +1,9 @@
 """A whole training job: from images and a request to a finished run."""
 
 import contextlib
+import math
 import signal
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from ..data.inputs import Inputs, is_path
 from ..data.splits import LabelSplit, labeled_rows
 from ..engine import loop
 from ..engine.checkpoints import Metrics
+from ..engine.devices import bfloat16_is_faster
 from ..engine.feed import Feed
 from ..engine.trainer import Trainer
 from ..evaluation.baseline import untrained_network
@@ -29,12 +31,13 @@ from ..models import Model
 from ..runs.build import build_model
 from ..runs.folder import RunFolder, lock, require_unused
 from ..runs.record import Origin, Record
-from .batches import make_feed, make_split, trains_on_labels
+from .batches import is_student, make_feed, make_split, trains_on_labels
 from .beginning import Beginning
 from .finishing import finish
 from .image_settings import describe_images
 from .monitor import Monitor
 from .resolve import resolve
+from .teaching import student_classes
 
 
 @dataclass(frozen=True)
@@ -49,20 +52,25 @@ class Job:
 
 
 def start(
-    inputs: Inputs, given: Table, out: Path, device: torch.device, parent: RunFolder | None = None
+    inputs: Inputs,
+    given: Table,
+    out: Path,
+    device: torch.device,
+    parent: RunFolder | None = None,
+    teacher: RunFolder | None = None,
 ) -> RunFolder:
     require_unused(out)
-    config = _settle(inputs, given, device, parent)
+    config = _settle(inputs, given, device, parent, teacher)
     images = inputs.train(config.images.format())
     record = Record(
         written_by=f"aet-ext {__version__}, torch {torch.__version__}",
         config=config,
-        classes=images.classes,
+        classes=student_classes(teacher, images.classes) if teacher else images.classes,
         network_classes=parent.network_classes if parent and config.frozen else (),
-        source=_origin(inputs, parent),
+        source=_origin(inputs, parent, teacher),
         fingerprint=images.fingerprint(),
     )
-    beginning = Beginning.of(config, inputs, parent)
+    beginning = Beginning.of(record, inputs, parent, teacher, device)
     processes.wait_for_all()  # Each must have found the folder unused before the first one fills it.
     with lock(out):
         run = RunFolder.create(out, record)
@@ -98,8 +106,10 @@ def resume(run: RunFolder, device: torch.device, data: Any = None, labels: Any =
         if processes.from_first(run.has_split and (run.trained or run.checkpoints.step() > 0)):
             network = None if run.trained else build_model(config, run.record.classes)
         else:
-            parent = RunFolder(Path(origin.start_from)) if origin.start_from else None
-            beginning = Beginning.of(config, inputs, parent)
+            parent, teacher = (
+                RunFolder(Path(path)) if path else None for path in (origin.start_from, origin.teacher)
+            )
+            beginning = Beginning.of(run.record, inputs, parent, teacher, device)
             beginning.store(run)
             network = beginning.network
         _carry_on(run, inputs, network, device)
@@ -108,37 +118,39 @@ def resume(run: RunFolder, device: torch.device, data: Any = None, labels: Any =
 
 def prepare(inputs: Inputs, given: Table, device: torch.device) -> Job:
     """A job with no folder, to time."""
-    config = _settle(inputs, given, device, None)
-    return _job(config, inputs, build_model(config, inputs.catalog.classes), (), device)
+    config = _settle(inputs, given, device, None, None)
+    images = inputs.train(config.network_images.format())
+    split = make_split(config, inputs, images)
+    model = build_model(config, inputs.catalog.classes).to(device)
+    return Job(config, images, split, model, make_feed(config, images, split, device))
 
 
-def _settle(inputs: Inputs, given: Table, device: torch.device, parent: RunFolder | None) -> Config:
+def _settle(
+    inputs: Inputs, given: Table, device: torch.device, parent: RunFolder | None, teacher: RunFolder | None
+) -> Config:
     if not len(inputs.catalog.train):
         raise InputError(f"{inputs.title} has no training images; test and val are never trained on")
     say_classes(inputs.catalog)
-    config = resolve(given, inputs, device, parent)
+    config = resolve(given, inputs, device, parent, teacher)
     if config.tensorboard:
         extras.require("tensorboard", "logging to TensorBoard")
     return config
 
 
-def _job(config: Config, inputs: Inputs, model: Model, learned: Collection[str], device: torch.device) -> Job:
-    images = inputs.train(config.network_images.format())
-    split = make_split(config, inputs, images, learned)
-    return Job(config, images, split, model.to(device), make_feed(config, images, split, device))
-
-
 def _carry_on(run: RunFolder, inputs: Inputs, network: Model | None, device: torch.device) -> None:
     """Takes the steps that are left, and fits what comes after them."""
     config, stored = run.config, run.split()
-    inherited = stored.inherited().values()
+    known = stored.inherited().values(), stored.held_out.values()
     images = inputs.train(config.images.format())
-    split = make_split(config, inputs, images, inherited)
+    split = make_split(config, inputs, images, *known)
     try:
         if trains_on_labels(config, images.classes):
             _say_labels(images, split)
         if network is not None and not run.trained:
-            _train(run, _job(config, inputs, network, inherited, device))
+            own = inputs.train(config.network_images.format())
+            rows = split if own is images else make_split(config, inputs, own, *known)
+            feed = make_feed(config, own, rows, device, run.teacher_answers() if is_student(config) else None)
+            _train(run, Job(config, own, rows, network.to(device), feed))
         if not processes.from_first(run.finished):
             learned = run.learned_by_network().values()
             seen = (
@@ -173,7 +185,7 @@ def _say_labels(images: ImageSet, split: LabelSplit) -> None:
             messages.warn(f"{'each of ' if len(names) > 1 else ''}{', '.join(names[:20])} has {meaning}")
 
 
-def _origin(inputs: Inputs, parent: RunFolder | None) -> Origin:
+def _origin(inputs: Inputs, parent: RunFolder | None, teacher: RunFolder | None) -> Origin:
     def place(path: Any) -> str:
         return str(as_path(path, "data").absolute())
 
@@ -197,6 +209,7 @@ def _origin(inputs: Inputs, parent: RunFolder | None) -> Origin:
         inputs.columns,
         inputs.no_labels,
         table,
+        place(teacher.path) if teacher else None,
     )
 
 
@@ -205,10 +218,12 @@ def _train(run: RunFolder, job: Job) -> None:
     trainer = Trainer(job.model, job.feed, config.training)
     messages.note(_describe(config, job, trainer))
     seen = images.subset(split.unlabeled)
-    untrained = untrained_network(config, images.classes, seen, job.feed.device)
-    monitor = Monitor(seen, images.subset(split.labeled), images.subset(split.monitor), untrained)
+    untrained = untrained_network(config, run.record.classes, seen, job.feed.device)
+    work = trainer.steps * sum(stream.batch_size for stream in job.feed.streams)
+    monitor = Monitor(seen, images.subset(split.labeled), images.subset(split.monitor), untrained, work)
+    every = max(loop.LOG_STEPS, math.ceil(trainer.steps / monitor.times))
     with _listeners(run) as listeners:
-        loop.train(trainer, run.checkpoints, lambda: monitor.measure(job.model), listeners)
+        loop.train(trainer, run.checkpoints, lambda: monitor.measure(job.model), listeners, every)
     processes.from_first("the weights are written")
 
 
@@ -226,6 +241,8 @@ def _describe(config: Config, job: Job, trainer: Trainer) -> str:
         + (" as a CUDA graph" if trainer.captured else "")
     ]
     lines += describe_images(config)
+    if training.precision == "bfloat16" and not bfloat16_is_faster(job.feed.device):
+        lines.append("this machine has no instructions for bfloat16, so it is many times slower than float32")
     if config.unconfirmed:
         lines.append(f"not confirmed by the paper or its authors' code: {', '.join(config.unconfirmed)}")
     return "\n".join(lines)

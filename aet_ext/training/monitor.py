@@ -6,18 +6,23 @@ import torch
 
 from .._support import messages
 from .._support.messages import option
+from .._support.seeds import Use, reseed
 from ..data import ImageSet
 from ..data.splits import spread
 from ..engine.checkpoints import Metrics
 from ..evaluation.classifier import OwnClassifier
-from ..evaluation.knn import KNN
-from ..inference.features import pooled_features
+from ..evaluation.decoding import Decoding
+from ..evaluation.knn import KNN, nearest, vote
+from ..inference.features import device_of, pooled_features, standardiser
 from ..models import Model
+from ..models.autoencoding import Autoencoder
 from ..models.classifier import Classifier
 from ..models.orientation import TURNS
 
-_RANK_IMAGES = 512
-_BANK_IMAGES = 4000
+_RANK_IMAGES, _BANK_IMAGES, _DECODED_IMAGES = 512, 4000, 128
+_MOST_TIMES, _ENOUGH_IMAGES, _FEWEST_IMAGES = 5, 2000, 32
+# Encoding an image costs at most a third of training on it. The free pixels take about a second.
+_SHARE_OF_WORK, _FREE_PIXELS = 0.2, 2**22
 _ENOUGH_TO_JUDGE = 200
 # Features have collapsed when they keep less than this share of the untrained network's effective rank.
 _COLLAPSED = 0.1
@@ -26,24 +31,61 @@ _STEPS_TO_FIND_UP, _GUESSING = 500, 0.95 * math.log(TURNS)
 
 
 class Monitor:
-    """Scores `queries` by kNN on `bank`, where there are both, and always watches the features' rank."""
+    """Scores `queries` by kNN on `bank`, where there are both, and always watches the features' rank.
 
-    def __init__(self, images: ImageSet, bank: ImageSet, queries: ImageSet, untrained: Model) -> None:
-        self.sample = images.subset(spread(len(images), _RANK_IMAGES))
-        self.bank, self.queries = bank.subset(spread(len(bank), _BANK_IMAGES)), queries
+    It takes fewer of the images, and then measures less often, to stay a small part of the `work`: the number
+    of images that training steps through.
+    """
+
+    def __init__(
+        self, images: ImageSet, bank: ImageSet, queries: ImageSet, untrained: Model, work: int
+    ) -> None:
+        allowed = max(_SHARE_OF_WORK * work, _FREE_PIXELS / (images.format.height * images.format.width))
+        allowed /= TURNS + 1 if untrained.turns_images else 1
+        scores = len(bank) and len(queries)
+        # A classifier looks at the queries once more.
+        passes = 1 + isinstance(untrained, Classifier)
+        wanted = min(len(bank), _BANK_IMAGES) + passes * len(queries) if scores else 0
+        wanted += min(len(images), _RANK_IMAGES)
+        # The untrained network takes one turn.
+        self.times = min(_MOST_TIMES, max(1, int(allowed / min(wanted, _ENOUGH_IMAGES)) - 1))
+        share = allowed / (self.times + 1) / wanted
+
+        def part(whole: ImageSet, most: int) -> ImageSet:
+            return whole.subset(
+                spread(len(whole), max(_FEWEST_IMAGES, round(min(1, share) * min(most, len(whole)))))
+            )
+
+        self.sample, self.bank = part(images, _RANK_IMAGES), part(bank, _BANK_IMAGES)
+        self.queries = part(queries, len(queries))
         self.baseline = {f"untrained_{name}": value for name, value in self._score(untrained).items()}
 
     def measure(self, model: Model) -> Metrics:
         row = self._score(model) | self.baseline | {"validation_images": len(self.queries)}
-        if isinstance(model, Classifier) and len(self.queries):
+        if isinstance(model, Classifier) and len(self.queries) and self.queries.classes == model.classes:
             row["accuracy"] = OwnClassifier().score(model, self.bank, self.queries)["accuracy"]
+        if isinstance(model, Autoencoder) and model.sampler.transform.has_matrices:
+            reseed(device_of(model), 0, Use.EVALUATION)
+            decoded = Decoding().score(
+                model, self.bank, self.sample.subset(spread(len(self.sample), _DECODED_IMAGES))
+            )
+            row |= {name: decoded[name]["median"] for name in ("corner_error", "corner_error_of_guessing")}
         messages.note(describe(row))
         return row
 
     def _score(self, model: Model) -> Metrics:
-        row: Metrics = {"rank": effective_rank(torch.cat(list(pooled_features(model, self.sample))))}
+        def features(images: ImageSet) -> torch.Tensor:
+            return torch.cat(list(pooled_features(model, images)))
+
+        row: Metrics = {"rank": effective_rank(features(self.sample))}
         if len(self.queries) and len(self.bank):
-            row |= {"knn": KNN().score(model, self.bank, self.queries)["accuracy"]}
+            bank = features(self.bank)
+            standardise = standardiser(bank)
+            distances, rows = nearest(
+                standardise(features(self.queries)), [standardise(bank)], KNN().k[0], "cosine"
+            )
+            found = vote(self.bank.labels[rows.cpu()], distances.cpu())
+            row["knn"] = (found == self.queries.labels).double().mean().item()
         return row
 
 
@@ -61,6 +103,10 @@ def describe(row: Metrics) -> str:
         parts.insert(0, f"validation kNN {row['knn']:.1%} (untrained {row['untrained_knn']:.1%})")
     if "accuracy" in row:
         parts.insert(0, f"validation accuracy {row['accuracy']:.1%}")
+    if "corner_error" in row:
+        parts.append(
+            f"corner error {row['corner_error']:.1f} pixels (guessing {row['corner_error_of_guessing']:.1f})"
+        )
     return ", ".join(parts)
 
 
@@ -73,6 +119,10 @@ def warnings(row: Metrics, method: type[Model]) -> list[str]:
     found = []
     if row["rank"] <= _COLLAPSED * row["untrained_rank"]:
         found.append("The features have collapsed: they barely tell images apart. Try lower learning rates.")
+    if "corner_error" in row and not row["corner_error"] < row["corner_error_of_guessing"]:
+        found.append(
+            "The decoded warps are no better than a guess, so do not rely on them. Train for longer."
+        )
     no_up = option("upright", False)
     if row.get(method.turn_term or "", 0) > _GUESSING and row["step"] >= _STEPS_TO_FIND_UP:
         found.append(f"The network cannot tell which way up these images are. Train again with {no_up}.")

@@ -19,21 +19,35 @@ from ..config.tables import Table, convert, merge, read_preset, same, with_optio
 from ..data import ImageSet, Listing, Survey, survey
 from ..data.inputs import Inputs
 from ..data.splits import spread
+from ..engine.devices import bfloat16_is_faster
 from ..engine.trial import count_steps, rehearse
-from ..inference.sources import bfloat16_is_faster
 from ..models.backbones import external_names
 from ..models.backbones.external import Traits
-from ..runs.build import METHODS, build_model, find_method, method_of, methods_taking, spell_out, takes
+from ..models.student import TAUGHT_FEATURES
+from ..runs.build import (
+    BACKBONES,
+    METHODS,
+    STUDENTS,
+    build_model,
+    find_method,
+    method_of,
+    methods_taking,
+    spell_out,
+    takes,
+)
 from ..runs.folder import RunFolder
 from . import PRESETS
-from .batches import make_feed, make_split
+from .batches import make_feed, make_split, with_fitting_batches
 from .class_shares import skewed_shares
 from .head_settings import ask_for_head, with_head
-from .image_settings import choose_shape, holds_measurements, inheritable, with_range
+from .image_settings import choose_shape, inheritable, with_range
+from .teaching import from_teacher, student_classes, student_method
+from .view_settings import with_views
 
 # The side of a square with as many pixels as each device trains on at a useful pace.
 _LARGEST_SIDE = {"cpu": 64, "cuda": 128}
 _STATISTICS_IMAGES = 1024
+_BATCHES_AN_EPOCH = 64
 
 # A library's networks halve an image five times, so below 64 pixels their last map is a single value.
 _LIBRARY_SMALLEST_SIDE, _LIBRARY_STRIDE = 64, 32
@@ -60,8 +74,13 @@ def request(
     pretrained: bool = False,
     frozen: bool = False,
     parent: RunFolder | None = None,
+    teacher: RunFolder | None = None,
 ) -> Table:
     """The caller's `options`, in order, on top of their preset or of the default one for their method."""
+    if teacher is not None:
+        return _student(
+            options, preset, teacher, upright, method=method, pretrained=pretrained, frozen=frozen
+        )
     if method is not None:
         options = [{"model": {"method": method}}, *options]
     if frozen:
@@ -73,6 +92,8 @@ def request(
         )
 
     given = _on_preset(options, method, preset, "pseudo-label-sat" if labelled else "contrastive-aet")
+    if (name := convert(given["model"], Table, "model").get("method")) in tuple(STUDENTS):
+        raise InputError(f"the method {name} needs {option('teacher', ...)}")
     names_backbone = "name" in convert(given.get("backbone", {}), Table, "backbone")
     if pretrained and (names_backbone or (parent and parent.config.backbone.get("pretrained"))):
         given = merge(given, {"backbone": {"pretrained": True}})
@@ -82,14 +103,35 @@ def request(
         given = ask_for_head(given, pretrained=True, frozen=False, parent=parent.config if parent else None)
     if upright:
         return given
-    name = convert(given["model"], Table, "model").get("method")
+    name = given["model"].get("method")
     if not takes(find_method(name), "upright"):
         able = " or ".join(methods_taking("upright"))
         raise InputError(f"{option('upright', False)} needs the method {able}, not {name}")
     return merge(given, {"model": {"upright": False}})
 
 
-def resolve(given: Table, inputs: Inputs, device: torch.device, parent: RunFolder | None = None) -> Config:
+def _student(
+    options: Sequence[Table], preset: str | None, teacher: RunFolder, upright: bool, **others: object
+) -> Table:
+    method = student_method(teacher)
+    given = _on_preset([{"model": {"method": method}}, *options], None, preset or "student", method)
+    others |= {"method": given["model"].get("method") != method or others["method"]}
+    others["pretrained"] = others["pretrained"] or "pretrained" in given or "head" in given
+    if name := next((name for name, value in others.items() if value), None):
+        raise InputError(
+            f"{option('teacher', ...)} trains a network in its own way, so it takes no {option(name)}"
+        )
+    model = {"upright": teacher.config.upright} | given["model"] | ({} if upright else {"upright": False})
+    return given | {"model": model}
+
+
+def resolve(
+    given: Table,
+    inputs: Inputs,
+    device: torch.device,
+    parent: RunFolder | None = None,
+    teacher: RunFolder | None = None,
+) -> Config:
     """The final settings of a new run. A trial step shows that they work, before there is a folder."""
     listing = inputs.catalog.train
     typical = survey(listing)
@@ -101,15 +143,23 @@ def resolve(given: Table, inputs: Inputs, device: torch.device, parent: RunFolde
             )
         )
 
-    draft = choose_network(_inherit(given, parent, typical) if parent else given, listing, device, typical)
+    given = _inherit(given, parent, typical) if parent else given
+    draft = choose_network(
+        merge(from_teacher(teacher, typical), given) if teacher else given, listing, device, typical
+    )
     if draft.head or draft.pretrained:
         draft = with_head(draft, typical, size_is_given, device)
     images = inputs.train(draft.network_images.format())
     draft = _with_pixel_statistics(draft, images)
 
     split = make_split(draft, inputs, images)
-    feed = make_feed(draft, images, split, device)
-    model = build_model(draft, images.classes).to(device)
+    draft = with_fitting_batches(draft, len(split.unlabeled))
+    classes, answers = images.classes, None
+    if teacher:
+        classes = student_classes(teacher, images.classes)
+        answers = torch.full((len(images), TAUGHT_FEATURES + teacher.has_classifier * len(classes)), 0.1)
+    feed = make_feed(draft, images, split, device, answers)
+    model = build_model(draft, classes).to(device)
     rehearse(model, feed, draft.training, f"{draft.model['method']} on the backbone {draft.backbone['name']}")
     if takes(method_of(draft), "class_shares") and draft.model["class_shares"] is None:
         shares = processes.from_first(skewed_shares(draft, images, split, device))
@@ -145,9 +195,11 @@ def choose_network(
     on_gpu = device.type == "cuda"
     chosen: Table = {"backbone": {"name": "small", "width": 64 if on_gpu else 32}, "training": {}}
     if on_gpu:
-        chosen["training"] = {"batch_size": 256, "labeled_batch_size": 64}
-        if bfloat16_is_faster(device):
-            chosen["training"]["precision"] = "bfloat16"
+        # Under a limit in epochs, a large batch would leave a small set few steps.
+        batch = next((size for size in (256, 128) if len(listing) >= _BATCHES_AN_EPOCH * size), 64)
+        chosen["training"] = {"batch_size": batch, "labeled_batch_size": batch // 4}
+    if bfloat16_is_faster(device) and (on_gpu or _is_all_ours(given)):
+        chosen["training"]["precision"] = "bfloat16"
     typical = typical or survey(listing)
     named = convert(given.get("images", {}), Table, "images")
     chosen["images"] = choose_shape(named, typical, _LARGEST_SIDE[device.type])
@@ -158,16 +210,14 @@ def choose_network(
     chosen.setdefault("preprocessing", {})["padding"] = min(height, width) // 8
     draft = convert(merge(chosen, given), Draft)
     draft = replace(draft, images=with_range(_grey_as_colour(draft.images), listing, typical))
-    # Only a crop, or the turn of an oblong frame, makes a view shrink its image.
-    views: Table = {"antialias": height != width or bool(draft.preprocessing.get("crop"))}
-    if holds_measurements(draft.images):
-        views |= {"color_strength": 0.0, "gray_share": 0.0}
-    elif draft.pretrained:
-        # A pretrained network has learned to overlook colour, so the run's own is left to see it.
-        views |= {"color_strength": 0.2, "gray_share": 0.0}
-    views = {key: value for key, value in views.items() if takes(method_of(draft), key)}
-    draft = replace(draft, model=views | draft.model)
-    return _with_backbone_rate(spell_out(draft))
+    return _with_backbone_rate(spell_out(with_views(draft)))
+
+
+def _is_all_ours(given: Table) -> bool:
+    """Other code may not run under autocast, or may be slower there."""
+    method = convert(given.get("model", {}), Table, "model").get("method")
+    backbone = convert(given.get("backbone", {}), Table, "backbone").get("name", "small")
+    return method in (*METHODS, *STUDENTS) and backbone in tuple(BACKBONES)
 
 
 def _grey_as_colour(images: Images) -> Images:
@@ -188,7 +238,10 @@ def _inherit(given: Table, parent: RunFolder, typical: Survey) -> Table:
         "preprocessing": {key: theirs["preprocessing"][key] for key in ("mean", "std")},
     }
     inherited = {key: theirs[key] for key in fixed} | {"images": inheritable(theirs["images"], typical)}
-    if given.get("model", {}).get("method") == theirs["model"]["method"]:
+    ours = given.get("model", {})
+    if all(
+        ours.get(key, theirs["model"].get(key)) == theirs["model"].get(key) for key in ("method", "decoding")
+    ):
         inherited["model"] = {key: value for key, value in theirs["model"].items() if key != "class_shares"}
     merged = merge(inherited, given)
     for table, values in fixed.items():

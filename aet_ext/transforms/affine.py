@@ -21,6 +21,9 @@ class Affine(Transformation):
         scale: The range of the scale.
         shear: The largest shear, in degrees.
         whole_pixels: Whether translations are rounded to whole pixels.
+        shear_turns_axis: Whether the shear turns the y axis and keeps its length, as in the authors' program
+            and torchvision 0.2.1. If not, it slides each row and keeps areas.
+        bounded: Whether the default decoder ends in `tanh`, as the authors' does.
 
     Example:
         >>> matrices, target = Affine(degrees=15, shear=0).draw(5, (32, 32))
@@ -29,6 +32,7 @@ class Affine(Transformation):
     """
 
     continuous = 6
+    shear_turns_axis = False  # For a family that was pickled without it.
 
     def __init__(
         self,
@@ -38,6 +42,8 @@ class Affine(Transformation):
         scale: tuple[float, float] = (0.7, 1.3),
         shear: float = 30.0,
         whole_pixels: bool = False,
+        shear_turns_axis: bool = False,
+        bounded: bool = False,
     ) -> None:
         if not 0 <= degrees <= 180:
             raise ValueError(f"degrees must be in [0, 180], got {degrees}")
@@ -48,7 +54,7 @@ class Affine(Transformation):
         if not 0 <= shear < 90:
             raise ValueError(f"shear must be in [0, 90) degrees, got {shear}")
         self.degrees, self.translate, self.scale, self.shear = degrees, translate, scale, shear
-        self.whole_pixels = whole_pixels
+        self.whole_pixels, self.shear_turns_axis, self.bounded = whole_pixels, shear_turns_axis, bounded
 
     def draw(
         self,
@@ -77,6 +83,8 @@ class Affine(Transformation):
         slant = torch.tan(shear * math.radians(self.shear))
         xx, yx = scale * angle.cos(), scale * angle.sin()
         xy, yy = -xx * slant - yx, -yx * slant + xx
+        if self.shear_turns_axis:
+            xy, yy = (each * torch.cos(shear * math.radians(self.shear)) for each in (xy, yy))
         centre_x, centre_y = (width - 1) / 2, (height - 1) / 2
         x = centre_x + shift_x * self.translate * width - xx * centre_x - xy * centre_y
         y = centre_y + shift_y * self.translate * height - yx * centre_x - yy * centre_y

@@ -30,6 +30,8 @@ class Transformation(ABC):
 
     continuous: int = 0
     categories: tuple[int, ...] = ()
+    # Whether the default decoder ends in `tanh`, for continuous targets that lie in [-1, 1].
+    bounded: bool = False
 
     @abstractmethod
     def draw(

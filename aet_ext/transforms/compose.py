@@ -32,6 +32,7 @@ class Compose(Transformation):
             raise TypeError(f"Compose takes a list of one or more Transformation objects, got {parts!r}")
         self.parts = tuple(parts)
         self.continuous = sum(part.continuous for part in parts)
+        self.bounded = all(part.bounded for part in parts if part.continuous)
         self.categories = tuple(classes for part in parts for classes in part.categories)
 
     def draw(

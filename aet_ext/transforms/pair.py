@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from ..ops import warp_perspective
 from ..ops.views import sample_views
 from .base import Transformation
 from .preprocessing import Preprocessing, or_default
+from .view import ViewSampler
 
 GREY = 128 / 255
 
@@ -75,6 +77,10 @@ class PairSampler(nn.Module):
         )
         return Pair(original, transformed, matrices, target)
 
+    def _warp(self, images: Tensor, matrices: Tensor) -> Tensor:
+        """`images` warped as a pair's second view is. They are in [0, 1]."""
+        return warp_perspective(images, matrices, fill=GREY, validate=False)
+
     def _draw(
         self, count: int, size: tuple[int, int], device: torch.device, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
@@ -89,3 +95,29 @@ class PairSampler(nn.Module):
                 f"{tuple(target.shape)}"
             )
         return matrices.float(), target.float()
+
+
+class StrongPairSampler(PairSampler):
+    """Pairs that only their content relates: each view has its own colours, and no fill shows an outline."""
+
+    def __init__(self, transform: Transformation, views: ViewSampler) -> None:
+        super().__init__(transform, views.preprocessing)
+        self.views = views
+
+    def forward(
+        self,
+        images: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        dtype: torch.dtype = torch.float32,
+        turns: Tensor | None = None,
+    ) -> Pair:
+        """`turns` are the quarters that each original is turned by, before it is warped."""
+        original = self.views._stretch(images, generator, turns, None)
+        size = original.shape[2], original.shape[3]
+        matrices, target = self._draw(len(images), size, images.device, generator)
+        both = self.views._finish(torch.cat([original, self._warp(original, matrices)]), generator, dtype)
+        return Pair(both[: len(images)], both[len(images) :], matrices, target)
+
+    def _warp(self, images: Tensor, matrices: Tensor) -> Tensor:
+        return warp_perspective(images, matrices, padding="reflection", validate=False)

@@ -94,9 +94,25 @@ class Preprocessing:
         height, width = _size(images)
         if self.size is None or (height, width) == self.size:
             return images
-        factor = max(self.size[0] / height, self.size[1] / width)
-        covering = (max(self.size[0], round(height * factor)), max(self.size[1], round(width * factor)))
+        covering = self._covering((height, width))
         return _centre(F.interpolate(_as_float(images), covering, mode="bilinear", antialias=True), self.size)
+
+    def _covering(self, size: tuple[int, int]) -> tuple[int, int]:
+        """What images of `size` are scaled to, before they are cut."""
+        if self.size is None:
+            return size
+        factor = max(self.size[0] / size[0], self.size[1] / size[1])
+        return max(self.size[0], round(size[0] * factor)), max(self.size[1], round(size[1] * factor))
+
+    def _to_view(self, size: tuple[int, int]) -> tuple[list[list[float]], tuple[int, int]]:
+        """The matrix from the pixels of images of `size` to those that `prepare` returns, and their size."""
+        covering, fitted = self._covering(size), self.size or size
+        window = self._window(fitted)
+        (tall, top), (wide, left) = (
+            (scaled / side, (scaled / side - 1) / 2 - (scaled - cut) // 2 - (cut - seen) // 2)
+            for side, scaled, cut, seen in zip(size, covering, fitted, window, strict=True)
+        )
+        return [[wide, 0, left], [0, tall, top], [0, 0, 1]], window
 
     def _window(self, size: tuple[int, int]) -> tuple[int, int]:
         if self.crop is not None and (self.crop[0] > size[0] or self.crop[1] > size[1]):

@@ -10,6 +10,8 @@ from .discrete import Flip, QuarterTurn
 from .preprocessing import Preprocessing, or_default
 
 _WIDEST = 4 / 3
+# The settings that neither zoom nor recolour.
+PLAIN_VIEWS = {"smallest_area": 1.0, "color_strength": 0.0, "gray_share": 0.0}
 
 
 class ViewSampler(nn.Module):
@@ -71,6 +73,12 @@ class ViewSampler(nn.Module):
             turns: How many quarters to turn each view, as `QuarterTurn` does. None is turned by default.
             mirrored: Which views are mirrored before that. By default half are, if the preprocessing flips.
         """
+        views = self._finish(self._stretch(images, generator, turns, mirrored), generator, dtype)
+        return views.masked_fill_(draw_patches(views, self.cutout, generator), 0) if self.cutout else views
+
+    def _stretch(
+        self, images: Tensor, generator: torch.Generator | None, turns: Tensor | None, mirrored: Tensor | None
+    ) -> Tensor:
         images = self.preprocessing._fit(images)
         count, device = len(images), images.device
         for name, values in (("turns", turns), ("mirrored", mirrored)):
@@ -88,12 +96,13 @@ class ViewSampler(nn.Module):
         matrices = multiply(Flip().to_matrices(mirrored[:, None] != 0, frame), matrices)
         if turns is not None:
             matrices = multiply(QuarterTurn().to_matrices(turns[:, None] % 4, frame), matrices)
-        views = warp_perspective(
+        return warp_perspective(
             images, matrices, frame, padding="border", validate=False, antialias=self.antialias
         )
+
+    def _finish(self, views: Tensor, generator: torch.Generator | None, dtype: torch.dtype) -> Tensor:
         views = jitter(views, self.color_strength, self.gray_share, generator)
-        views = self.preprocessing._normalise(views, dtype)
-        return views.masked_fill_(draw_patches(views, self.cutout, generator), 0) if self.cutout else views
+        return self.preprocessing._normalise(views, dtype)
 
     def _draw_mirrored(
         self, count: int, device: torch.device, generator: torch.Generator | None = None

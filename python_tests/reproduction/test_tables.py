@@ -6,6 +6,7 @@ import statistics
 import numpy as np
 import pytest
 
+from aet_ext.data import find_images
 from aet_ext.engine import trainer
 from aet_ext.reproduction.budget import read_budget
 from aet_ext.reproduction.results import describe_orderings, orderings
@@ -32,7 +33,7 @@ presets = ["imagenet-*"]
 settings.training = { steps = 1, schedule.phases = [{ start = 0, rate = 1e-6 }] }
 
 [[protocols]]
-presets = ["heads", "conv", "few-labels", "imagenet-*", "places-*"]
+presets = ["heads", "conv", "1fc-2fc", "rotnet-*", "few-labels", "imagenet-*", "places-*"]
 settings.training = { steps = 2, batch_size = 2 }
 """
 
@@ -107,11 +108,11 @@ def test_work_is_shared_reused_and_resumed(root, monkeypatch):
     monkeypatch.setattr(trainer.Trainer, "_step", counted)
     for expect in (130, 130, 0):
         broken = reproduce(root, "II", out="again", expect=expect)
-    assert len(steps) == 4 * (2 + 2)
+    assert len(steps) == 4 * 2 + 6 * 2
     reproduce(root, "III", out="again")
-    assert len(steps) == 16
+    assert len(steps) == 20
     assert broken.out == reproduce(root, "II").out
-    assert reproduce(root, "II", "--dry-run", out="again").out.count("done") == 9
+    assert reproduce(root, "II", "--dry-run", out="again").out.count("done") == 11
 
 
 def test_a_dry_run_lists_the_work_and_does_none(root):
@@ -160,3 +161,44 @@ def test_orderings_that_failed_are_listed_once_for_each_pair_of_rows():
         "- A ahead of B: x, y",
     ]
     assert describe_orderings(compared[1:2]) == ["1 of the paper's 1 orderings of two rows held."]
+
+
+@pytest.mark.parametrize("name", ["cpu", "gpu"])
+def test_a_budget_leaves_no_rate_of_another_optimiser_or_length_behind(name):
+    def peak(schedule):
+        return max(max(phase["rate"], phase.get("end_rate", 0)) for phase in schedule["phases"])
+
+    for preset in {row.preset for numeral in NUMERALS for row in read_table(numeral).rows} - {None}:
+        paper, reduced = (read_budget(each).run_settings(preset)["training"] for each in (None, name))
+        for schedule in reduced.get("schedule_for", {}).values():
+            assert schedule.get("length") == reduced["schedule"].get("length"), preset
+            assert reduced["optimizer"] == paper["optimizer"] or peak(schedule) <= 3e-3, preset
+        if reduced["optimizer"] == paper["optimizer"]:
+            assert peak(reduced["schedule"]) == peak(paper["schedule"]), preset
+        else:
+            assert peak(reduced["schedule"]) <= 3e-3, preset
+
+
+def test_table_iv_takes_the_first_labels_of_each_class(root):
+    reproduce(root, "IV")
+    run = json.loads((root / "out/table-IV.json").read_text())["rows"][0]["ours"][0]["runs"][0]
+    names = RunFolder(root / "out/runs" / run).split().labeled
+    assert list(names) == list(find_images(root / "data/cifar10").train.names)[:40]
+
+
+def test_the_best_epoch_stands_beside_the_last(root, tmp_path):
+    (tmp_path / "epochs.toml").write_text(TINY + "settings.training.epoch_size = 2\n")
+    place = ["--data", root / "data", "--out", tmp_path, "--budget", tmp_path / "epochs.toml"]
+    assert ", best " in aet("reproduce", "II", *place).out
+    cell = json.loads((tmp_path / "table-II.json").read_text())["rows"][2]["ours"][1]
+    (log,) = (tmp_path / "scores" / cell["runs"][0]).glob("*/metrics.jsonl")
+    errors = [100 * (1 - json.loads(line)["scores"]["2fc"]) for line in log.read_text().splitlines()]
+    assert len(errors) == 2
+    assert (cell["mean"], cell["best_epoch"]) == pytest.approx((errors[-1], min(errors)))
+
+
+def test_rotnet_s_heads_follow_its_own_schedules():
+    table = read_table("II")
+    protocols = [read_budget(None).protocol_settings(cell.protocol) for cell in table.cells(table.rows[0])]
+    drops = [[phase["start"] for phase in each["training"]["schedule"]["phases"][1:]] for each in protocols]
+    assert drops == [[100, 150], [100, 150], [20, 40, 45], [35, 70, 85]]

@@ -5,7 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
-from aet_ext.models import ContrastiveAET
+from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.models import ContrastiveAET, Small
 from aet_ext.runs.folder import RunFolder
 from aet_ext.training import monitor
 from aet_ext.training.monitor import effective_rank
@@ -52,3 +53,26 @@ def test_without_labels_the_rank_alone_is_watched(tmp_path):
     last = RunFolder(tmp_path / "run").checkpoints.metrics()[-1]
     assert last["rank"] > 1
     assert "knn" not in last
+
+
+def test_a_decoder_that_does_no_better_than_a_guess_is_told_so(tmp_path):
+    still = ["--method", "aet", "--set", "training.schedule.phases=[{start=0, rate=0}]"]
+    said = train(class_folder(tmp_path / "data"), tmp_path / "run", *still).out
+    assert "pixels (guessing" in said
+    assert "no better than a guess" in said
+    good = {"rank": 80, "untrained_rank": 100, "corner_error": 2, "corner_error_of_guessing": 20}
+    assert not monitor.warnings(good, ContrastiveAET)
+
+
+@pytest.mark.parametrize("upright", [True, False])
+def test_the_monitor_encodes_a_small_share_of_what_training_does(upright):
+    arrays = np.random.default_rng(0).integers(0, 256, (6000, 16, 16, 3), np.uint8)
+    images = load_images(find_images(arrays, np.arange(6000) % 5).train, ImageFormat(16, 16, 3))
+    model, encoded, work = ContrastiveAET(Small(width=2), upright=upright).eval(), [], 100_000
+    model.backbone.layers.block1.register_forward_hook(lambda *call: encoded.append(len(call[2])))
+    bank, queries = (images.subset(rows) for rows in torch.arange(6000).split(4000))
+    watching = monitor.Monitor(images, bank, queries, model, work)
+    for _ in range(watching.times):
+        watching.measure(model)
+    assert 0.15 * work < sum(encoded) < 0.21 * work
+    assert watching.times == (5 if upright else 1)

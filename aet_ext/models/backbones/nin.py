@@ -15,27 +15,35 @@ class NIN(Backbone):
 
     Args:
         in_channels: The images' channels.
+        he_init: Whether convolutions start as in AET's program. If not, they keep PyTorch's default weights,
+            as in RotNet's.
 
     Example:
         >>> NIN()(torch.randn(2, 3, 32, 32)).shape
         torch.Size([2, 192, 8, 8])
     """
 
-    def __init__(self, in_channels: int = 3) -> None:
-        first = [conv(in_channels, _WIDTH, 5), conv(_WIDTH, 160, 1), conv(160, 96, 1)]
+    he_init = True  # For a network that was pickled without it.
+
+    def __init__(self, in_channels: int = 3, *, he_init: bool = True) -> None:
         layers = {
-            "block1": nn.Sequential(*first, nn.MaxPool2d(3, 2, 1)),
-            "block2": _block(96, 5).append(nn.AvgPool2d(3, 2, 1)),
+            "block1": _block(in_channels, 5, he_init, (_WIDTH, 160, 96)).append(nn.MaxPool2d(3, 2, 1)),
+            "block2": _block(96, 5, he_init).append(nn.AvgPool2d(3, 2, 1)),
         }
         super().__init__(layers, in_channels=in_channels, out_channels=_WIDTH)
+        self.he_init = he_init
 
     def decoder_trunk(self) -> Trunk:
-        layers = {"block3": _block(_WIDTH, 3), "block4": _block(_WIDTH, 3), "average": global_average()}
-        return Trunk(layers, _WIDTH)
+        return self._trunk("block3", "block4")
 
     def classifier_trunk(self) -> Trunk:
-        return Trunk({"block3": _block(_WIDTH, 3), "average": global_average()}, _WIDTH)
+        return self._trunk("block3")
+
+    def _trunk(self, *names: str) -> Trunk:
+        blocks = {name: _block(_WIDTH, 3, self.he_init) for name in names}
+        return Trunk(blocks | {"average": global_average()}, _WIDTH)
 
 
-def _block(inputs: int, kernel: int) -> nn.Sequential:
-    return nn.Sequential(conv(inputs, _WIDTH, kernel), conv(_WIDTH, _WIDTH, 1), conv(_WIDTH, _WIDTH, 1))
+def _block(inputs: int, kernel: int, he_init: bool, widths: tuple[int, ...] = (_WIDTH,) * 3) -> nn.Sequential:
+    shapes = zip((inputs, *widths[:2]), widths, (kernel, 1, 1), strict=True)
+    return nn.Sequential(*(conv(*shape, he_init=he_init) for shape in shapes))

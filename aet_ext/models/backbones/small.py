@@ -3,7 +3,9 @@
 from torch import nn
 
 from .base import Backbone, Trunk
-from .layers import conv, global_average
+from .layers import AverageTo, conv, global_average
+
+_POOL, _HIDDEN = 4, 256
 
 
 class Small(Backbone):
@@ -15,13 +17,19 @@ class Small(Backbone):
         in_channels: The images' channels.
         width: The first layer's channels. Multiples of 16 fill a CPU's vectors.
         stem: How many strided convolutions halve larger images first.
+        dense_top: Whether a decoder's `block3` is one dense layer on the map pooled to 4x4, and not two
+            convolutions. That leaves more of the work to the encoder. A classifier keeps the convolutions.
 
     Example:
         >>> Small(width=16, stem=1)(torch.randn(2, 3, 64, 64)).shape
         torch.Size([2, 32, 8, 8])
     """
 
-    def __init__(self, in_channels: int = 3, *, width: int = 32, stem: int = 0) -> None:
+    dense_top = False  # For a network that was pickled without it.
+
+    def __init__(
+        self, in_channels: int = 3, *, width: int = 32, stem: int = 0, dense_top: bool = False
+    ) -> None:
         if width < 1 or stem < 0:
             raise ValueError(f"width must be positive and stem at least 0, got {width} and {stem}")
         inputs = [in_channels] + [width] * stem
@@ -31,8 +39,21 @@ class Small(Backbone):
             "block2": nn.Sequential(_pooled_conv(width, 2 * width), conv(2 * width, 2 * width, 3)),
         }
         super().__init__(layers, in_channels=in_channels, out_channels=2 * width)
+        self.dense_top = dense_top
 
     def decoder_trunk(self) -> Trunk:
+        if not self.dense_top:
+            return self._convolutions()
+        dense = nn.Linear(self.out_channels * _POOL**2, _HIDDEN, bias=False)
+        block = nn.Sequential(AverageTo(_POOL), nn.Flatten(), dense, nn.BatchNorm1d(_HIDDEN), nn.ReLU())
+        return Trunk(
+            {"block3": block.append(nn.Unflatten(1, (_HIDDEN, 1, 1))), "average": nn.Flatten()}, _HIDDEN
+        )
+
+    def classifier_trunk(self) -> Trunk:
+        return self._convolutions() if self.dense_top else self.decoder_trunk()
+
+    def _convolutions(self) -> Trunk:
         width = self.out_channels
         block = nn.Sequential(conv(width, width, 3, stride=2), conv(width, width, 3))
         return Trunk({"block3": block, "average": global_average()}, width)

@@ -1,0 +1,1 @@
+"""Everything that needs a GPU, as jobs that each stand alone."""

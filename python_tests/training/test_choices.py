@@ -1,0 +1,77 @@
+"""What the resolver chooses for a machine and a method."""
+
+import numpy as np
+import pytest
+import torch
+
+import aet_ext
+from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.inference.features import batch_size
+from aet_ext.models import NIN
+from aet_ext.training import resolve
+from python_tests.support import SMALL, class_folder
+
+GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
+
+
+def blank(count, side=8):
+    return find_images(np.zeros((count, side, side, 3), np.uint8)).train
+
+
+def chosen(listing, device=CPU, method=None, upright=True, **tables):
+    given = resolve.request([tables], method=method, preset=None, labelled=False, upright=upright)
+    return resolve.choose_network(given, listing, device)
+
+
+@pytest.mark.parametrize(("count", "batch"), [(1000, 64), (10_000, 128), (50_000, 256)])
+def test_a_gpu_s_batch_leaves_a_small_set_its_steps(count, batch, monkeypatch):
+    monkeypatch.setattr(resolve, "bfloat16_is_faster", lambda device: True)
+    assert chosen(blank(count), GPU).training.batch_size == batch
+
+
+@pytest.mark.parametrize("faster", [False, True])
+def test_bfloat16_is_chosen_only_where_it_is_faster_and_known_to_work(faster, monkeypatch):
+    monkeypatch.setattr(resolve, "bfloat16_is_faster", lambda device: faster)
+    assert (chosen(blank(4)).training.precision == "bfloat16") == faster
+    assert chosen(blank(4), backbone={"name": "torchvision:resnet18"}).training.precision == "float32"
+    assert chosen(blank(4), training={"precision": "float32"}).training.precision == "float32"
+
+
+def test_no_image_is_contrasted_with_itself_in_a_small_set(tmp_path):
+    data = class_folder(tmp_path / "data", per_class=7)
+    for method, batch in (("contrastive-aet", 21), ("rotnet", 64)):
+        run = aet_ext.train(data, tmp_path / method, method=method, steps=1, settings={"backbone.width": 4})
+        assert run.settings["training"]["batch_size"] == batch
+
+
+def test_scoring_with_nin_fits_a_small_card():
+    count = batch_size(load_images(blank(2, 32), ImageFormat(32, 32, 3)), GPU)
+    sizes, network = [], NIN().to("meta")
+    for layer in network.modules():
+        layer.register_forward_hook(lambda *call: sizes.append(call[2].nbytes))
+    network(torch.empty(count, 3, 32, 32, device="meta"))
+    assert 3 * max(sizes) < 2 * 2**30
+
+
+def test_matching_gets_its_views_and_the_paper_s_decoder_does_not():
+    upright, no_up = (chosen(blank(4), method="avt", upright=each) for each in (True, False))
+    assert (upright.transform["quarter_turns"], no_up.transform["quarter_turns"]) == (False, True)
+    assert upright.model["color_strength"] > 0
+    assert upright.backbone["dense_top"]
+    paper = chosen(blank(4), method="avt", model={"decoding": "paper"})
+    assert (paper.model["color_strength"], paper.transform["quarter_turns"], paper.backbone["dense_top"]) == (
+        0,
+        True,
+        False,
+    )
+    bands = find_images(np.zeros((4, 8, 8, 2), np.uint8)).train
+    for method in ("avt", "rotnet"):
+        assert chosen(bands, method=method).model["color_strength"] == 0
+
+
+def test_a_parent_with_another_decoder_keeps_its_views_to_itself(tmp_path):
+    data = class_folder(tmp_path / "data")
+    options = {"method": "aet", "steps": 1}
+    old = aet_ext.train(data, tmp_path / "old", settings=SMALL | {"model.decoding": "paper"}, **options)
+    new = aet_ext.train(data, tmp_path / "new", start_from=old, settings=SMALL, **options)
+    assert new.settings["model"]["turn_weight"] > 0
