@@ -82,7 +82,9 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         self._keep(run, folder)
         self.classes_ = classes
         # A run with no classifier of its own needs the examples again, for a linear head.
-        self._examples = {} if labels is None or run._has_classifier() else {"examples": X, "labels": labels}
+        self._examples = (
+            {} if labels is None or run._folder.has_classifier else {"examples": X, "labels": labels}
+        )
         return self
 
     def predict_proba(self, X: api.Images) -> np.ndarray:

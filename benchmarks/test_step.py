@@ -13,9 +13,11 @@ from aet_ext import AET, AVT, SAT
 from aet_ext.config.schema import Training
 from aet_ext.config.tables import convert
 from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.engine.devices import bfloat16_is_faster, keep_freed_memory
 from aet_ext.engine.feed import Feed, Stream
 from aet_ext.engine.trainer import Trainer
-from aet_ext.models import NIN, Small
+from aet_ext.models import NIN, ContrastiveAET, PseudoLabelSAT, Small
+from aet_ext.models.backbones.fused import Fused
 from benchmarks.contenders import OURS
 from benchmarks.plain import PillowPairs, PlainModel
 
@@ -26,6 +28,7 @@ MODELS = {
     "SAT, small": lambda: SAT(10, Small()),
     "AET, NIN": lambda: AET(NIN()),
 }
+DEFAULTS = {"contrastive AET": ContrastiveAET, "pseudo-label SAT": lambda: PseudoLabelSAT(10)}
 LABELED = 16
 # Steps are timed in runs of this many, so that a loader's queue cannot hide its cost.
 STEPS = 8
@@ -138,6 +141,30 @@ def test_step(name, contender, images, measure, remark, benchmark, device):
         remark(f"{name}, {device.type}, {contender}: {pairs:,.0f} pairs a second")
     if contender != OURS:
         steps.close()
+
+
+@pytest.mark.parametrize("contender", [OURS, "torch's layers", "float32", "float32, torch's layers"])
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_step_of_a_default_method(name, contender, images, measure, remark, benchmark, device):
+    """As `aet train` takes it, beside the same step without our layers' kernels or without bfloat16."""
+    if device.type == "cuda" and "layers" in contender:
+        pytest.skip("a GPU always runs torch's layers")
+    torch.set_num_threads(CORES)
+    keep_freed_memory()
+    model = DEFAULTS[name]()
+    for module in model.modules():
+        if type(module) is Fused and "layers" in contender:
+            module.__class__ = torch.nn.Sequential
+    precision = "bfloat16" if bfloat16_is_faster(device) and "float32" not in contender else "float32"
+    steps = our_steps(
+        model, images, 64 + LABELED * model.uses_labels, device, optimizer="muon", precision=precision
+    )
+    for _ in range(WARM_UP):
+        next(steps)
+    measure(f"step of {name}, {CORES} cores", contender, lambda: next(steps), least_rounds=40)
+    if benchmark.stats:
+        rate = benchmark.extra_info["calls"] / benchmark.stats.stats.median
+        remark(f"{name}, {device.type}, {contender}: {rate:,.1f} steps a second in {precision}")
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name.endswith("small")])

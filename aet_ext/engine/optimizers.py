@@ -1,5 +1,6 @@
 """SGD, AdamW and Muon, with a group of parameters for each schedule."""
 
+import functools
 import math
 from typing import Any
 
@@ -77,11 +78,10 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     # A dead channel's average decays to subnormal numbers, which a CPU multiplies many times more slowly.
     matrix = F.hardshrink(matrix / matrix.norm().clamp(min=1e-12), 1e-8)
     # Each round multiplies by a polynomial of the square `gram`, so the long side is needed only twice.
-    gram, product = matrix @ matrix.T, None
-    for left in reversed(range(_ROUNDS)):
-        factor = gram.addmm(gram, gram, beta=cubic, alpha=quintic)
-        factor.diagonal().add_(linear)
-        product = factor if product is None else factor @ product
-        if left:
-            gram = factor @ gram @ factor
-    return product @ matrix
+    gram, factors = matrix @ matrix.T, list[Tensor]()
+    for _ in range(_ROUNDS):
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(gram.addmm(gram, gram, beta=cubic, alpha=quintic))
+        factors[-1].diagonal().add_(linear)
+    return functools.reduce(torch.matmul, reversed(factors)) @ matrix

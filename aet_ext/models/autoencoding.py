@@ -21,8 +21,8 @@ from .orientation import TURNS, shared_turn_loss
 from .posterior import Posterior
 
 Decoding = Literal["paper", "matching", "linear"]
-# On the warp's own loss beside the matches', from which it is read.
-_READING_WEIGHT = 0.1
+# On the warp's own loss beside the matches', from which it is read. At 0.1 it cost three points on cells.
+_READING_WEIGHT = 0.02
 
 
 class Autoencoder(Model):

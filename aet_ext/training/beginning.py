@@ -55,7 +55,8 @@ class Beginning:
                 f"{parent.path} has a pretrained network, "
                 f"and without {option('pretrained', True)} this run has not"
             )
-        taught = teacher and answers(teacher, inputs, len(inputs.train(config.images.format())), device)
+        count = len(inputs.train(config.images.format()))
+        taught = answers(teacher, inputs, count, device) if teacher else None
         return Beginning(network, _pretrained(config, parent), split, parent, taught)
 
     def store(self, run: RunFolder) -> None:

@@ -7,8 +7,8 @@ from ..config.tables import Table, convert
 from ..runs.build import method_of, spell_model, takes
 from .image_settings import holds_measurements
 
-_COLOURS = {"color_strength": 0.5, "gray_share": 0.1}
-_MATCHING = {"turn_weight": 4.0, "smallest_area": 0.4}
+_MATCHING = {"turn_weight": 5.0, "smallest_area": 0.6, "color_strength": 0.5, "gray_share": 0.1}
+_ROTNET = {"color_strength": 0.7, "gray_share": 0.2}
 # Upright pairs are turned as a whole, and not against each other. The targets are standardised for that.
 _UNTURNED = {
     "quarter_turns": False,
@@ -25,16 +25,16 @@ def with_views(draft: Draft) -> Draft:
     # Only a crop, or the turn of an oblong frame, makes a view shrink its image.
     views: Table = {"antialias": height != width or bool(draft.preprocessing.get("crop"))}
     if matches:
-        views |= _MATCHING | _COLOURS
+        views |= _MATCHING
     elif spelled["method"] == "rotnet" and spelled["smallest_area"] < 1:
-        views |= _COLOURS
+        views |= _ROTNET
     if "color_strength" in views and draft.backbone["name"] == "small":
         draft = replace(draft, backbone={"dense_top": True} | draft.backbone)
     recolours = bool(views.get("color_strength", spelled.get("color_strength")))
     if recolours and holds_measurements(draft.images):
         views |= {"color_strength": 0.0, "gray_share": 0.0}
-    elif recolours and draft.pretrained:
-        # A pretrained network has learned to overlook colour, so the run's own is left to see it.
+    elif recolours and (draft.pretrained or (matches and not draft.upright)):
+        # Colour tells stains and land cover apart, and a pretrained network has learned to overlook it.
         views |= {"color_strength": 0.2, "gray_share": 0.0}
     views = {key: value for key, value in views.items() if takes(method_of(draft), key)}
     draft = replace(draft, model=views | draft.model)
