@@ -136,7 +136,7 @@ aet_ext.train({str(data)!r}, {str(tmp_path / "quiet")!r}, steps=1, settings={SMA
 @pytest.mark.parametrize(
     ("keywords", "said"),
     [
-        ({"method": "avt", "upright": False}, "upright=False needs"),
+        ({"method": "rotnet", "upright": False}, "upright=False needs"),
         ({"labels_per_class": 99}, "labels_per_class=99"),
         ({"method": "rotnett"}, "did you mean 'rotnet'"),
         ({"steps": 0}, "training.steps"),

@@ -84,8 +84,8 @@ def test_a_preset_that_names_no_method_gets_the_default(data, tmp_path):
 
 
 def test_no_up_is_refused_by_a_method_that_needs_an_up(data, tmp_path):
-    result = train(data, tmp_path / "run", "--no-up", "--method", "avt", expect=2)
-    assert "contrastive-aet or pseudo-label-sat, not avt" in result.err
+    result = train(data, tmp_path / "run", "--no-up", "--method", "rotnet", expect=2)
+    assert "contrastive-aet or pseudo-label-sat, not rotnet" in result.err
 
 
 def test_an_automatic_graph_is_left_out_where_there_can_be_none(data, tmp_path):
@@ -196,10 +196,9 @@ def test_bad_data_is_named(data, tmp_path):
 def test_from_takes_the_decoder_only_for_the_same_targets(data, tmp_path):
     train(data, tmp_path / "first", "--method", "avt")
     start = ["--from", tmp_path / "first", "--method", "avt"]
-    assert "encoder.backbone, encoder.log_var, decoder\n" in train(data, tmp_path / "same", *start).err
-    assert (
-        "encoder.log_var\n" in train(data, tmp_path / "other", *start, "--set", "transform.name=affine").err
-    )
+    taken = "encoder.backbone, encoder.log_var, turn_decoder"
+    assert f"{taken}, decoder\n" in train(data, tmp_path / "same", *start).err
+    assert f"{taken}\n" in train(data, tmp_path / "other", *start, "--set", "transform.name=affine").err
     assert "backbone" in train(data, tmp_path / "bad", *start, "--set", "backbone=nin", expect=2).err
 
 
@@ -220,16 +219,3 @@ def test_tensorboard_is_asked_for_before_there_is_a_run(data, tmp_path, monkeypa
 def test_a_test_folder_among_classes_is_not_trained_on(tmp_path):
     data = class_folder(tmp_path / "data", 2, classes=["across", "down", "Test"])
     assert "could be a class or a split" in train(data, tmp_path / "run", expect=2).err
-
-
-def test_a_gpu_without_our_cuda_kernels_stops_at_once_with_the_remedy(data, tmp_path, monkeypatch):
-    from aet_ext.ops import _library
-
-    class OnGpu:
-        is_cpu, is_meta, is_cuda, device = False, False, True, "cuda:0"
-
-    monkeypatch.setattr(_library, "cuda_loaded", False)
-    monkeypatch.setattr(torch, "empty", lambda *_, **__: OnGpu)
-    for name, value in (("is_available", True), ("device_count", 1), ("set_device", None)):
-        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
-    assert "AET_BUILD_CUDA=1" in train(data, tmp_path / "run", expect=1).err

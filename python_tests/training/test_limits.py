@@ -54,7 +54,7 @@ def test_random_overrides_are_read_or_refused():
 
 def test_a_step_that_cannot_fit_is_refused_before_it_is_taken(data, tmp_path, monkeypatch):
     monkeypatch.setattr(trial, "host_memory", lambda: 2**30)
-    options = ["--size", 64, "--set", "training.batch_size=60000", "--device", "cpu"]
+    options = ["--method", "aet", "--size", 64, "--set", "training.batch_size=60000", "--device", "cpu"]
     said = train(data, tmp_path / "run", *options, expect=2).err
     assert "a step of 60,000 images of (3, 64, 64) needs over" in said and "training.batch_size" in said
 
