@@ -15,7 +15,7 @@ PUBLIC = {
     "RandomWarp "
     "Transformation ViewSampler",
     "aet_ext.models": "AET AVT AlexNet Backbone Classifier ContrastiveAET Conv13 DAT Decoder MeanTeacher "
-    "Model NIN Output Posterior PseudoLabelSAT RotNet SAT Small Supervised Trunk",
+    "Model NIN Output Posterior PseudoLabelSAT Residual RotNet SAT Small Supervised Trunk",
 }
 
 

@@ -36,13 +36,14 @@ def train(parser: ArgumentParser) -> Command:
         action="store_false",
         dest="upright",
         help="the images have no natural orientation, like most from microscopes and satellites; "
-        "for the default methods, aet, avt and sat",
+        "for the default methods, aet and avt",
     )
     parser.add_argument("--preset", metavar="NAME", help="a preset such as cifar10-avt, or a .toml file")
     parser.add_argument(
         "--backbone",
         metavar="NAME",
-        help="small, nin, alexnet, conv13, torchvision:NAME, timm:NAME, or your own as python:FILE.py:NAME",
+        help="residual, small, nin, alexnet, conv13, torchvision:NAME, timm:NAME, "
+        "or your own as python:FILE.py:NAME",
     )
     parser.add_argument(
         "--transform",

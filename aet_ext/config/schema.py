@@ -66,6 +66,10 @@ class Training(Settings, frozen=True, kw_only=True):
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     momentum: Fraction = 0.9
     weight_decay: NotNegative = 5e-4
+    # A factor on the learning rate of batch norm's biases.
+    bias_rate: Positive = 1.0
+    # Muon orthogonalises this many of a layer's filters at a time, which is cheaper. By default, all.
+    muon_rows: Count | None = None
     precision: Literal["float32", "bfloat16"] = "float32"
     compile: bool = False
     cuda_graph: bool | Literal["auto"] = False
@@ -156,6 +160,8 @@ class Draft(Settings, frozen=True, kw_only=True):
     head: Head | None = None
     # Whether training ends by calibrating confidence, and storing what novelty is measured against.
     calibrate: bool = True
+    # Whether a classifier's predictions come from a head that is fitted to its features after the last step.
+    pool_head: bool = False
 
     @property
     def has_network(self) -> bool:

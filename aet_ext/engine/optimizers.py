@@ -21,17 +21,29 @@ _STEP_SIZE = 0.2
 def make_optimizer(
     model: nn.Module, settings: Training, device: torch.device, graph: bool
 ) -> torch.optim.Optimizer:
-    groups: dict[str, list[nn.Parameter]] = {prefix: [] for prefix in ("", *settings.schedule_for)}
+    biases = {id(layer.bias) for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)}
+    groups: dict[tuple[str, float], list[nn.Parameter]] = {("", 1.0): []}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            prefix = max((p for p in groups if not p or f"{name}.".startswith(f"{p}.")), key=len)
-            groups[prefix].append(parameter)
-    if unused := [prefix for prefix in settings.schedule_for if not groups[prefix]]:
+            prefix = max(
+                (p for p in settings.schedule_for if f"{name}.".startswith(f"{p}.")), key=len, default=""
+            )
+            factor = settings.bias_rate if id(parameter) in biases else 1.0
+            groups.setdefault((prefix, factor), []).append(parameter)
+    if unused := sorted(settings.schedule_for.keys() - {prefix for prefix, _ in groups}):
         raise InputError(f"training.schedule_for: no trained parameter's name starts with {unused[0]!r}")
-    # A captured step reads its rate from the device.
     parameters = [
-        {"params": members, "prefix": prefix, "lr": torch.zeros((), device=device) if graph else 0.0}
-        for prefix, members in groups.items()
+        {
+            "params": members,
+            "prefix": prefix,
+            "factor": factor,
+            # A faster rate must not decay its weights faster too.
+            "weight_decay": settings.weight_decay / factor,
+            "muon_rows": settings.muon_rows,
+            # A captured step reads its rate from the device.
+            "lr": torch.zeros((), device=device) if graph else 0.0,
+        }
+        for (prefix, factor), members in groups.items()
     ]
     momentum, decay = settings.momentum, settings.weight_decay
     if settings.optimizer == "sgd":
@@ -64,24 +76,26 @@ class Muon(torch.optim.AdamW):
             # AdamW's `load_state_dict` expects a count of steps in every state.
             state.update(average=torch.zeros_like(filters), step=filters.new_zeros((), dtype=torch.float32))
         ahead = gradient.lerp(state["average"].lerp_(gradient, 1 - momentum), momentum)
-        direction = orthogonalise(ahead.flatten(1))
-        size = _STEP_SIZE * math.sqrt(max(direction.shape))
+        most = group.get("muon_rows") or len(filters)
+        rows = next(count for count in range(most, 0, -1) if len(filters) % count == 0)
+        direction = orthogonalise(ahead.flatten(1).unflatten(0, (-1, rows)))
+        size = _STEP_SIZE * math.sqrt(max(direction.shape[1:]))
         filters.mul_(1 - group["lr"] * group["weight_decay"])
         filters.sub_(direction.reshape(filters.shape) * (group["lr"] * size))
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """`matrix` with its singular vectors kept and all but its tiniest singular values between 0.6 and 1.2."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Each matrix with its singular vectors kept, and all but its tiniest singular values from 0.6 to 1.2."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
     linear, cubic, quintic = _POLYNOMIAL
     # A dead channel's average decays to subnormal numbers, which a CPU multiplies many times more slowly.
-    matrix = F.hardshrink(matrix / matrix.norm().clamp(min=1e-12), 1e-8)
+    matrices = F.hardshrink(matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12), 1e-8)
     # Each round multiplies by a polynomial of the square `gram`, so the long side is needed only twice.
-    gram, factors = matrix @ matrix.T, list[Tensor]()
+    gram, factors = matrices @ matrices.mT, list[Tensor]()
     for _ in range(_ROUNDS):
         if factors:
             gram = factors[-1] @ gram @ factors[-1]
-        factors.append(gram.addmm(gram, gram, beta=cubic, alpha=quintic))
-        factors[-1].diagonal().add_(linear)
-    return functools.reduce(torch.matmul, reversed(factors)) @ matrix
+        factors.append(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(linear)
+    return functools.reduce(torch.matmul, reversed(factors)) @ matrices

@@ -60,7 +60,7 @@ class Trainer:
 
     def _step(self, step: int, batch: list[Tensor]) -> Terms:
         for group in self.optimizer.param_groups:
-            rate = self.rate(step, group["prefix"])
+            rate = self.rate(step, group["prefix"]) * group["factor"]
             group["lr"] = group["lr"].fill_(rate) if self.captured else rate
 
         def seed_part(part: int) -> None:

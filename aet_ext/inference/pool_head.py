@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._support.seeds import Use, generator
-from ..models.joined import COMPONENTS
+from ..models.summary import COMPONENTS
 from .calibration import FEWEST_LABELS, fit_scale
 from .features import column_statistics
 

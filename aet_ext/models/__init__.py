@@ -1,7 +1,7 @@
 """The methods, and the parts that they are made of."""
 
 from .autoencoding import AET, AVT
-from .backbones import NIN, AlexNet, Backbone, Conv13, Small, Trunk
+from .backbones import NIN, AlexNet, Backbone, Conv13, Residual, Small, Trunk
 from .base import Model, Output
 from .classifier import Classifier
 from .contrastive import ContrastiveAET
@@ -30,6 +30,7 @@ __all__ = [
     "Output",
     "Posterior",
     "PseudoLabelSAT",
+    "Residual",
     "RotNet",
     "Small",
     "Supervised",

@@ -161,9 +161,13 @@ class Model(nn.Module):
         return next(self.parameters()).dtype
 
     @property
+    def orienting_passes(self) -> int:
+        """How often `orient` runs the backbone."""
+        return 0
+
+    @property
     def turns_images(self) -> bool:
-        """Whether `orient` does anything."""
-        return False
+        return self.orienting_passes > 0
 
     def orient(self, views: Tensor) -> Tensor:
         """`views` the way up that the model wants them in use."""

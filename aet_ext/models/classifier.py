@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from .backbones import Trunk
 from .base import Model
+from .summary import summarise
 
 
 class Classifier(Model):
@@ -45,10 +46,17 @@ class Classifier(Model):
 
     def predict(self, images: Tensor) -> Tensor:
         """`N x classes` probabilities for uint8 images, or float ones in [0, 1]."""
-        return self.classify(self.encode(images))
+        return (self._logits(images) * self.logit_scale).softmax(1)
+
+    def _logits(self, images: Tensor) -> Tensor:
+        # A run may have fitted a head that answers in place of `classifier`.
+        head = self._modules.get("pool_head")
+        if head is None:
+            return self.classifier(self.encode(images))
+        return head(summarise(self.backbone, self.preprocessing, self.upright, images))
 
     def classify(self, representation: Tensor) -> Tensor:
-        """`predict` from what `encode` returned."""
+        """The probabilities that `classifier` gives to what `encode` returned."""
         return (self.classifier(representation) * self.logit_scale).softmax(1)
 
     def top_layers(self) -> Trunk | None:

@@ -1,5 +1,7 @@
 """AET with a contrastive term: features must tell which image a view is of, and how it was turned."""
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -25,7 +27,7 @@ class ContrastiveAET(Model):
         preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
         upright: Whether the images have a natural "up". If so, the two views share a turn, and it is decoded
             from each. If not, only the turn between them can be known: the decoder then learns an "up" of
-            its own, and `encode` turns each image that way first, at the cost of four more passes.
+            its own, and `encode` turns each image that way first.
         turn_weight: On the decoder's cross-entropy. The contrastive term has the weight 1. With 0 there
             is no decoder to go by, and `encode` turns nothing.
         temperature: Divides the cosine similarities in the contrastive term.
@@ -34,6 +36,9 @@ class ContrastiveAET(Model):
             quarter as much.
         gray_share: The share of views that lose their colour.
         antialias: Whether a view that shrinks its image averages over each pixel's footprint.
+        view_scale: The sides of the views that it trains on, as a fraction of the images'.
+        voting_turns: Without an "up", how many of an image's turns are decoded to find which way it faces.
+            Each costs a pass. Either way, all four turns of a square image get the same features.
 
     Example:
         >>> output = ContrastiveAET(upright=False)(torch.rand(4, 3, 32, 32))
@@ -43,6 +48,7 @@ class ContrastiveAET(Model):
 
     turn_term = "turn"
     compares_images = True
+    voting_turns = TURNS  # For a model that was pickled without it.
 
     def __init__(
         self,
@@ -56,11 +62,15 @@ class ContrastiveAET(Model):
         color_strength: float = 0.5,
         gray_share: float = 0.1,
         antialias: bool = False,
+        view_scale: float = 1.0,
+        voting_turns: Literal[1, 4] = 4,
     ) -> None:
         if not (turn_weight >= 0 and temperature > 0):
             raise ValueError(
                 f"turn_weight must be at least 0 and temperature positive, got {turn_weight}, {temperature}"
             )
+        if voting_turns not in (1, TURNS):
+            raise ValueError(f"voting_turns must be 1 or 4, got {voting_turns}")
         super().__init__(Small() if backbone is None else backbone, preprocessing)
         self.sampler = ViewSampler(
             self.preprocessing,
@@ -68,8 +78,10 @@ class ContrastiveAET(Model):
             color_strength=color_strength,
             gray_share=gray_share,
             antialias=antialias,
+            scale=view_scale,
         )
         self.upright, self.turn_weight, self.temperature = upright, turn_weight, temperature
+        self.voting_turns = voting_turns
         self.projector = _head(self.backbone.out_channels, _PROJECTED)
         self.turn_decoder = _head(self.backbone.out_channels, TURNS)
 
@@ -100,13 +112,13 @@ class ContrastiveAET(Model):
         return average_to(self.backbone(views), _POOL).flatten(1)
 
     @property
-    def turns_images(self) -> bool:
-        return not self.upright and self.turn_weight > 0
+    def orienting_passes(self) -> int:
+        return self.voting_turns if not self.upright and self.turn_weight > 0 else 0
 
     def orient(self, views: Tensor) -> Tensor:
         if not self.turns_images:
             return views
-        return face_one_way(views, lambda turned: self.turn_decoder(self._pooled(turned)))
+        return face_one_way(views, lambda turned: self.turn_decoder(self._pooled(turned)), self.voting_turns)
 
 
 def contrastive_loss(projections: Tensor, temperature: float) -> Tensor:

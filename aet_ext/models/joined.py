@@ -12,8 +12,7 @@ from .backbones import Backbone
 from .backbones.external import External
 from .base import Model
 from .classifier import Classifier
-
-COMPONENTS = 256
+from .summary import COMPONENTS, summarise
 
 
 class FeatureSource(nn.Module):
@@ -46,7 +45,7 @@ class PretrainedSource(FeatureSource):
 
 
 class OwnSource(FeatureSource):
-    """A run's own representation. With no "up", it is averaged over the image's turns and mirror images."""
+    """A run's own representation."""
 
     def __init__(self, network: Model) -> None:
         super().__init__()
@@ -54,14 +53,7 @@ class OwnSource(FeatureSource):
         self.upright = network.upright
 
     def forward(self, images: Tensor) -> Tensor:
-        views = self.preprocessing.prepare(images)
-        if self.upright:
-            return F.adaptive_avg_pool2d(self.backbone(views), 2).flatten(1)
-        sides = (views, views.flip(3)) if self.preprocessing.flip else (views,)
-        turns = range(0, 4, 1 if views.shape[2] == views.shape[3] else 2)
-        turned = (side.rot90(count, (2, 3)) for side in sides for count in turns)
-        maps = (self.backbone(each.contiguous(memory_format=torch.channels_last)) for each in turned)
-        return torch.stack([_summary(each) for each in maps]).mean(0)
+        return summarise(self.backbone, self.preprocessing, self.upright, images)
 
     def recipe(self) -> str:
         return f"{self.backbone} {self.preprocessing} {self.upright}"
@@ -139,11 +131,3 @@ def as_colour(images: Tensor) -> Tensor:
         return images
     runs = [(bands * third // 3, -(-bands * (third + 1) // 3)) for third in range(3)]
     return torch.stack([images[:, first:last].mean(1) for first, last in runs], 1)
-
-
-def _summary(features: Tensor) -> Tensor:
-    """What turning a map leaves alone: each channel's mean, mean in the middle, peak and spread."""
-    top, left = features.shape[2] // 4, features.shape[3] // 4
-    middle = features[:, :, top : features.shape[2] - top, left : features.shape[3] - left]
-    spread = (features - features.mean((2, 3), keepdim=True)).square().mean((2, 3)).sqrt()
-    return torch.cat([features.mean((2, 3)), middle.mean((2, 3)), features.amax((2, 3)), spread], 1)

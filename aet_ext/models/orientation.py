@@ -30,15 +30,30 @@ def shared_turn_loss(logits: Tensor, turns: Tensor, matrices: Tensor) -> Tensor:
     return (F.cross_entropy(logits, turns.repeat(2), reduction="none") * counts).sum() / counts.sum()
 
 
-def face_one_way(views: Tensor, decode: Callable[[Tensor], Tensor]) -> Tensor:
-    """Each view turned to face 0. All four turns vote, so the result does not depend on which one came in."""
-    turned = [_turn(views, count) for count in range(TURNS)]
+def face_one_way(views: Tensor, decode: Callable[[Tensor], Tensor], voting_turns: int) -> Tensor:
+    """Each view turned to face 0, in a way that does not depend on which of its turns came in.
+
+    Either all four turns vote, or the one whose top is brightest speaks for them.
+    """
+    if voting_turns < TURNS:
+        views = _facing_zero(views, _brightest_side(views))
     with torch.no_grad():
-        votes = [decode(each).log_softmax(1).roll(-count, 1) for count, each in enumerate(turned)]
-    facing = torch.stack(votes).sum(0).argmax(1).view(-1, 1, 1, 1)
+        votes = [decode(_turn(views, count)).log_softmax(1).roll(-count, 1) for count in range(voting_turns)]
+    return _facing_zero(views, torch.stack(votes).sum(0).argmax(1))
+
+
+def _brightest_side(views: Tensor) -> Tensor:
+    """Top, left, bottom or right, as the turn that takes the top there."""
+    ramps = (torch.linspace(1, -1, side, dtype=views.dtype, device=views.device) for side in views.shape[2:])
+    top, left = ((views.mean((1, across)) * ramp).mean(1) for across, ramp in zip((3, 2), ramps, strict=True))
+    return torch.stack([top, left, -top, -left], 1).argmax(1)
+
+
+def _facing_zero(views: Tensor, facing: Tensor) -> Tensor:
+    result = views
     for count in range(1, TURNS):
-        views = torch.where(facing == TURNS - count, turned[count], views)
-    return views
+        result = torch.where(facing.view(-1, 1, 1, 1) == TURNS - count, _turn(views, count), result)
+    return result
 
 
 def _turn(views: Tensor, count: int) -> Tensor:

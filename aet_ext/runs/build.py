@@ -24,6 +24,7 @@ from ..models.backbones.external import External
 from ..models.classifier import Classifier
 from ..models.joined import FeatureSource, Joined, JoinedClassifier, OwnSource, PretrainedSource
 from ..models.student import Student, StudentClassifier
+from ..models.summary import SummaryHead
 from ..transforms.units import Units
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ METHODS: dict[str, type[models.Model]] = {
 # What `teacher` trains. They cannot be asked for by name.
 STUDENTS: dict[str, type[models.Model]] = {"student": StudentClassifier, "feature-student": Student}
 BACKBONES: dict[str, Callable[..., models.Backbone]] = {
+    "residual": models.Residual,
     "small": models.Small,
     "nin": models.NIN,
     "alexnet": models.AlexNet,
@@ -164,6 +166,11 @@ def build_joined(
         model = JoinedClassifier(sources, config.images.channels, reading, len(classes))
     model.classes = classes
     return model.eval()
+
+
+def build_pool_head(config: Draft, model: Classifier) -> SummaryHead:
+    with _seeded(config):
+        return SummaryHead(model.backbone.out_channels, len(model.classes)).eval()
 
 
 def build_pretrained(config: Draft, *, fetch: bool) -> PretrainedSource:

@@ -22,7 +22,7 @@ from ..data.discover.label_table import NO_COLUMNS, Columns
 from ..data.inputs import Inputs, is_path
 from ..engine.checkpoints import Checkpoints
 from ..models import Classifier, Model
-from .build import build_joined, build_model, build_pretrained, method_of
+from .build import build_joined, build_model, build_pool_head, build_pretrained, method_of
 from .record import FORMAT_VERSION, Record, StoredSplit, migrate
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        ends_by_fitting = self.config.calibrate or self.config.head is not None
+        ends_by_fitting = self.config.calibrate or self.config.pool_head or self.config.head is not None
         return self.trained and (not ends_by_fitting or (self.path / FITTED).exists())
 
     def network(self, *, in_own_units: bool = False) -> Model:
@@ -98,6 +98,9 @@ class RunFolder:
             model = self.network(in_own_units=in_own_units)
             if fitted and isinstance(model, Classifier):
                 model.logit_scale = float(self.fitted().get("scale", 1))
+                if config.pool_head and self.finished:
+                    model.pool_head = head = build_pool_head(config, model)
+                    self._load(head, self.fitted("pool_head/"), FITTED)
             return model
         if fitted and not self.finished:
             raise InputError(f"{self.path} has no head yet; go on with: {how_to_resume(self.path)}")

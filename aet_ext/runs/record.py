@@ -66,6 +66,7 @@ OLD_MEANINGS: dict[str, Table] = {
         "pretrained": None,
         "head": None,
         "calibrate": False,
+        "pool_head": False,
     },
     "images": {
         "resize": True,
@@ -92,6 +93,8 @@ OLD_MEANINGS: dict[str, Table] = {
         "optimizer": "sgd",
         "momentum": 0.9,
         "weight_decay": 0.0005,
+        "bias_rate": 1.0,
+        "muon_rows": None,
         "precision": "float32",
         "compile": False,
         "cuda_graph": False,
@@ -104,7 +107,8 @@ OLD_MEANINGS: dict[str, Table] = {
     "sat": _DECODING
     | _VARIATIONAL
     | {"variational": True, "label_weight": 1.0, "entropy_weight": 0.1, "entropy_ramp": 0.0, "draws": 5},
-    "contrastive-aet": _VIEWS | {"turn_weight": 2.0, "temperature": 0.2, "smallest_area": 0.3},
+    "contrastive-aet": _VIEWS
+    | {"turn_weight": 2.0, "temperature": 0.2, "smallest_area": 0.3, "view_scale": 1.0, "voting_turns": 4},
     "pseudo-label-sat": _VIEWS
     | {
         "threshold": 0.7,
@@ -126,6 +130,7 @@ OLD_MEANINGS: dict[str, Table] = {
         "ramp_decay": 0.99,
         "input_noise": 0.15,
     },
+    "residual": {"width": 32, "stages": 1, "blocks": 1, "stem": 0},
     "small": {"width": 32, "stem": 0, "dense_top": False},
     "nin": {"he_init": True},
     "projective": {

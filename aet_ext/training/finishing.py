@@ -10,10 +10,12 @@ from ..inference.calibration import enough_to_calibrate, fit_scale
 from ..inference.feature_space import FeatureSpace, choose_head, pool_rows
 from ..inference.features import apply
 from ..inference.novelty import Reference
-from ..inference.pool_head import Head
+from ..inference.pool_head import Head, Pool
 from ..inference.sources import Extractor
 from ..models import Classifier
 from ..models.joined import Joined, JoinedClassifier, join
+from ..models.summary import SummaryHead
+from ..runs.build import build_pool_head
 from ..runs.folder import FITTED, RunFolder
 from .class_shares import warn_of_unlabelled_kinds
 
@@ -25,15 +27,24 @@ def finish(
     model = run.model(fitted=False).to(device)
     extractor, fitted = Extractor(model), {}
     pool = split.unlabeled
+
+    def labels_of(rows: Tensor) -> Tensor:
+        return images.labels[rows].masked_fill(~torch.isin(rows, split.labeled), -1)
+
     if isinstance(model, Joined):
         assert run.config.head is not None
         pool = pool_rows(split.labeled, pool, run.config.head.pool_size)
-        labels = images.labels[pool].masked_fill(~torch.isin(pool, split.labeled), -1)
-        _fit_head(model, extractor, images.subset(pool), labels, ~learned[pool])
+        _fit_head(model, extractor, images.subset(pool), labels_of(pool), ~learned[pool])
         apart = model.network_state()
         fitted = {f"model/{name}": value for name, value in model.state_dict().items() if name not in apart}
     elif isinstance(model, Classifier):
-        fitted = {"scale": torch.tensor(_calibrate(model, images.subset(split.monitor), device))}
+        if run.config.pool_head:
+            pool = pool_rows(split.labeled, pool)
+            head = build_pool_head(run.config, model)
+            _fit_pool_head(head, extractor, images.subset(pool), labels_of(pool))
+            model.pool_head = head.to(device)
+            fitted = {f"pool_head/{name}": value for name, value in head.state_dict().items()}
+        fitted |= {"scale": torch.tensor(_calibrate(model, images.subset(split.monitor), device))}
     reference = Reference.of_images(extractor, images.subset(pool))
     if processes.is_first():
         run.checkpoints.store(
@@ -70,9 +81,18 @@ def _fit_head(model: Joined, extractor: Extractor, pool: ImageSet, labels: Tenso
     warn_of_unlabelled_kinds(join(parts, choice.shares), labels)
 
 
+def _fit_pool_head(head: SummaryHead, extractor: Extractor, pool: ImageSet, labels: Tensor) -> None:
+    """The labels have shaped these features, so they cannot cross-validate it."""
+    space = FeatureSpace.fitted(extractor, pool)
+    head.whitening.load_state_dict(vars(space.whitenings[0]))
+    head.linear.load_state_dict(vars(Pool(space.features(pool), len(pool.classes)).head(labels)))
+    known = int((labels >= 0).sum())
+    messages.note(f"head on the network's features, from {known:,} labels among {len(labels):,} images")
+
+
 def _calibrate(model: Classifier, unseen: ImageSet, device: torch.device) -> float:
     # A student's classes are its teacher's, and need not be those of its images.
     if unseen.classes != model.classes or not enough_to_calibrate(len(unseen)):
         return 1.0
-    logits = torch.cat(list(apply(lambda pixels: model.classifier(model.encode(pixels)), unseen, device)))
+    logits = torch.cat(list(apply(model._logits, unseen, device)))
     return fit_scale(logits.cpu(), unseen.labels)

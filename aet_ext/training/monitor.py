@@ -41,7 +41,7 @@ class Monitor:
         self, images: ImageSet, bank: ImageSet, queries: ImageSet, untrained: Model, work: int
     ) -> None:
         allowed = max(_SHARE_OF_WORK * work, _FREE_PIXELS / (images.format.height * images.format.width))
-        allowed /= TURNS + 1 if untrained.turns_images else 1
+        allowed /= 1 + untrained.orienting_passes
         scores = len(bank) and len(queries)
         # A classifier looks at the queries once more.
         passes = 1 + isinstance(untrained, Classifier)

@@ -41,6 +41,7 @@ from .batches import make_feed, make_split, with_fitting_batches
 from .class_shares import skewed_shares
 from .head_settings import ask_for_head, with_head
 from .image_settings import choose_shape, inheritable, with_range
+from .network_settings import backbone_name, for_own_network
 from .teaching import from_teacher, student_classes, student_method
 from .view_settings import with_views
 
@@ -54,6 +55,7 @@ _LIBRARY_SMALLEST_SIDE, _LIBRARY_STRIDE = 64, 32
 # On a CPU, a third of the work of the usual 224.
 _PRETRAINED_SIDE_ON_CPU = 128
 _LIBRARY_BATCHES = {"cpu": (16, 16), "cuda": (64, 32)}
+_LIBRARY_MUON_ROWS = 32
 # The usual peaks, by optimiser and whether the weights are pretrained. SGD from scratch needs no limit.
 _LIBRARY_HIGHEST_RATE = {
     ("adamw", True): 1e-4,
@@ -149,6 +151,8 @@ def resolve(
     )
     if draft.head or draft.pretrained:
         draft = with_head(draft, typical, size_is_given, device)
+    if draft.pool_head and (draft.head or not method_of(draft).uses_labels):
+        raise InputError("pool_head is for a method that learns from labels, in a run with no other head")
     images = inputs.train(draft.network_images.format())
     draft = _with_pixel_statistics(draft, images)
 
@@ -183,7 +187,7 @@ def _frozen(
     if parent is None:
         draft = choose_network(_on_preset([given], None, None, "contrastive-aet"), listing, device, typical)
         return replace(draft, model={}, backbone={}, description=given.get("description", ""))
-    fresh = ("labels", "seed", "calibrate", "tensorboard", "description", "unconfirmed")
+    fresh = ("labels", "seed", "calibrate", "pool_head", "tensorboard", "description", "unconfirmed")
     theirs = {key: value for key, value in msgspec.to_builtins(parent.config).items() if key not in fresh}
     return convert(merge(theirs, given), Draft)
 
@@ -193,7 +197,7 @@ def choose_network(
 ) -> Draft:
     """`given`, with size, channels, backbone, batch, precision and rates chosen where it names none."""
     on_gpu = device.type == "cuda"
-    chosen: Table = {"backbone": {"name": "small", "width": 64 if on_gpu else 32}, "training": {}}
+    chosen: Table = {"training": {}}
     if on_gpu:
         # Under a limit in epochs, a large batch would leave a small set few steps.
         batch = next((size for size in (256, 128) if len(listing) >= _BATCHES_AN_EPOCH * size), 64)
@@ -204,11 +208,19 @@ def choose_network(
     named = convert(given.get("images", {}), Table, "images")
     chosen["images"] = choose_shape(named, typical, _LARGEST_SIDE[device.type])
 
-    chosen = merge(chosen, _for_library(convert(merge(chosen, given), Draft), given, device))
-    height, width = convert(merge(chosen, given), Draft).images.size
-    chosen["backbone"]["stem"] = max(0, round(math.log2(math.sqrt(height * width) / 32)))
-    chosen.setdefault("preprocessing", {})["padding"] = min(height, width) // 8
-    draft = convert(merge(chosen, given), Draft)
+    def so_far() -> Draft:
+        return convert(merge({"backbone": {}}, chosen, given), Draft)
+
+    chosen["backbone"] = {"name": backbone_name(given, so_far().images.size)}
+    chosen = merge(
+        chosen, for_own_network(so_far(), len(listing), device), _for_library(so_far(), given, device)
+    )
+    chosen = merge(chosen, {"preprocessing": {"padding": min(so_far().images.size) // 8}})
+    # With no "up", a head on the features of an image's turns is far better than the network's own.
+    chosen["pool_head"] = so_far().model["method"] == "pseudo-label-sat" and not (
+        so_far().upright or so_far().head
+    )
+    draft = so_far()
     draft = replace(draft, images=with_range(_grey_as_colour(draft.images), listing, typical))
     return _with_backbone_rate(spell_out(with_views(draft)))
 
@@ -292,6 +304,8 @@ def _for_library(draft: Draft, given: Table, device: torch.device) -> Table:
         },
         "training": {"batch_size": batch, "labeled_batch_size": labeled_batch},
     }
+    if device.type == "cpu":
+        chosen["training"]["muon_rows"] = _LIBRARY_MUON_ROWS
     if pretrained and channels == len(traits.mean):
         chosen["preprocessing"] = {"mean": traits.mean, "std": traits.std}
     return chosen

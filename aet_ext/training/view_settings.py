@@ -24,6 +24,8 @@ def with_views(draft: Draft) -> Draft:
     matches = spelled.get("decoding") == "matching"
     # Only a crop, or the turn of an oblong frame, makes a view shrink its image.
     views: Table = {"antialias": height != width or bool(draft.preprocessing.get("crop"))}
+    if not draft.upright:
+        views["voting_turns"] = 1
     if matches:
         views |= _MATCHING
     elif spelled["method"] == "rotnet" and spelled["smallest_area"] < 1:
@@ -33,7 +35,7 @@ def with_views(draft: Draft) -> Draft:
     recolours = bool(views.get("color_strength", spelled.get("color_strength")))
     if recolours and holds_measurements(draft.images):
         views |= {"color_strength": 0.0, "gray_share": 0.0}
-    elif recolours and (draft.pretrained or (matches and not draft.upright)):
+    elif recolours and (draft.pretrained or not draft.upright):
         # Colour tells stains and land cover apart, and a pretrained network has learned to overlook it.
         views |= {"color_strength": 0.2, "gray_share": 0.0}
     views = {key: value for key, value in views.items() if takes(method_of(draft), key)}

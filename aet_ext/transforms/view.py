@@ -1,5 +1,7 @@
 """From a batch of images to a strongly changed view of each."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -25,6 +27,7 @@ class ViewSampler(nn.Module):
         cutout: The patch's largest side, as a fraction of the view's.
         antialias: Average over each pixel's footprint where a view shrinks its window, as it does with
             a crop smaller than the images or a turn of an oblong frame.
+        scale: The views' sides, as a fraction of the frame's. Smaller views are quicker to train on.
 
     Example:
         >>> sampler = ViewSampler(Preprocessing(crop=(24, 24)), antialias=True)
@@ -32,7 +35,7 @@ class ViewSampler(nn.Module):
         torch.Size([8, 3, 24, 24])
     """
 
-    antialias = False  # For a sampler that was pickled without it.
+    antialias, scale = False, 1.0  # For a sampler that was pickled without them.
 
     def __init__(
         self,
@@ -43,10 +46,12 @@ class ViewSampler(nn.Module):
         gray_share: float = 0.1,
         cutout: float = 0.0,
         antialias: bool = False,
+        scale: float = 1.0,
     ) -> None:
         super().__init__()
-        if not 0 < smallest_area <= 1:
-            raise ValueError(f"smallest_area must be above 0 and at most 1, got {smallest_area}")
+        for name, value in (("smallest_area", smallest_area), ("a view's scale", scale)):
+            if not 0 < value <= 1:
+                raise ValueError(f"{name} must be above 0 and at most 1, got {value}")
         for name, value, most in (
             ("color_strength", color_strength, 1.25),
             ("gray_share", gray_share, 1),
@@ -56,7 +61,7 @@ class ViewSampler(nn.Module):
                 raise ValueError(f"{name} must be from 0 to {most}, got {value}")
         self.preprocessing = or_default(preprocessing)
         self.smallest_area, self.cutout, self.antialias = smallest_area, cutout, antialias
-        self.color_strength, self.gray_share = color_strength, gray_share
+        self.color_strength, self.gray_share, self.scale = color_strength, gray_share, scale
 
     def forward(
         self,
@@ -87,7 +92,7 @@ class ViewSampler(nn.Module):
                     f"{name} must be {count} integers, one an image, got {values.dtype} {tuple(values.shape)}"
                 )
         source = images.shape[2], images.shape[3]
-        frame = self.preprocessing._window(source)
+        frame = self._size(source)
         shape = (frame[1] / frame[0]) / (source[1] / source[0])
         windows = draw_windows(count, self.smallest_area, device, generator, shape)
         matrices = stretching(windows, source, frame)
@@ -99,6 +104,10 @@ class ViewSampler(nn.Module):
         return warp_perspective(
             images, matrices, frame, padding="border", validate=False, antialias=self.antialias
         )
+
+    def _size(self, source: tuple[int, int]) -> tuple[int, int]:
+        height, width = self.preprocessing._window(source)
+        return math.ceil(self.scale * height), math.ceil(self.scale * width)
 
     def _finish(self, views: Tensor, generator: torch.Generator | None, dtype: torch.dtype) -> Tensor:
         views = jitter(views, self.color_strength, self.gray_share, generator)

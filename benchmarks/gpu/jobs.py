@@ -98,7 +98,7 @@ def commands(place: Place) -> str:
     )
 
 
-def cells(*wanted: tuple[str, str], column: str | None = None) -> Callable[[Place], str]:
+def cells(*wanted: tuple[str, str], column: str | None = None, least_side: int = 8) -> Callable[[Place], str]:
     """A job for rows of the paper's tables, each given by its table and name."""
 
     def job(place: Place) -> str:
@@ -109,7 +109,7 @@ def cells(*wanted: tuple[str, str], column: str | None = None) -> Callable[[Plac
         budget = read_budget("gpu")
         if place.rehearsal:
             tiny = {"training": _TWO_STEPS | _PLAIN_STEPS}
-            budget = budget.further(["two steps"], 1, tiny | {"images": {"size": [8, 8]}}, tiny)
+            budget = budget.further(["two steps"], 1, tiny | {"images": {"size": [least_side] * 2}}, tiny)
         return "\n".join(
             measure(table, [row], [column] if column else [], budget, place.cifar, place.work, place.device)
             for table, row in wanted
@@ -179,7 +179,7 @@ JOBS: dict[str, Callable[[Place], str]] = {
     "rotnet": cells(("II", "RotNet"), ("III", "RotNet")),
     "aet": cells(("II", "AET-project"), ("III", "AET-project")),
     "avt": cells(("II", "AVT-project"), ("III", "AVT-project")),
-    "sat": cells(("VIII", "Supervised-only"), ("VIII", "SAT"), column="4000 labels"),
+    "sat": cells(("VIII", "Supervised-only"), ("VIII", "SAT"), column="4000 labels", least_side=12),
     "default": default,
     "kernels": timings("gaussian", "pairs", "step"),
     "sanitizer": sanitizer,

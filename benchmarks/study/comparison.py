@@ -5,12 +5,14 @@ from pathlib import Path
 
 from aet_ext._support.errors import InputError
 from aet_ext.config.tables import Table, merge, read_preset
+from aet_ext.data import Listing, find_images
 from aet_ext.evaluation.evaluate import PRESETS, make_protocol
 from aet_ext.reproduction.task import Task, digest
-from aet_ext.runs.build import METHODS, spell_model
+from aet_ext.runs.build import METHODS
+from aet_ext.training.resolve import choose_network
 
 from .fixmatch import FixMatch
-from .pace import Pace
+from .pace import CPU, Pace
 from .plan import Plan
 from .simclr import SimCLR
 from .variants import write_variant
@@ -30,7 +32,10 @@ class Comparison:
         self.plan, self.out = plan, out
         self.data = write_variant(data, out / "data", validation=plan.validation, turned=plan.turned)
         pace = Pace(self.data, out / "seconds-a-step.json")
-        self.settings = {method: _with_defaults(plan.settings(method)) for method in plan.methods}
+        listing = find_images(self.data).train
+        self.settings = {
+            name: _as_resolved(plan.settings(name), listing, plan.minutes) for name in plan.methods
+        }
         self.steps = {method: pace.steps(self.settings[method], plan.minutes) for method in plan.methods}
         self.entries = [self._entry(method, seed) for seed in plan.seeds for method in plan.methods]
 
@@ -55,9 +60,10 @@ class Comparison:
         return Trial(method, tuple(tasks))
 
 
-def _with_defaults(settings: Table) -> Table:
-    """Runs are named by their settings, so a changed default must show there."""
-    return merge(settings, {"model": spell_model(settings["model"])})
+def _as_resolved(settings: Table, listing: Listing, minutes: float) -> Table:
+    """With what `aet train --minutes` would choose. Runs are named by it, so a changed default shows."""
+    draft = choose_network(merge(settings, {"training": {"minutes": minutes}}), listing, CPU)
+    return merge(settings, {"model": draft.model, "backbone": draft.backbone})
 
 
 def add_peers() -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from aet_ext.inference.features import POOL
 from aet_ext.models import Backbone, Model, Output, Trunk
+from aet_ext.models.backbones.layers import AverageTo
 from aet_ext.transforms import Preprocessing, ViewSampler
 
 
@@ -33,13 +34,18 @@ class SimCLR(Model):
         quarter_turns: bool = False,
         head_on: Literal["trunk", "map"] = "trunk",
         head_width: int = 512,
+        view_scale: float = 1.0,
     ) -> None:
         super().__init__(backbone, preprocessing)
         self.sampler = ViewSampler(
-            preprocessing, smallest_area=smallest_area, color_strength=color_strength, gray_share=gray_share
+            preprocessing,
+            smallest_area=smallest_area,
+            color_strength=color_strength,
+            gray_share=gray_share,
+            scale=view_scale,
         )
         self.quarter_turns = quarter_turns
-        pooling = nn.Sequential(nn.AdaptiveAvgPool2d(POOL), nn.Flatten())
+        pooling = nn.Sequential(AverageTo(POOL), nn.Flatten())
         on_map = Trunk({"pooled": pooling}, backbone.out_channels * POOL**2)
         self.trunk = backbone.decoder_trunk() if head_on == "trunk" else on_map
         self.head = SimCLRProjectionHead(self.trunk.width, head_width, 128)

@@ -187,7 +187,9 @@ def test_table_iv_takes_the_first_labels_of_each_class(root):
 
 
 def test_the_best_epoch_stands_beside_the_last(root, tmp_path):
-    (tmp_path / "epochs.toml").write_text(TINY + "settings.training.epoch_size = 2\n")
+    (tmp_path / "epochs.toml").write_text(
+        TINY.replace("batch_size = 2 }\n", "batch_size = 2, epoch_size = 2 }\n")
+    )
     place = ["--data", root / "data", "--out", tmp_path, "--budget", tmp_path / "epochs.toml"]
     assert ", best " in aet("reproduce", "II", *place).out
     cell = json.loads((tmp_path / "table-II.json").read_text())["rows"][2]["ours"][1]

@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+import aet_ext
 from aet_ext._support.errors import InputError
 from aet_ext.config.tables import preset_names
 from aet_ext.models import ContrastiveAET
@@ -65,6 +66,18 @@ def test_a_probe_gets_only_the_plans_labels_and_a_changed_default_is_another_run
     assert before.scores(CPU)["train_images"] == 6
     monkeypatch.setitem(ContrastiveAET.__init__.__kwdefaults__, "temperature", 0.7)
     assert Comparison(plan, data, tmp_path).entries[0].tasks[0].run_folder != before.run_folder
+
+
+@pytest.mark.parametrize("method", ["avt", "rotnet", "contrastive-aet"])
+def test_a_method_is_what_the_command_would_train(data, tmp_path, monkeypatch, method):
+    plan = write_plan(tmp_path / "plan.toml", ["seeds = [0]", 'protocols = ["knn"]'], [f"quick-{method}"])
+    monkeypatch.setattr("benchmarks.study.pace.Pace.steps", lambda *_: 1)
+    monkeypatch.setattr("benchmarks.study.comparison.add_peers", lambda: None)
+    (task,) = Comparison(read_plan(str(plan)), data, tmp_path).entries[0].tasks
+    ours = task.finished_run(CPU).config
+    run = aet_ext.train(data, tmp_path / "run", method=method, steps=1, settings={"backbone.width": 4})
+    theirs = RunFolder(run.path).config
+    assert (ours.model, ours.backbone, ours.transform) == (theirs.model, theirs.backbone, theirs.transform)
 
 
 def test_validation_is_cut_from_the_training_images_alone(data, tmp_path):

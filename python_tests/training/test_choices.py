@@ -8,6 +8,7 @@ import aet_ext
 from aet_ext.data import ImageFormat, find_images, load_images
 from aet_ext.inference.features import batch_size
 from aet_ext.models import NIN
+from aet_ext.runs.build import build_model
 from aet_ext.training import resolve
 from python_tests.support import SMALL, class_folder
 
@@ -75,3 +76,50 @@ def test_a_parent_with_another_decoder_keeps_its_views_to_itself(tmp_path):
     old = aet_ext.train(data, tmp_path / "old", settings=SMALL | {"model.decoding": "paper"}, **options)
     new = aet_ext.train(data, tmp_path / "new", start_from=old, settings=SMALL, **options)
     assert new.settings["model"]["turn_weight"] > 0
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(resolve, "bfloat16_is_faster", lambda device: device.type == "cuda")
+
+
+def parameters(draft):
+    return sum(each.numel() for each in build_model(draft).backbone.parameters())
+
+
+def test_the_network_grows_with_the_time_the_machine_and_the_data(two_cores):
+    many, few = blank(10_000, 32), blank(500, 32)
+    sizes = [parameters(chosen(many, training={"minutes": minutes})) for minutes in (1, 10, 40, 120)]
+    assert sizes == sorted(set(sizes))
+    assert parameters(chosen(many, GPU)) > 10_000_000 > parameters(chosen(few, GPU))
+    assert parameters(chosen(few, training={"minutes": 40})) == sizes[0]
+    assert parameters(chosen(many, training={"steps": 10**6})) == sizes[0]
+
+
+def test_more_time_goes_first_to_the_detail_of_larger_images(two_cores):
+    stems = [chosen(blank(4, 64), training={"minutes": minutes}).backbone["stem"] for minutes in (1, 10)]
+    assert stems == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({}, "residual"),
+        ({"backbone": {"width": 8}}, "small"),
+        ({"backbone": {"stem": 1}}, "small"),
+        ({"backbone": {"width": 8, "blocks": 2}}, "residual"),
+        ({"method": "avt"}, "small"),
+        ({"images": {"size": [8, 8]}}, "small"),
+    ],
+)
+def test_which_network_a_request_gets_that_names_none(options, name):
+    draft = chosen(blank(4, 32), **options)
+    assert draft.backbone["name"] == name
+    assert options.get("backbone", {}).items() <= draft.backbone.items()
+    assert (draft.training.bias_rate > 1) == (name == "residual")
+
+
+@pytest.mark.parametrize("name", ["small", "residual"])
+def test_a_named_network_is_still_fitted_to_the_images(name):
+    assert chosen(blank(4, 64), backbone={"name": name}, training={"steps": 1}).backbone["stem"] == 1

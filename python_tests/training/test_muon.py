@@ -15,7 +15,7 @@ def _seeded():
 def test_singular_vectors_stay_and_singular_values_come_near_one(shape, scale):
     left, _, right = torch.linalg.svd(torch.randn(shape, dtype=torch.float64), full_matrices=False)
     values = torch.linspace(1, 0.05, min(shape), dtype=torch.float64)
-    core = left.T @ orthogonalise(scale * (left * values) @ right) @ right.T
+    core = left.T @ orthogonalise(scale * (left * values)[None] @ right)[0] @ right.T
     torch.testing.assert_close(core, core.diag().diag(), atol=1e-5, rtol=0)
     assert core.diag().min() > 0.6 and core.diag().max() < 1.21
 
@@ -23,8 +23,8 @@ def test_singular_vectors_stay_and_singular_values_come_near_one(shape, scale):
 def test_a_dead_channel_gives_zeros_and_not_subnormal_numbers():
     matrix = torch.randn(4, 9)
     matrix[2] = 1e-40
-    assert not orthogonalise(matrix)[2].any()
-    assert not orthogonalise(torch.zeros(4, 9)).any()
+    assert not orthogonalise(matrix[None])[0, 2].any()
+    assert not orthogonalise(torch.zeros(1, 4, 9)).any()
 
 
 def test_filters_move_as_in_torchs_muon_and_the_rest_as_in_adamw():
@@ -45,6 +45,17 @@ def test_filters_move_as_in_torchs_muon_and_the_rest_as_in_adamw():
     torch.testing.assert_close(layer.bias, bias)
     # Torch's works in bfloat16.
     assert (layer.weight.flatten(1) - matrix).norm() < 0.03 * (matrix - start).norm()
+
+
+def test_groups_of_filters_move_as_layers_of_their_own_would():
+    whole = nn.Parameter(torch.randn(12, 4, 3, 3))
+    parts = [nn.Parameter(part.detach().clone()) for part in whole.split(4)]
+    whole.grad = torch.randn_like(whole)
+    for part, gradient in zip(parts, whole.grad.split(4), strict=True):
+        part.grad = gradient.clone()
+    Muon([{"params": [whole], "muon_rows": 5}], lr=0.1).step()
+    Muon(parts, lr=0.1).step()
+    torch.testing.assert_close(whole, torch.cat(parts))
 
 
 def test_its_state_can_be_saved_and_loaded():

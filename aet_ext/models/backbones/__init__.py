@@ -4,6 +4,7 @@ from .alexnet import AlexNet
 from .base import Backbone, Trunk
 from .conv13 import Conv13
 from .nin import NIN
+from .residual import Residual
 from .small import Small
 
-__all__ = ["NIN", "AlexNet", "Backbone", "Conv13", "Small", "Trunk"]
+__all__ = ["NIN", "AlexNet", "Backbone", "Conv13", "Residual", "Small", "Trunk"]

@@ -31,6 +31,11 @@ def conv(
     return Fused(convolution, nn.BatchNorm2d(outputs), activation)
 
 
+def pooled_conv(inputs: int, outputs: int) -> nn.Sequential:
+    # Pooling first leaves batch norm and ReLU, which wait on memory, a quarter of the values.
+    return conv(inputs, outputs, 3).insert(1, nn.MaxPool2d(2, ceil_mode=True))
+
+
 def global_average() -> nn.Sequential:
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
 

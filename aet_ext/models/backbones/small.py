@@ -3,7 +3,7 @@
 from torch import nn
 
 from .base import Backbone, Trunk
-from .layers import AverageTo, conv, global_average
+from .layers import AverageTo, conv, global_average, pooled_conv
 
 _POOL, _HIDDEN = 4, 256
 
@@ -35,8 +35,8 @@ class Small(Backbone):
         inputs = [in_channels] + [width] * stem
         halvings = [conv(channels, width, 3, stride=2) for channels in inputs[:-1]]
         layers = {
-            "block1": nn.Sequential(*halvings, _pooled_conv(inputs[-1], width)),
-            "block2": nn.Sequential(_pooled_conv(width, 2 * width), conv(2 * width, 2 * width, 3)),
+            "block1": nn.Sequential(*halvings, pooled_conv(inputs[-1], width)),
+            "block2": nn.Sequential(pooled_conv(width, 2 * width), conv(2 * width, 2 * width, 3)),
         }
         super().__init__(layers, in_channels=in_channels, out_channels=2 * width)
         self.dense_top = dense_top
@@ -57,8 +57,3 @@ class Small(Backbone):
         width = self.out_channels
         block = nn.Sequential(conv(width, width, 3, stride=2), conv(width, width, 3))
         return Trunk({"block3": block, "average": global_average()}, width)
-
-
-def _pooled_conv(inputs: int, outputs: int) -> nn.Sequential:
-    # Pooling first leaves batch norm and ReLU, which wait on memory, a quarter of the values.
-    return conv(inputs, outputs, 3).insert(1, nn.MaxPool2d(2, ceil_mode=True))
