@@ -1,4 +1,4 @@
-"""How `aet embed` and an epoch of `aet train` scale with the number of files. Linux only.
+"""How `aet embed`, an epoch of `aet train` and a new head scale with the number of files. Linux only.
 
 python benchmarks/scaling.py SCRATCH [--counts 50000 500000]
 
@@ -23,7 +23,7 @@ AET = (sys.executable, "-m", "aet_ext")
 SIDE = 8
 ONE_EPOCH = ("--epochs", "1", "--set", "backbone.width=8", "--set", "training.batch_size=512")
 METHOD = ("--method", "avt", "--set", "training.optimizer=adamw")
-IN_A_FOLDER = 1000
+IN_A_FOLDER, LABELLED = 1000, 100
 
 
 def generate(scratch: Path, count: int) -> Path:
@@ -40,6 +40,12 @@ def generate(scratch: Path, count: int) -> Path:
         for number, content in zip(range(start, count), encoded, strict=False):
             (inner / f"{number:07}.png").write_bytes(content.getvalue())
     return partial.rename(folder)
+
+
+def label_table(scratch: Path) -> Path:
+    rows = "".join(f"0000/{number:07}.png,{number % 10}\n" for number in range(LABELLED))
+    (scratch / "labels.csv").write_text(f"path,label\n{rows}", encoding="utf-8")
+    return scratch / "labels.csv"
 
 
 def measure(arguments: list, scratch: Path) -> tuple[float, int]:
@@ -61,7 +67,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--counts", type=int, nargs=2, default=(50_000, 500_000))
-    parser.add_argument("--commands", nargs="+", choices=("embed", "train"), default=("embed", "train"))
+    parser.add_argument(
+        "--commands", nargs="+", choices=("embed", "train", "head"), default=("embed", "train")
+    )
     options = parser.parse_args()
     scratch, (few, many) = options.scratch, options.counts
 
@@ -70,10 +78,13 @@ def main() -> None:
         command = [*AET, "train", generate(scratch, 100), *METHOD, "--out", run, "--steps=2", "--device=cpu"]
         subprocess.run(command, env=os.environ | {"AET_CACHE": str(scratch)}, stdout=sys.stderr, check=True)
     for name in options.commands:
-        arguments = ["embed", run] if name == "embed" else ["train", *METHOD, *ONE_EPOCH]
-        results = {
-            count: measure([*arguments, generate(scratch, count)], scratch) for count in (1, few, many)
-        }
+        arguments = {
+            "embed": ["embed", run],
+            "train": ["train", *METHOD, *ONE_EPOCH],
+            "head": ["train", "--from", run, "--frozen", "--labels", label_table(scratch)],
+        }[name]
+        counts = (LABELLED if name == "head" else 1, few, many)
+        results = {count: measure([*arguments, generate(scratch, count)], scratch) for count in counts}
         print(f"{name}\n| images | seconds | peak memory, MB |\n|---|---|---|")
         for count, (seconds, peak) in results.items():
             print(f"| {count:,} | {seconds:.1f} | {peak / 1e6:.0f} |")

@@ -1,9 +1,10 @@
-"""The default method beside supervised training, when the labels are even and the folder is not.
+"""The default method beside supervised training, when the labels are not typical of the folder.
 
     python -m benchmarks.skewed_folder DATA [--steps 600] [--size 32]
 
-DATA has `train` and `test` folders. Its training classes are thinned until the first is 20 times the last,
-and test images are weighted alike. Each class gets 15 labels.
+DATA has `train` and `test` folders. In one case its training classes are thinned until the first is 20 times
+the last, and in the other every third class has no label. Test images are weighted as the labelled classes
+are in the folder. Each of those gets 15 labels.
 """
 
 import argparse
@@ -17,6 +18,9 @@ import aet_ext
 from aet_ext.data import ImageFormat
 from aet_ext.data.inputs import Inputs
 
+_EVERY_LABEL = {"labels.held_out": 0, "labels.monitor": 0, "calibrate": False}
+_AS_THE_DEFAULT = {"backbone.name": "residual"}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(
@@ -29,33 +33,30 @@ def main() -> None:
     options = parser.parse_args()
     logging.getLogger("aet_ext").setLevel(logging.ERROR)
     train, test = Inputs(options.data).every_split(ImageFormat(options.size, options.size, 3))
-    classes = len(train.classes)
-    shares = 20 ** -torch.linspace(0, 1, classes)
-    kept = train.subset(
-        torch.rand(len(train), generator=torch.Generator().manual_seed(0)) < shares[train.labels]
-    )
-    images, test_images = (each.read(torch.arange(len(each))) for each in (kept, test))
-    labels, weights = [train.classes[label] for label in kept.labels], shares[test.labels]
+    falling = 20 ** -torch.linspace(0, 1, len(train.classes))
+    has_label = torch.arange(len(train.classes)) % 3 != 1
+    thinned = torch.rand(len(train), generator=torch.Generator().manual_seed(0)) < falling[train.labels]
+    test_images = test.read(torch.arange(len(test)))
 
-    for name, method, settings in (
-        ("supervised", "supervised", {}),
-        ("the labels' shares", "pseudo-label-sat", {"model.class_shares": [1.0] * classes}),
-        ("estimated shares", "pseudo-label-sat", {}),
-        ("the true shares", "pseudo-label-sat", {"model.class_shares": kept.labels.bincount().tolist()}),
+    for case, pool, shares in (
+        ("skewed", train.subset(thinned), falling),
+        ("classes with no label", train, has_label.float()),
     ):
-        found = []
-        for seed in range(options.seeds):
-            with tempfile.TemporaryDirectory() as out:
+        images, weights = pool.read(torch.arange(len(pool))), shares[test.labels]
+        labels = [train.classes[label] if shares[label] else None for label in pool.labels]
+        for method in ("supervised", "pseudo-label-sat"):
+            found = []
+            for seed in range(options.seeds):
                 keywords = {"labels": labels, "labels_per_class": 15, "steps": options.steps, "seed": seed}
-                keywords["settings"] = settings | {
-                    "labels.held_out": 0,
-                    "labels.monitor": 0,
-                    "calibrate": False,
-                }
-                run = aet_ext.train(images, out, method=method, upright=method == "supervised", **keywords)
-                right = torch.from_numpy(run.predict(test_images).probabilities).argmax(1) == test.labels
-            found.append(f"{weights[right].sum() / weights.sum():.1%}")
-        print(f"{name}: {', '.join(found)}", flush=True)
+                keywords["settings"] = _EVERY_LABEL | (_AS_THE_DEFAULT if method == "supervised" else {})
+                with tempfile.TemporaryDirectory() as out:
+                    run = aet_ext.train(
+                        images, out, method=method, upright=method == "supervised", **keywords
+                    )
+                    named = run.predict(test_images).labels
+                right = torch.tensor([train.classes.index(name) for name in named]) == test.labels
+                found.append(f"{weights[right].sum() / weights.sum():.1%}")
+            print(f"{case}, {method}: {', '.join(found)}", flush=True)
 
 
 if __name__ == "__main__":

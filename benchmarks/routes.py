@@ -1,0 +1,79 @@
+"""The figures for the default with no download, and for a distilled network, on images with no "up".
+
+    python -m benchmarks.routes DATA --out FOLDER --steps N [--teacher RUN] [--set KEY=VALUE ...]
+
+DATA has `train` and `test` folders. With no teacher, it trains on 20 labels a class for each seed.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+import aet_ext
+from aet_ext.config.tables import parse_override
+from aet_ext.data.inputs import Inputs
+from aet_ext.inference.features import apply, probabilities
+
+EVERY_LABEL = {"labels": {"held_out": 0, "monitor": 0}}
+_TIMED_IMAGES = 256
+
+
+def trained(data: Path, out: Path, **keywords: Any) -> aet_ext.Run:
+    return aet_ext.resume(out) if out.exists() else aet_ext.train(data, out, upright=False, **keywords)
+
+
+def test_images(run: aet_ext.Run, data: Path) -> Any:
+    inputs = Inputs(data)
+    return inputs.load(inputs.catalog.test, run._folder.config.images.format())
+
+
+def without_head(run: aet_ext.Run, data: Path) -> float:
+    model, test = aet_ext.load(run), test_images(run, data)
+    shares = apply(lambda pixels: model.classify(model.encode(pixels)), test, torch.device("cpu"))
+    return (torch.cat(list(shares)).argmax(1) == test.labels).double().mean().item()
+
+
+def images_a_second(run: aet_ext.Run, data: Path) -> float:
+    """As `predict` runs it, on images that are read already and whose features are in no cache."""
+    model, part = run._folder.model(), test_images(run, data).subset(torch.arange(_TIMED_IMAGES))
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, AET_CACHE=folder):
+        start = time.process_time()
+        list(probabilities(model, part))
+        return _TIMED_IMAGES / (time.process_time() - start)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--teacher", type=aet_ext.Run)
+    parser.add_argument("--set", type=parse_override, action="append", default=[])
+    options = parser.parse_args()
+    data, teacher = options.data, options.teacher
+    for seed in range(options.seeds):
+        keywords = {"steps": options.steps, "seed": seed, "settings": [EVERY_LABEL, *options.set]}
+        if teacher is None:
+            run = trained(data, options.out / f"no-download-{seed}", labels_per_class=20, **keywords)
+            beside = f"without the head {without_head(run, data):.1%}"
+        else:
+            run = trained(data, options.out / f"student-{seed}", teacher=teacher, **keywords)
+            ours, theirs = images_a_second(run, data), images_a_second(teacher, data)
+            beside = (
+                f"the teacher {teacher.evaluate(data)['accuracy']:.1%}; "
+                f"{ours:.0f} images a second a core, against {theirs:.0f}: {ours / theirs:.0f} times as fast"
+            )
+        print(f"{data.name}, seed {seed}: {run.evaluate(data)['accuracy']:.1%}; {beside}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
