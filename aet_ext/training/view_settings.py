@@ -24,7 +24,8 @@ def with_views(draft: Draft) -> Draft:
     matches = spelled.get("decoding") == "matching"
     # Only a crop, or the turn of an oblong frame, makes a view shrink its image.
     views: Table = {"antialias": height != width or bool(draft.preprocessing.get("crop"))}
-    if not draft.upright:
+    # With one vote an image is turned twice, and an oblong one would be stretched each time.
+    if not (draft.upright or views["antialias"]):
         views["voting_turns"] = 1
     if matches:
         views |= _MATCHING

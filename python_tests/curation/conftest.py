@@ -21,5 +21,5 @@ def clothes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def features(clothes, tmp_path_factory):
     """A run with no labels."""
-    settings = {"backbone.width": 16, "training.batch_size": 16}
+    settings = {"training.batch_size": 16}
     return aet_ext.train(clothes[0], tmp_path_factory.mktemp("features"), steps=20, settings=settings)

@@ -46,15 +46,16 @@ def test_a_decoder_that_sees_one_side_explains_every_pair_of_views():
     assert relative_turn_loss(logits * 0, turns, mirrored) == pytest.approx(math.log(4))
 
 
-def test_images_are_turned_to_face_the_decoders_up():
+@pytest.mark.parametrize("votes", [1, 4])
+def test_images_are_turned_to_face_the_decoders_up(votes):
     upright = lit(4)
     turned = torch.stack([image.rot90(count, (1, 2)) for count, image in enumerate(upright)])
-    assert torch.equal(face_one_way(turned, brightest_side), upright)
+    assert torch.equal(face_one_way(turned, brightest_side, votes), upright)
 
 
 def test_an_oblong_image_is_stretched_onto_its_frame_when_turned():
     sideways = lit(2, 12, 6).rot90(1, (2, 3))
-    faced = face_one_way(sideways, brightest_side)
+    faced = face_one_way(sideways, brightest_side, 4)
     assert faced.shape == sideways.shape and not brightest_side(faced).argmax(1).any()
 
 
