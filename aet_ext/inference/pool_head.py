@@ -170,15 +170,17 @@ class Pool:
 
 
 def _ridge(features: Tensor, targets: Tensor) -> Head:
-    mean = features.mean(0)
-    centred, wanted = features - mean, targets - targets.mean(0)
+    """Classes weigh the same, or one with many labels would swallow one with few."""
+    weights = targets @ targets.mean(0).reciprocal() / targets.shape[1]
+    mean, share = weights @ features / len(features), 1 / targets.shape[1]
+    centred, wanted = (each * weights.sqrt()[:, None] for each in (features - mean, targets - share))
     if len(centred) < centred.shape[1]:
         weight = centred.T @ torch.linalg.solve(
             centred @ centred.T + _RIDGE * torch.eye(len(centred)), wanted
         )
     else:
         weight = torch.linalg.solve(centred.T @ centred + _RIDGE * torch.eye(len(mean)), centred.T @ wanted)
-    return Head(weight.T, targets.mean(0) - mean @ weight)
+    return Head(weight.T, share - mean @ weight)
 
 
 def _discriminant(features: Tensor, members: Tensor, moments: Tensor) -> Head:

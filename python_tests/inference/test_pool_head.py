@@ -5,11 +5,12 @@ import torch.nn.functional as F
 from sklearn.calibration import calibration_curve
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
+from sklearn.utils.class_weight import compute_sample_weight
 
 from aet_ext.inference import pool_head
 from aet_ext.inference.calibration import calibration_error, fit_scale, reliability
 from aet_ext.inference.feature_space import choose_head, sample
-from aet_ext.inference.pool_head import Pool, whitening
+from aet_ext.inference.pool_head import Pool, _ridge, whitening
 
 
 def blobs(sizes, seed=0, width=24):
@@ -130,3 +131,12 @@ def test_a_class_with_one_label_leaves_the_others_calibrated():
     known = torch.where(labels < 3, few(labels, 20), few(labels, 1))
     confidence, answers = Pool(features, 4).fit(known).head(features).softmax(1).max(1)
     assert float(confidence.mean()) == pytest.approx(float((answers == labels).float().mean()), abs=0.05)
+
+
+def test_the_first_fit_is_scikit_learn_s_ridge_with_balanced_classes():
+    features = torch.randn(40, 6, generator=torch.Generator().manual_seed(0))
+    labels = torch.tensor([0] * 30 + [1] * 7 + [2] * 3)
+    targets = torch.nn.functional.one_hot(labels).float()
+    theirs = Ridge(alpha=0.3).fit(features, targets, compute_sample_weight("balanced", labels))
+    expected = torch.from_numpy(theirs.predict(features)).float()
+    torch.testing.assert_close(_ridge(features, targets)(features), expected, atol=1e-4, rtol=0)

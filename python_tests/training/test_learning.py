@@ -8,7 +8,12 @@ from aet_ext.data import demo_path
 
 @pytest.mark.parametrize("labels_per_class", [None, 20])
 def test_a_default_method_beats_the_untrained_network(labels_per_class, tmp_path):
-    settings = {"backbone.name": "residual", "backbone.width": 8, "training.batch_size": 32, "labels.monitor": 0}
+    settings = {
+        "backbone.name": "residual",
+        "backbone.width": 8,
+        "training.batch_size": 32,
+        "labels.monitor": 0,
+    }
     run = aet_ext.train(
         demo_path(), tmp_path, labels_per_class=labels_per_class, steps=500, settings=settings
     )
