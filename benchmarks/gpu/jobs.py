@@ -104,7 +104,7 @@ def cells(*wanted: tuple[str, str], column: str | None = None, least_side: int =
     def job(place: Place) -> str:
         from aet_ext.reproduction.budget import read_budget
 
-        from .rows import measure
+        from ..rows import measure
 
         budget = read_budget("gpu")
         if place.rehearsal:
