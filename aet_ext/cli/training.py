@@ -114,7 +114,7 @@ def demo(parser: ArgumentParser) -> Command:
     parser.add_argument(
         "--out", type=options.path, metavar="RUN", help="default: runs/demo, or the next free runs/demo-N"
     )
-    options.add_length(parser, "3,000 steps, or 4 minutes if that is less")
+    options.add_length(parser, "1,000 steps, or a minute if that is less")
     options.add_device(parser)
 
     def command(out: Path | None, device: str | None, **length: Any) -> str:
