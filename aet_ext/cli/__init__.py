@@ -4,7 +4,6 @@ Each command is a function that adds its flags and returns what to call. Only th
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
@@ -21,10 +20,6 @@ _COMMANDS = (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     keywords = vars(_parser().parse_args(arguments))
-    # An idle thread otherwise spins for so long that it starves its fellows on a busy machine. OpenMP reads
-    # this as torch is imported.
-    if not ("torch" in sys.modules or "OMP_WAIT_POLICY" in os.environ):
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         from .._support import messages
         from ..config.tables import parse_override

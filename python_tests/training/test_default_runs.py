@@ -13,7 +13,7 @@ import aet_ext
 from aet_ext.config.schema import Phase, Schedule, Training
 from aet_ext.engine.trainer import Trainer
 from aet_ext.models import ContrastiveAET, PseudoLabelSAT, Residual
-from python_tests.support import at_step, class_folder, finish, python
+from python_tests.support import at_step, class_folder
 
 OPTIONS = {"labels_per_class": 3, "upright": False, "steps": 6, "settings": {"training.batch_size": 8}}
 
@@ -94,16 +94,3 @@ def test_only_batch_norm_s_biases_learn_faster(images):
     for name, move in moves[0].items():
         assert move.any()
         torch.testing.assert_close(moves[1][name], move * (8 if name.endswith("bias") else 1))
-
-
-@pytest.mark.parametrize(("policy", "spins"), [("", "10000"), ("ACTIVE", "None")])
-def test_the_command_shortens_openmp_s_spinning_unless_told_how_to_wait(policy, spins):
-    code = f"""
-import os, sys
-os.environ.pop("GOMP_SPINCOUNT", None)
-os.environ.update({{"OMP_WAIT_POLICY": {policy!r}}} if {policy!r} else {{}})
-from aet_ext.cli import main
-main(["train"])
-print(os.environ.get("GOMP_SPINCOUNT"))
-"""
-    assert finish(python("-c", code)).out.strip() == spins
