@@ -28,7 +28,9 @@ TRIALS = {
     "as-few-labelled-batches": Trial(
         "VIII", "Supervised-only", {"training": {"steps": 3000, "batch_size": 32, "weight_decay": 0.1}}, _ENDS
     ),
-    "heavier-labels": Trial("VIII", "SAT", {"model": {"label_weight": 10.0, "entropy_weight": 1.0}}, _ENDS),
+    "heavier-labels": Trial(
+        "VIII", "SAT", {"model": {"label_weight": 10.0, "entropy_weight": 1.0}}, _ENDS[:1]
+    ),
 }
 
 

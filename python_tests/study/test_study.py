@@ -7,12 +7,16 @@ import pytest
 import aet_ext
 from aet_ext._support.errors import InputError
 from aet_ext.config.tables import preset_names
+from aet_ext.data import find_images
 from aet_ext.models import ContrastiveAET
+from aet_ext.runs.build import METHODS
 from aet_ext.runs.folder import RunFolder
-from benchmarks.study.comparison import Comparison
+from benchmarks.study.comparison import Comparison, _as_resolved
+from benchmarks.study.fixmatch import FixMatch
 from benchmarks.study.pace import CPU, compare
 from benchmarks.study.plan import PLANS, read_plan
 from benchmarks.study.report import table
+from benchmarks.study.simclr import SimCLR
 from benchmarks.study.variants import write_variant
 from python_tests.support import class_folder, finish, python, split_folder
 
@@ -119,9 +123,16 @@ def test_the_table_has_the_mean_and_the_sample_deviation():
 
 
 @pytest.mark.parametrize("name", preset_names(PLANS))
-def test_the_shipped_plans_leave_the_network_the_same_for_every_method(name):
+def test_the_shipped_plans_leave_the_network_the_same_for_every_method(name, monkeypatch):
     plan = read_plan(name)
-    assert not any("backbone" in plan.settings(method) for method in plan.methods)
+    monkeypatch.setitem(METHODS, "simclr", SimCLR)
+    monkeypatch.setitem(METHODS, "fixmatch", FixMatch)
+    listing = find_images(np.zeros((4, 32, 32, 3), np.uint8)).train
+    networks = [
+        _as_resolved(plan.settings(method), listing, plan.minutes)["backbone"] for method in plan.methods
+    ]
+    # What goes on top of the encoder is each method's own.
+    assert all(each | {"dense_top": None} == networks[0] | {"dense_top": None} for each in networks)
 
 
 @pytest.mark.parametrize("change", ["seed = 1", "training.steps = 9"])
