@@ -18,6 +18,7 @@ class Trial(NamedTuple):
     row: str
     change: Table
     columns: tuple[str, ...] = ()
+    seeds: int = 1
 
 
 _HYBRID = [{"name": "quarter-turn"}, {"name": "projective", "quarter_turns": False}]
@@ -31,6 +32,9 @@ TRIALS = {
     "heavier-labels": Trial(
         "VIII", "SAT", {"model": {"label_weight": 10.0, "entropy_weight": 1.0}}, _ENDS[:1]
     ),
+    "two-seeds-of-sat": Trial("VIII", "SAT", {}, _ENDS[:1], seeds=2),
+    "two-seeds-of-mean-teacher": Trial("VIII", "Mean Teacher", {}, _ENDS[:1], seeds=2),
+    "as-few-steps": Trial("VIII", "Mean Teacher", {"training": {"steps": 3000}}, _ENDS[:1]),
 }
 
 
@@ -43,7 +47,7 @@ def main() -> None:
     for name in options.only:
         trial = TRIALS[name]
         change = merge({"training": {"precision": "bfloat16"}}, trial.change)
-        budget = read_budget("cpu").further([name], 1, change, {})
+        budget = read_budget("cpu").further([name], trial.seeds, change, {})
         print(measure(trial.table, [trial.row], trial.columns, budget, options.data, options.out, "cpu"))
 
 
