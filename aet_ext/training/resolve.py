@@ -212,14 +212,11 @@ def choose_network(
         return convert(merge({"backbone": {}}, chosen, given), Draft)
 
     chosen["backbone"] = {"name": backbone_name(given, so_far().images.size)}
-    chosen = merge(
-        chosen, for_own_network(so_far(), len(listing), device), _for_library(so_far(), given, device)
-    )
+    draft = so_far()
+    chosen = merge(chosen, for_own_network(draft, len(listing), device), _for_library(draft, given, device))
     chosen = merge(chosen, {"preprocessing": {"padding": min(so_far().images.size) // 8}})
     # With no "up", a head on the features of an image's turns is far better than the network's own.
-    chosen["pool_head"] = so_far().model["method"] == "pseudo-label-sat" and not (
-        so_far().upright or so_far().head
-    )
+    chosen["pool_head"] = draft.model["method"] == "pseudo-label-sat" and not (draft.upright or draft.head)
     draft = so_far()
     draft = replace(draft, images=with_range(_grey_as_colour(draft.images), listing, typical))
     return _with_backbone_rate(spell_out(with_views(draft)))

@@ -35,6 +35,11 @@ class Trunk(nn.Module):
         return self.layers(features)
 
 
+def halving_trunk(channels: int, width: int) -> Trunk:
+    block = nn.Sequential(conv(channels, width, 3, stride=2), conv(width, width, 3))
+    return Trunk({"block3": block, "average": global_average()}, width)
+
+
 class Backbone(nn.Module):
     """An encoder made of named layers, and the recipe for the layers that go on top of it.
 

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .base import Backbone, Trunk
+from .base import Backbone, Trunk, halving_trunk
 from .fused import Fused
-from .layers import conv, global_average, pooled_conv
+from .layers import conv, pooled_conv
 
 _PATCH, _FILTERS = 4, 16
 # A pattern that differs between the channels counts as this much finer than one that does not.
@@ -49,15 +49,14 @@ class Residual(Backbone):
         first = Fused(whitening, *pools, nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
         second = nn.Sequential()
         for stage in range(1, stages + 1):
-            second.append(pooled_conv(channels, channels := width * 2**stage))
+            inputs, channels = channels, width * 2**stage
+            second.append(pooled_conv(inputs, channels))
             second.extend(_Block(channels) for _ in range(blocks))
         super().__init__({"block1": first, "block2": second}, in_channels=in_channels, out_channels=channels)
         _start_as_identity(self)
 
     def decoder_trunk(self) -> Trunk:
-        width = min(self.out_channels, 256)
-        block = nn.Sequential(conv(self.out_channels, width, 3, stride=2), conv(width, width, 3))
-        return Trunk({"block3": block, "average": global_average()}, width)
+        return halving_trunk(self.out_channels, min(self.out_channels, 256))
 
 
 class Whitening(nn.Module):

@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from .base import Backbone, Trunk
-from .layers import AverageTo, conv, global_average, pooled_conv
+from .base import Backbone, Trunk, halving_trunk
+from .layers import AverageTo, conv, pooled_conv
 
 _POOL, _HIDDEN = 4, 256
 
@@ -54,6 +54,4 @@ class Small(Backbone):
         return self._convolutions() if self.dense_top else self.decoder_trunk()
 
     def _convolutions(self) -> Trunk:
-        width = self.out_channels
-        block = nn.Sequential(conv(width, width, 3, stride=2), conv(width, width, 3))
-        return Trunk({"block3": block, "average": global_average()}, width)
+        return halving_trunk(self.out_channels, self.out_channels)
