@@ -153,10 +153,12 @@ def sanitizer(place: Place) -> str:
 
 
 def _run(*command: str, **environment: str) -> str:
+    # Under a parallel pytest, its variables would tell the inner one that it is a worker and cannot time.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     result = subprocess.run(
         command,
         cwd=ROOT,
-        env=os.environ | environment,
+        env=inherited | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
