@@ -3,18 +3,17 @@
     python -m benchmarks.few_labels DATA --out FOLDER [--own RUN] [--other DATA] [--parts accuracy ...]
 
 DATA has `train` and `test` folders, with a label for every image. RUN was trained on it without labels.
-`--other` has images of another subject, to plant as outliers. Each part is added to FOLDER/results.md.
+`--other` has images of another subject, to plant as outliers. `--rivals` are more runs like RUN, whose
+features are joined to DINOv2's in turn. Each part is added to FOLDER/results.md.
 """
 
 import argparse
-import os
 import random
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
@@ -27,17 +26,18 @@ from torch import Tensor
 import aet_ext
 from aet_ext.curation.audit import doubts
 from aet_ext.curation.suggest import choose_rows
-from aet_ext.data import find_images, load_images
+from aet_ext.data import ImageSet, find_images, load_images
 from aet_ext.data.inputs import Inputs
 from aet_ext.data.splits import take_per_class
 from aet_ext.evaluation.metrics import classification_scores
-from aet_ext.inference.feature_space import choose_head
+from aet_ext.inference.feature_space import MIXTURES, choose_head
 from aet_ext.inference.pool_head import Pool, whitening
 from aet_ext.inference.sources import Extractor
 from aet_ext.models.joined import join
 
+from .common import EVERY_LABEL, empty_cache
+
 DRAWS = range(5)
-EVERY_LABEL = {"labels.held_out": 0}
 Rows = Iterator[tuple[str, str]]
 
 
@@ -49,8 +49,10 @@ def summary(values: Iterable[float], factor: float = 100, digits: int = 1) -> st
 class Study:
     """One run gives the features. Each draw of labels then fits a head as `--from RUN --frozen` would."""
 
-    def __init__(self, data: Path, out: Path, own: Path | None, other: Path | None) -> None:
-        self.data, self.other = data, other
+    def __init__(
+        self, data: Path, out: Path, own: Path | None, other: Path | None, rivals: list[Path]
+    ) -> None:
+        self.data, self.other, self.rivals = data, other, rivals
         if not (out / "run").exists():
             keywords = {"labels_per_class": 20, "pretrained": True, "frozen": True, "settings": EVERY_LABEL}
             aet_ext.train(data, out / "run", start_from=own, **keywords)
@@ -104,6 +106,33 @@ class Study:
                 yield f"{count} a class: {route}", summary(each["accuracy"] for each in scores)
                 errors = (each["calibration_error"] for each in scores)
                 yield f"{count} a class: {route}, calibration error", summary(errors, 1, 3)
+
+    def adding(self) -> Rows:
+        """At the default mixture, so that cross-validation cannot hide a poor source."""
+        yield "DINOv2 alone", self.by_count(self.parts[:1], self.test_parts[:1], [1.0])
+        for path in self.rivals:
+            model = aet_ext.load(path)
+            inputs, size = Inputs(self.data), aet_ext.Run(path)._folder.config.images.format()
+            own, test = _features(
+                Extractor(model), inputs.train(size), inputs.load(inputs.catalog.test, size)
+            )
+            yield f"{path.name} alone", self.by_count([own], [test], [1.0])
+            both = self.by_count([self.parts[0], own], [self.test_parts[0], test], MIXTURES[2][0])
+            yield f"{path.name} with DINOv2", both
+
+    def precision(self) -> Rows:
+        yield "DINOv2 as the run takes it", self.by_count(self.parts[:1], self.test_parts[:1], [1.0])
+        exact, test = _features(Extractor(self.model, exact=True), self.train, self.test)
+        yield "DINOv2 in float32", self.by_count([exact], [test], [1.0])
+
+    def by_count(self, parts: list[Tensor], test: list[Tensor], shares: list[float]) -> str:
+        pool, features = Pool(join(parts, shares), self.classes), join(test, shares)
+
+        def score(count: int) -> str:
+            heads = (pool.head(self.drawn(count, seed)) for seed in DRAWS)
+            return summary(self.right(head(features)).mean().item() for head in heads)
+
+        return "; ".join(f"{count} a class {score(count)}" for count in (4, 20))
 
     def awkward(self) -> Rows:
         """Test images are weighted as the pool's classes are; those of classes with no label do not."""
@@ -200,7 +229,7 @@ class Study:
         )
 
     def speed(self) -> Rows:
-        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, AET_CACHE=folder):
+        with empty_cache():
             part = self.train.subset(torch.arange(256))
             source = self.model.sources.networks["pretrained"]
             views = source.preprocessing.prepare(part.read(torch.arange(256)))
@@ -224,6 +253,13 @@ class Study:
                 "suggest": _seconds(lambda: aet_ext.Run(out).suggest(images, labels=labels)),
                 "audit": _seconds(lambda: aet_ext.Run(out).audit(images, labels=labels)),
             }
+
+
+def _features(extractor: Extractor, train: ImageSet, test: ImageSet) -> tuple[Tensor, Tensor]:
+    """The first source's, whitened as on the training images."""
+    ours, theirs = (extractor.all(images)[0] for images in (train, test))
+    whiten = whitening(ours)
+    return whiten(ours), whiten(theirs)
 
 
 def _to_plant(ours: list[Path], others: list[Path], seed: int) -> list[Image.Image]:
@@ -250,7 +286,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    parts = ["accuracy", "awkward", "suggesting", "wrong_labels", "planted", "speed"]
+    parts = ["accuracy", "awkward", "suggesting", "wrong_labels", "planted", "adding", "precision", "speed"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -258,11 +294,12 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--own", type=Path)
     parser.add_argument("--other", type=Path)
+    parser.add_argument("--rivals", type=Path, nargs="+", default=[], metavar="RUN")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     if "planted" in options.parts and options.other is None:
         parser.error("the part `planted` needs --other")
-    study = Study(options.data, options.out, options.own, options.other)
+    study = Study(options.data, options.out, options.own, options.other, options.rivals)
     for part in options.parts:
         rows = [f"| {name} | {value} |" for name, value in getattr(study, part)()]
         text = "\n".join([f"| {options.data.name}: {part.replace('_', ' ')} | |", "|---|---|", *rows, "", ""])

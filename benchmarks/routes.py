@@ -1,17 +1,14 @@
 """The figures for the default with no download, and for a distilled network, on images with no "up".
 
-    python -m benchmarks.routes DATA --out FOLDER --steps N [--teacher RUN] [--set KEY=VALUE ...]
+    python -m benchmarks.routes DATA --out FOLDER [--steps N] [--teacher RUN] [--set KEY=VALUE ...]
 
 DATA has `train` and `test` folders. With no teacher, it trains on 20 labels a class for each seed.
 """
 
 import argparse
-import os
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -20,7 +17,8 @@ from aet_ext.config.tables import parse_override
 from aet_ext.data.inputs import Inputs
 from aet_ext.inference.features import apply, probabilities
 
-EVERY_LABEL = {"labels": {"held_out": 0, "monitor": 0}}
+from .common import EVERY_LABEL, empty_cache
+
 _TIMED_IMAGES = 256
 
 
@@ -42,7 +40,7 @@ def without_head(run: aet_ext.Run, data: Path) -> float:
 def images_a_second(run: aet_ext.Run, data: Path) -> float:
     """As `predict` runs it, on images that are read already and whose features are in no cache."""
     model, part = run._folder.model(), test_images(run, data).subset(torch.arange(_TIMED_IMAGES))
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, AET_CACHE=folder):
+    with empty_cache():
         start = time.process_time()
         list(probabilities(model, part))
         return _TIMED_IMAGES / (time.process_time() - start)
@@ -54,7 +52,7 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--steps", type=int, help="by default, as many as `aet train` takes")
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--teacher", type=aet_ext.Run)
     parser.add_argument("--set", type=parse_override, action="append", default=[])

@@ -18,7 +18,8 @@ import aet_ext
 from aet_ext.data import ImageFormat
 from aet_ext.data.inputs import Inputs
 
-_EVERY_LABEL = {"labels.held_out": 0, "labels.monitor": 0, "calibrate": False}
+from .common import EVERY_LABEL
+
 _AS_THE_DEFAULT = {"backbone.name": "residual"}
 
 
@@ -48,7 +49,7 @@ def main() -> None:
             found = []
             for seed in range(options.seeds):
                 keywords = {"labels": labels, "labels_per_class": 15, "steps": options.steps, "seed": seed}
-                keywords["settings"] = _EVERY_LABEL | (_AS_THE_DEFAULT if method == "supervised" else {})
+                keywords["settings"] = EVERY_LABEL | (_AS_THE_DEFAULT if method == "supervised" else {})
                 with tempfile.TemporaryDirectory() as out:
                     run = aet_ext.train(
                         images, out, method=method, upright=method == "supervised", **keywords

@@ -14,7 +14,7 @@ POOL_SIZE = 10_000
 _WHITENING_IMAGES = 6000
 # Shares of the pretrained and the run's own features, by how many there are. The first is the default: equal
 # shares cost three points on satellite tiles, and own features alone were never much ahead.
-_MIXTURES = {1: [[1.0]], 2: [[0.8, 0.2], [0.5, 0.5], [1.0, 0.0], [0.0, 1.0]]}
+MIXTURES = {1: [[1.0]], 2: [[0.8, 0.2], [0.5, 0.5], [1.0, 0.0], [0.0, 1.0]]}
 # In standard errors of the cross-validated loss, the lead that overturns the default mixture, or the pool.
 _TO_REMIX, _TO_DROP_POOL = 1.0, 2.0
 
@@ -29,7 +29,7 @@ class FeatureSpace:
     def fitted(extractor: Extractor, images: ImageSet) -> "FeatureSpace":
         """With the default shares."""
         parts = extractor.all(images.subset(sample(torch.arange(len(images)), _WHITENING_IMAGES)))
-        return FeatureSpace(extractor, [whitening(part) for part in parts], _MIXTURES[len(parts)][0])
+        return FeatureSpace(extractor, [whitening(part) for part in parts], MIXTURES[len(parts)][0])
 
     @staticmethod
     def of(extractor: Extractor, images: ImageSet) -> "FeatureSpace":
@@ -65,7 +65,7 @@ def choose_head(
     parts: list[Tensor], labels: Tensor, classes: int, groups: Tensor | None, testable: Tensor
 ) -> Choice:
     """The default mixture of sources and the pool, unless the labels show that something else is better."""
-    mixtures = _MIXTURES[len(parts)]
+    mixtures = MIXTURES[len(parts)]
     pools = [Pool(join(parts, shares), classes) for shares in mixtures]
     fits = [pool.fit(labels, groups=groups, testable=testable) for pool in pools]
     rivals = [number for number, fit in enumerate(fits) if _beats(fit, fits[0], _TO_REMIX)]
