@@ -31,6 +31,7 @@ from .inference.features import POOL, pooled_features
 from .inference.results import Embedding, Prediction, gather
 from .inference.sources import Extractor
 from .models import Model
+from .runs import finding
 from .runs.build import method_of, name_of_method
 from .runs.folder import RunFolder, require_unused
 from .training import job
@@ -310,7 +311,7 @@ class Run:
                 [present(labels_per_class=labels_per_class), *from_keywords(settings)],
             )
             columns = Columns.of(path_column, label_column, group_column, split_column)
-            inputs = self._folder.find_to_score(data, labels, skip_bad=skip_bad, columns=columns)
+            inputs = finding.find_to_score(self._folder, data, labels, skip_bad=skip_bad, columns=columns)
             scores = evaluation.evaluate(self._folder, scoring, inputs, chosen)
         for caution in omissions(scores) + cautions(scores):
             messages.warn(caution)
@@ -346,7 +347,7 @@ class Run:
         with self._working(device) as chosen:
             with new_file(out, overwrite) as file:
                 model = self._folder.model_for_use(chosen)
-                parts = self._folder.find(images, skip_bad=skip_bad).every_split(
+                parts = finding.find(self._folder, images, skip_bad=skip_bad).every_split(
                     self._folder.config.images.format()
                 )
 
@@ -400,11 +401,19 @@ class Run:
         with self._working(device) as chosen, new_file(out, overwrite) as file:
             known = None
             if examples is not None or labels is not None or columns.named():
-                known = self._folder.find(
-                    images if examples is None else examples, labels, skip_bad=skip_bad, columns=columns
+                known = finding.find(
+                    self._folder,
+                    images if examples is None else examples,
+                    labels,
+                    skip_bad=skip_bad,
+                    columns=columns,
                 )
             found = predict(
-                self._folder, self._folder.find(images, skip_bad=skip_bad), known, chosen, details=details
+                self._folder,
+                finding.find(self._folder, images, skip_bad=skip_bad),
+                known,
+                chosen,
+                details=details,
             )
             write_predictions(file, found)
         return found
@@ -446,8 +455,8 @@ class Run:
         out, count = None if out is None else as_path(out, "out", ".csv"), _count(count, "count")
         columns = Columns.of(path_column, label_column, group_column, split_column)
         with self._working(device) as chosen, new_file(out, overwrite) as file:
-            inputs = self._folder.find_to_curate(
-                data, labels, skip_bad=skip_bad, columns=columns, no_labels=no_labels
+            inputs = finding.find_to_curate(
+                self._folder, data, labels, skip_bad=skip_bad, columns=columns, no_labels=no_labels
             )
             images = inputs.train(self._folder.config.images.format())
             found = suggest(self._feature_space(images, chosen), images, count)
@@ -495,8 +504,8 @@ class Run:
         out = None if out is None else as_path(out, "out", ".csv")
         columns = Columns.of(path_column, label_column, group_column, split_column)
         with self._working(device) as chosen, new_file(out, overwrite) as file:
-            inputs = self._folder.find_to_curate(
-                data, labels, skip_bad=skip_bad, columns=columns, no_labels=no_labels
+            inputs = finding.find_to_curate(
+                self._folder, data, labels, skip_bad=skip_bad, columns=columns, no_labels=no_labels
             )
             splits = inputs.every_split(self._folder.config.images.format())
             found = audit(self._feature_space(splits[0], chosen), splits)
@@ -562,7 +571,9 @@ class Run:
         with self._working(device) as chosen:
             columns = Columns.of(path_column, label_column, group_column, split_column)
             html = page(
-                self._folder, chosen, self._folder.inputs(data, labels, skip_bad=skip_bad, columns=columns)
+                self._folder,
+                chosen,
+                finding.given_or_own(self._folder, data, labels, skip_bad=skip_bad, columns=columns),
             )
             if processes.is_first():
                 write_atomically(out, html.encode(errors="backslashreplace"))

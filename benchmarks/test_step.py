@@ -17,6 +17,7 @@ from aet_ext.engine.devices import bfloat16_is_faster, keep_freed_memory
 from aet_ext.engine.feed import Feed, Stream
 from aet_ext.engine.trainer import Trainer
 from aet_ext.models import NIN, ContrastiveAET, PseudoLabelSAT, Small
+from aet_ext.models.backbones import Residual
 from aet_ext.models.backbones.fused import Fused
 from benchmarks.contenders import OURS
 from benchmarks.plain import PillowPairs, PlainModel
@@ -28,7 +29,10 @@ MODELS = {
     "SAT, small": lambda: SAT(10, Small()),
     "AET, NIN": lambda: AET(NIN()),
 }
-DEFAULTS = {"contrastive AET": ContrastiveAET, "pseudo-label SAT": lambda: PseudoLabelSAT(10)}
+DEFAULTS = {
+    "contrastive AET": lambda: ContrastiveAET(Residual(), view_scale=0.75),
+    "pseudo-label SAT": lambda: PseudoLabelSAT(10, Residual()),
+}
 LABELED = 16
 # Steps are timed in runs of this many, so that a loader's queue cannot hide its cost.
 STEPS = 8

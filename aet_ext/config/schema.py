@@ -71,6 +71,8 @@ class Training(Settings, frozen=True, kw_only=True):
     # Muon orthogonalises this many of a layer's filters at a time, which is cheaper. By default, all.
     muon_rows: Count | None = None
     precision: Literal["float32", "bfloat16"] = "float32"
+    # Whether a CPU takes fewer threads while it is busy with other programs, which changes the rounding.
+    give_way: bool = False
     compile: bool = False
     cuda_graph: bool | Literal["auto"] = False
     checkpoint_seconds: NotNegative = 60.0

@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import torch
 from torch import Tensor
@@ -37,8 +37,12 @@ def train(
     interval = max(1, min(LOG_STEPS, steps // LOG_STEPS))
     measure_every = measure_every or steps
     saved_at = time.monotonic()
-    with _signals() as received, messages.progress("training", steps, "step", initial=first) as bar:
-        for step, terms in enumerate(trainer.run(range(first, steps)), first + 1):
+    with (
+        _signals() as received,
+        messages.progress("training", steps, "step", initial=first) as bar,
+        closing(trainer.run(range(first, steps))) as taken,
+    ):
+        for step, terms in enumerate(taken, first + 1):
             losses.append(terms)
             measuring = step % measure_every == 0 or step == steps
             # Several processes must stop at the same step, so they agree when they pool their losses.

@@ -2,20 +2,21 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from .._support import processes
+from .._support import messages, processes
 from .._support.errors import InputError
 from .._support.seeds import Use, reseed
 from ..config.schema import Training
 from ..models import Model, Output
 from ..ops._library import cuda_loaded
 from .capture import CapturedStep, Terms
+from .crowding import giving_way
 from .feed import Feed
 from .optimizers import make_optimizer
 
@@ -49,11 +50,19 @@ class Trainer:
             self.network = torch.compile(self.network, dynamic=False)
         self.captured = CapturedStep(self._whole_step) if graph else None
 
-    def run(self, steps: range) -> Iterator[Terms]:
+    def run(self, steps: range, *, quiet: bool = False) -> Generator[Terms, None, None]:
         """Takes the steps one at a time, and yields each one's loss terms without waiting for the device."""
+
+        def tell(threads: int) -> None:
+            if not quiet:
+                messages.note(f"other programs are using the cores, so steps take {threads} of the threads")
+
         self.model.train()
-        for step, batch in zip(steps, self.feed.batches(steps), strict=True):
-            yield self._step(step, batch)
+        taken = (self._step(*each) for each in zip(steps, self.feed.batches(steps), strict=True))
+        # Several processes wait for each other, which would look like a busy machine.
+        alone = self.feed.device.type == "cpu" and processes.count() == 1
+        has_threads = alone and torch.get_num_threads() > 1 and not self.settings.compile
+        yield from giving_way(taken, tell) if self.settings.give_way and has_threads else taken
 
     def rate(self, step: int, prefix: str = "") -> float:
         return self.settings.schedule_for.get(prefix, self.settings.schedule).rate(step, self.steps)

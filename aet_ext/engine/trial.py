@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import math
+import statistics
 import time
+from contextlib import closing
 
 import msgspec
 import torch
@@ -16,7 +18,7 @@ from .devices import host_memory, is_out_of_memory, less_memory
 from .feed import Feed
 from .trainer import Trainer
 
-_TIMING_SECONDS = 4.0
+_TIMING_SECONDS, _ROUNDS = 4.0, 8
 _LARGE_STEP_PIXELS = 2**23
 
 
@@ -83,7 +85,7 @@ def estimate_seconds(model: Model, feed: Feed, settings: Training) -> float:
 def seconds_per_step(model: Model, feed: Feed, settings: Training, seconds: float) -> float:
     """Times real steps of a copy of `model` for about `seconds`. Every process gets the same answer."""
     trainer = Trainer(copy.deepcopy(model), feed, msgspec.structs.replace(settings, steps=2**62))
-    steps = trainer.run(range(trainer.steps))
+    steps = trainer.run(range(trainer.steps), quiet=True)
 
     def timed(count: int) -> float:
         start = time.perf_counter()
@@ -92,6 +94,13 @@ def seconds_per_step(model: Model, feed: Feed, settings: Training, seconds: floa
         terms["loss"].item()
         return processes.from_first((time.perf_counter() - start) / count)
 
-    # The first steps allocate memory and choose algorithms.
-    timed(5 if trainer.captured else 2)
-    return timed(max(1, round(seconds / timed(1))))
+    with closing(steps):
+        # The first steps allocate memory and choose algorithms.
+        timed(5 if trainer.captured else 2)
+        rounds, spent = [timed(1)], 0.0
+        while spent < seconds:
+            count = max(1, round(seconds / _ROUNDS / rounds[-1]))
+            rounds.append(timed(count))
+            spent += count * rounds[-1]
+    # A moment in which the machine was busy must not shorten the whole run.
+    return statistics.median_low(rounds[1:])

@@ -15,6 +15,7 @@ from ..data.copies import near_copies
 from ..data.inputs import Inputs
 from ..data.splits import labeled_rows
 from ..models import Model
+from ..runs.finding import given_or_own
 from ..runs.folder import RunFolder
 from .baseline import labels_only_accuracy, score_beside, untrained_model
 from .classifier import OwnClassifier
@@ -99,7 +100,7 @@ def score(
 def _learned_elsewhere(run: RunFolder, none: ImageSet) -> ImageSet:
     """The run's own labelled images, which those that are scored may repeat in another kind of file."""
     try:
-        if own := run.inputs():
+        if own := given_or_own(run):
             images = own.load(own.catalog.train.subset(labeled_rows(own.catalog.train)), none.format)
             return images.subset(images.among(run.split().labeled.values()))
     except InputError:

@@ -67,8 +67,7 @@ class _Outputs(nn.Module):
         representation = self.model.encode(images)
         features = pooled(representation, self.pool)
         if isinstance(self.model, Classifier):
-            has_head = hasattr(self.model, "pool_head")
-            return self.model.predict(images) if has_head else self.model.classify(representation), features
+            return self.model._probabilities(images, representation), features
         return (features,)
 
 

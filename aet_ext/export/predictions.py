@@ -18,6 +18,7 @@ from ..inference.novelty import Reference
 from ..inference.results import Prediction, gather
 from ..inference.sources import Extractor
 from ..models import Classifier, Model
+from ..runs.finding import given_or_own
 from ..runs.folder import RunFolder
 from .tables import write_table
 
@@ -65,7 +66,7 @@ def _novelty(run: RunFolder, model: Model, parts: list[ImageSet], of_all: bool) 
     extractor = Extractor(model)
     if stored:
         reference = Reference.from_tensors(stored)
-    elif own := run.inputs():
+    elif own := given_or_own(run):
         reference = Reference.of_images(extractor, own.train(run.config.images.format()))
     else:
         raise InputError(

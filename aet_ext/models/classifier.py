@@ -46,14 +46,24 @@ class Classifier(Model):
 
     def predict(self, images: Tensor) -> Tensor:
         """`N x classes` probabilities for uint8 images, or float ones in [0, 1]."""
-        return (self._logits(images) * self.logit_scale).softmax(1)
+        return self._probabilities(images)
+
+    def _probabilities(self, images: Tensor, representation: Tensor | None = None) -> Tensor:
+        """`representation` is that of `images`, if the caller has it already."""
+        if self._has_pool_head:
+            return (self._logits(images) * self.logit_scale).softmax(1)
+        return self.classify(self.encode(images) if representation is None else representation)
 
     def _logits(self, images: Tensor) -> Tensor:
-        # A run may have fitted a head that answers in place of `classifier`.
-        head = self._modules.get("pool_head")
-        if head is None:
-            return self.classifier(self.encode(images))
-        return head(summarise(self.backbone, self.preprocessing, self.upright, images))
+        if self._has_pool_head:
+            summaries = summarise(self.backbone, self.preprocessing, self.upright, images)
+            return self.get_submodule("pool_head")(summaries)
+        return self.classifier(self.encode(images))
+
+    @property
+    def _has_pool_head(self) -> bool:
+        """A run may have fitted a head that answers in place of `classifier`."""
+        return "pool_head" in self._modules
 
     def classify(self, representation: Tensor) -> Tensor:
         """The probabilities that `classifier` gives to what `encode` returned."""

@@ -1,10 +1,8 @@
 """The run folder. `docs/using.md` describes its files."""
 
-import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,8 +16,6 @@ from .._support.errors import InputError
 from .._support.files import PARTIAL, write_atomically
 from .._support.messages import how_to_resume, option
 from ..config.tables import Settings
-from ..data.discover.label_table import NO_COLUMNS, Columns
-from ..data.inputs import Inputs, is_path
 from ..engine.checkpoints import Checkpoints
 from ..models import Classifier, Model
 from .build import build_joined, build_model, build_pool_head, build_pretrained, method_of
@@ -138,90 +134,6 @@ class RunFolder:
                 f"{self.path / name} does not fit the model that the run describes: {error}"
             ) from None
 
-    def inputs(
-        self,
-        data: Any = None,
-        labels: Any = None,
-        *,
-        skip_bad: bool = False,
-        columns: Columns = NO_COLUMNS,
-        as_own: bool = False,
-    ) -> Inputs | None:
-        """The caller's images and labels, or by default the run's own. None if those are no longer there."""
-        origin = self.record.source
-        if data is None:
-            if origin.data is None or not Path(origin.data).exists():
-                return None
-            data, labels = origin.data, self.own_labels() if labels is None else labels
-        return self.find(data, labels, skip_bad=skip_bad or origin.skip_bad, columns=columns, as_own=as_own)
-
-    def own_labels(self) -> Any:
-        origin = self.record.source
-        return origin.labels if origin.table is None else io.StringIO(origin.table)
-
-    def find(
-        self,
-        images: Any,
-        labels: Any = None,
-        *,
-        skip_bad: bool = False,
-        columns: Columns = NO_COLUMNS,
-        as_own: bool = False,
-        no_labels: bool = False,
-    ) -> Inputs:
-        """Images and labels, with the run's columns wherever a table has them.
-
-        `as_own` says that they are the run's own, wherever they now are, so that all its options apply.
-        """
-        origin = self.record.source
-        as_own = as_own or isinstance(labels, io.StringIO) or _is_at(labels, origin.labels)
-        if as_own:
-            columns = replace(origin.columns, **columns.named())
-        return Inputs(
-            images,
-            labels,
-            skip_bad=skip_bad,
-            columns=columns,
-            usual_columns=origin.columns,
-            no_labels=no_labels
-            or (origin.no_labels and (as_own or (labels is None and _is_at(images, origin.data)))),
-            as_format_1=self.record.format_version == 1,
-        )
-
-    def find_to_score(self, images: Any, labels: Any, *, skip_bad: bool, columns: Columns) -> Inputs:
-        """On the run's own images, the table that gave their groups or splits is not left out."""
-        origin = self.record.source
-        if labels is None and (origin.columns.group or origin.columns.split) and _is_at(images, origin.data):
-            labels = self.own_labels()
-        return self.find(images, labels, skip_bad=skip_bad, columns=columns)
-
-    def find_to_curate(
-        self, images: Any, labels: Any, *, skip_bad: bool, columns: Columns, no_labels: bool
-    ) -> Inputs:
-        """With the run's own label table, unless the caller gives another or wants none."""
-        own = self.own_labels() if labels is None and not no_labels else None
-        was_in_memory = self.record.source.data is None and own is None and bool(self.split().labeled)
-        if was_in_memory and labels is None and not no_labels and not is_path(images):
-            raise InputError(
-                f"{self.path} was given its labels in memory, and does not keep them: give them again with "
-                f"{option('labels', ...)}, or none with {option('no_labels', True)}"
-            )
-        try:
-            return self.find(
-                images,
-                labels if own is None else own,
-                skip_bad=skip_bad,
-                columns=columns,
-                no_labels=no_labels,
-            )
-        except InputError as error:
-            if own is None:
-                raise
-            raise InputError(
-                f"{error}\nThe labels were the run's own. Give others with {option('labels', ...)}, "
-                f"or none with {option('no_labels', True)}"
-            ) from None
-
     def split(self) -> StoredSplit:
         return self._read(SPLIT, lambda stored: msgspec.convert(stored, StoredSplit))
 
@@ -253,14 +165,6 @@ class RunFolder:
             return convert(msgspec.json.decode((self.path / name).read_bytes()))
         except (FileNotFoundError, msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"{self.path / name} is damaged: {error}") from None
-
-
-def _is_at(given: Any, stored: object) -> bool:
-    return (
-        is_path(given)
-        and isinstance(stored, str)
-        and Path(os.path.expanduser(given)).resolve() == Path(stored).resolve()
-    )
 
 
 def require_unused(path: Path) -> None:

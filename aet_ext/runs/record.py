@@ -96,6 +96,7 @@ OLD_MEANINGS: dict[str, Table] = {
         "bias_rate": 1.0,
         "muon_rows": None,
         "precision": "float32",
+        "give_way": False,
         "compile": False,
         "cuda_graph": False,
         "checkpoint_seconds": 60.0,

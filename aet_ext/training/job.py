@@ -29,6 +29,7 @@ from ..engine.trainer import Trainer
 from ..evaluation.baseline import untrained_network
 from ..models import Model
 from ..runs.build import build_model
+from ..runs.finding import given_or_own, own_labels
 from ..runs.folder import RunFolder, lock, require_unused
 from ..runs.record import Origin, Record
 from .batches import is_student, make_feed, make_split, trains_on_labels
@@ -92,7 +93,7 @@ def resume(run: RunFolder, device: torch.device, data: Any = None, labels: Any =
         return run
     config, origin = run.config, run.record.source
     with lock(run.path):
-        inputs = run.inputs(data, run.own_labels() if labels is None else labels, as_own=True)
+        inputs = given_or_own(run, data, own_labels(run) if labels is None else labels, as_own=True)
         if inputs is None:
             gone = f"{origin.data} is gone" if origin.data else f"{run.path} was given its images in memory"
             raise InputError(f"{gone}; name the images again: {how_to_resume(run.path, with_data=True)}")

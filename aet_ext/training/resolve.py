@@ -213,6 +213,8 @@ def choose_network(
 
     chosen["backbone"] = {"name": backbone_name(given, so_far().images.size)}
     draft = so_far()
+    # A length in minutes depends on the machine's load as it is. Other runs repeat bit for bit.
+    chosen["training"]["give_way"] = not on_gpu and draft.training.minutes is not None
     chosen = merge(chosen, for_own_network(draft, len(listing), device), _for_library(draft, given, device))
     chosen = merge(chosen, {"preprocessing": {"padding": min(so_far().images.size) // 8}})
     # With no "up", a head on the features of an image's turns is far better than the network's own.

@@ -123,3 +123,11 @@ def test_which_network_a_request_gets_that_names_none(options, name):
 @pytest.mark.parametrize("name", ["small", "residual"])
 def test_a_named_network_is_still_fitted_to_the_images(name):
     assert chosen(blank(4, 64), backbone={"name": name}, training={"steps": 1}).backbone["stem"] == 1
+
+
+@pytest.mark.parametrize(
+    ("training", "gives_way"),
+    [({}, True), ({"steps": 5}, False), ({"epochs": 5}, False), ({"minutes": 1, "give_way": False}, False)],
+)
+def test_only_a_run_by_the_clock_gives_up_threads(training, gives_way):
+    assert chosen(blank(4), training=training).training.give_way == gives_way
