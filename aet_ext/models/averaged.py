@@ -1,12 +1,14 @@
 """What the methods with a student and a teacher share."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
 from ..transforms import Preprocessing
-from .backbones import Backbone
+from .backbones import Backbone, Residual
 from .classifier import Classifier, classifier_head
 
 
@@ -24,8 +26,30 @@ class Averaged(Classifier):
 
     @torch.no_grad()
     def _teach(self, views: Tensor) -> Tensor:
-        """Class probabilities. These views alone set the batch-norm statistics that `predict` uses."""
-        return self.classifier(self.backbone(views)).softmax(1)
+        """Class probabilities. These views set the batch-norm statistics that `predict` uses."""
+        with self._whitening_as_student():
+            return self.classifier(self.backbone(views)).softmax(1)
+
+    @contextmanager
+    def _whitening_as_student(self) -> Iterator[None]:
+        """A whitening layer keeps the student's statistics.
+
+        Where the images are all of much the same colours, its own would magnify their small differences far
+        beyond what the student, whose views are recoloured, has learned to expect.
+        """
+        student = self.student[0]
+        if not (self.training and isinstance(student, Residual) and isinstance(self.backbone, Residual)):
+            yield
+            return
+        ours = self.backbone._whitening_norm()
+        for buffer, theirs in zip(ours.buffers(), student._whitening_norm().buffers(), strict=True):
+            buffer.copy_(theirs)
+        was_training = ours.training
+        ours.eval()
+        try:
+            yield
+        finally:
+            ours.train(was_training)
 
     @torch.no_grad()
     def _follow_student(self, decay: float) -> None:

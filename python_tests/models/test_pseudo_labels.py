@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from aet_ext.models import PseudoLabelSAT, Small
+from aet_ext.models.backbones import Residual
 from aet_ext.transforms import Preprocessing
 
 STILL = {"smallest_area": 1, "color_strength": 0, "gray_share": 0, "cutout": 0}
@@ -89,3 +90,19 @@ def test_too_few_unlabelled_images_are_refused(images, unlabeled):
 def test_a_setting_out_of_range_is_named(name):
     with pytest.raises(ValueError, match=name):
         PseudoLabelSAT(3, **{name: -1})
+
+
+def test_the_teacher_whitens_as_the_student_does_and_keeps_its_other_statistics(images):
+    """On images of one colour, the student's recoloured views vary far more than the teacher's."""
+    alike = 120 + images // 32
+    model = PseudoLabelSAT(3, Residual(width=4))
+    for _ in range(3):
+        model(alike[:16], alike[16:], LABELS)
+    teacher, student = (
+        [layer for layer in network.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+        for network in (model.backbone, model.student[0])
+    )
+    assert torch.equal(teacher[0].running_var, student[0].running_var)
+    assert torch.equal(teacher[0].running_mean, student[0].running_mean)
+    assert not torch.allclose(teacher[1].running_mean, student[1].running_mean)
+    assert all(layer.training for layer in teacher)

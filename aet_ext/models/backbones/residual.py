@@ -58,6 +58,9 @@ class Residual(Backbone):
     def decoder_trunk(self) -> Trunk:
         return halving_trunk(self.out_channels, min(self.out_channels, 256))
 
+    def _whitening_norm(self) -> nn.BatchNorm2d:
+        return next(layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d))
+
 
 class Whitening(nn.Module):
     """The coarsest cosine patterns over 4x4 pixels and their channels, each with both signs for a ReLU.
