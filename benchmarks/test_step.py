@@ -30,8 +30,8 @@ MODELS = {
     "AET, NIN": lambda: AET(NIN()),
 }
 DEFAULTS = {
-    "contrastive AET": lambda: ContrastiveAET(Residual(), view_scale=0.75),
-    "pseudo-label SAT": lambda: PseudoLabelSAT(10, Residual()),
+    "contrastive AET": lambda: ContrastiveAET(Residual(fixed_whitening=True), view_scale=0.75, head_pool=2),
+    "pseudo-label SAT": lambda: PseudoLabelSAT(10, Residual(fixed_whitening=True)),
 }
 LABELED = 16
 # Steps are timed in runs of this many, so that a loader's queue cannot hide its cost.

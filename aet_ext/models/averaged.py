@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from ..transforms import Preprocessing
-from .backbones import Backbone, Residual
+from .backbones import Backbone
 from .classifier import Classifier, classifier_head
 
 
@@ -37,12 +38,11 @@ class Averaged(Classifier):
         Where the images are all of much the same colours, its own would magnify their small differences far
         beyond what the student, whose views are recoloured, has learned to expect.
         """
-        student = self.student[0]
-        if not (self.training and isinstance(student, Residual) and isinstance(self.backbone, Residual)):
+        ours, students = self.backbone._whitening_norm(), cast(Backbone, self.student[0])._whitening_norm()
+        if not self.training or ours is None or students is None:
             yield
             return
-        ours = self.backbone._whitening_norm()
-        for buffer, theirs in zip(ours.buffers(), student._whitening_norm().buffers(), strict=True):
+        for buffer, theirs in zip(ours.buffers(), students.buffers(), strict=True):
             buffer.copy_(theirs)
         was_training = ours.training
         ours.eval()

@@ -13,13 +13,13 @@ from .base import Model, Output
 from .decoder import full_precision
 from .orientation import TURNS, face_one_way, relative_turn_loss
 
-_POOL, _HIDDEN, _PROJECTED = 4, 256, 64
+_HIDDEN, _PROJECTED = 256, 64
 
 
 class ContrastiveAET(Model):
     """Draws two views of each image, matches them within the batch, and decodes their quarter turns.
 
-    It is the default method without labels. Both heads read one view's map, pooled to 4x4. Call it on two or
+    It is the default method without labels. Both heads read one view's pooled map. Call it on two or
     more `N x C x H x W` images, uint8 or float in [0, 1].
 
     Args:
@@ -37,6 +37,7 @@ class ContrastiveAET(Model):
         gray_share: The share of views that lose their colour.
         antialias: Whether a view that shrinks its image averages over each pixel's footprint.
         view_scale: The sides of the views that it trains on, as a fraction of the images'.
+        head_pool: The side that the map is averaged down to for the two heads.
         voting_turns: Without an "up", how many of an image's turns are decoded to find which way it faces.
             Each costs a pass. Either way, all four turns of a square image get the same features.
 
@@ -48,7 +49,7 @@ class ContrastiveAET(Model):
 
     turn_term = "turn"
     compares_images = True
-    voting_turns = TURNS  # For a model that was pickled without it.
+    voting_turns, head_pool = TURNS, 4  # For a model that was pickled without them.
 
     def __init__(
         self,
@@ -63,6 +64,7 @@ class ContrastiveAET(Model):
         gray_share: float = 0.1,
         antialias: bool = False,
         view_scale: float = 1.0,
+        head_pool: int = 4,
         voting_turns: Literal[1, 4] = 4,
     ) -> None:
         if not (turn_weight >= 0 and temperature > 0):
@@ -71,6 +73,8 @@ class ContrastiveAET(Model):
             )
         if voting_turns not in (1, TURNS):
             raise ValueError(f"voting_turns must be 1 or 4, got {voting_turns}")
+        if head_pool < 1:
+            raise ValueError(f"head_pool must be positive, got {head_pool}")
         super().__init__(Small() if backbone is None else backbone, preprocessing)
         self.sampler = ViewSampler(
             self.preprocessing,
@@ -81,9 +85,9 @@ class ContrastiveAET(Model):
             scale=view_scale,
         )
         self.upright, self.turn_weight, self.temperature = upright, turn_weight, temperature
-        self.voting_turns = voting_turns
-        self.projector = _head(self.backbone.out_channels, _PROJECTED)
-        self.turn_decoder = _head(self.backbone.out_channels, TURNS)
+        self.voting_turns, self.head_pool = voting_turns, head_pool
+        self.projector = _head(self.backbone.out_channels * head_pool**2, _PROJECTED)
+        self.turn_decoder = _head(self.backbone.out_channels * head_pool**2, TURNS)
 
     def forward(self, images: Tensor) -> Output:
         count, device = len(images), images.device
@@ -109,7 +113,7 @@ class ContrastiveAET(Model):
         return {"projector": self.projector, "turn_decoder": self.turn_decoder}
 
     def _pooled(self, views: Tensor) -> Tensor:
-        return average_to(self.backbone(views), _POOL).flatten(1)
+        return average_to(self.backbone(views), self.head_pool).flatten(1)
 
     @property
     def orienting_passes(self) -> int:
@@ -132,9 +136,9 @@ def contrastive_loss(projections: Tensor, temperature: float) -> Tensor:
     )
 
 
-def _head(channels: int, outputs: int) -> nn.Sequential:
+def _head(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Linear(channels * _POOL**2, _HIDDEN, bias=False),
+        nn.Linear(inputs, _HIDDEN, bias=False),
         nn.BatchNorm1d(_HIDDEN),
         nn.ReLU(inplace=True),
         nn.Linear(_HIDDEN, outputs),

@@ -109,7 +109,8 @@ OLD_MEANINGS: dict[str, Table] = {
     | _VARIATIONAL
     | {"variational": True, "label_weight": 1.0, "entropy_weight": 0.1, "entropy_ramp": 0.0, "draws": 5},
     "contrastive-aet": _VIEWS
-    | {"turn_weight": 2.0, "temperature": 0.2, "smallest_area": 0.3, "view_scale": 1.0, "voting_turns": 4},
+    | {"turn_weight": 2.0, "temperature": 0.2, "smallest_area": 0.3, "view_scale": 1.0, "voting_turns": 4}
+    | {"head_pool": 4},
     "pseudo-label-sat": _VIEWS
     | {
         "threshold": 0.7,
@@ -131,7 +132,7 @@ OLD_MEANINGS: dict[str, Table] = {
         "ramp_decay": 0.99,
         "input_noise": 0.15,
     },
-    "residual": {"width": 32, "stages": 1, "blocks": 1, "stem": 0},
+    "residual": {"width": 32, "stages": 1, "blocks": 1, "stem": 0, "fixed_whitening": False},
     "small": {"width": 32, "stem": 0, "dense_top": False},
     "nin": {"he_init": True},
     "projective": {

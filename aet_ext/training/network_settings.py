@@ -68,6 +68,11 @@ def for_own_network(draft: Draft, image_count: int, device: torch.device) -> Tab
     method, side = method_of(draft), min(draft.preprocessing.get("crop") or draft.images.size)
     if takes(method, "view_scale") and size.stages == 1 and side >= _USUAL_SIDE:
         chosen["model"] = {"view_scale": 0.75}
+    # These won on upright photographs. They have not been tried with no "up", or under a head.
+    if draft.upright and not draft.head and size.stages == 1:
+        chosen["backbone"]["fixed_whitening"] = True
+        if takes(method, "head_pool"):
+            chosen.setdefault("model", {})["head_pool"] = 2
     return chosen
 
 

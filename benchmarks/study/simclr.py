@@ -35,6 +35,7 @@ class SimCLR(Model):
         head_on: Literal["trunk", "map"] = "trunk",
         head_width: int = 512,
         view_scale: float = 1.0,
+        head_pool: int = POOL,
     ) -> None:
         super().__init__(backbone, preprocessing)
         self.sampler = ViewSampler(
@@ -45,8 +46,8 @@ class SimCLR(Model):
             scale=view_scale,
         )
         self.quarter_turns = quarter_turns
-        pooling = nn.Sequential(AverageTo(POOL), nn.Flatten())
-        on_map = Trunk({"pooled": pooling}, backbone.out_channels * POOL**2)
+        pooling = nn.Sequential(AverageTo(head_pool), nn.Flatten())
+        on_map = Trunk({"pooled": pooling}, backbone.out_channels * head_pool**2)
         self.trunk = backbone.decoder_trunk() if head_on == "trunk" else on_map
         self.head = SimCLRProjectionHead(self.trunk.width, head_width, 128)
         self.contrast = NTXentLoss(temperature)

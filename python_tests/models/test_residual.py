@@ -54,3 +54,24 @@ def test_every_turn_of_an_image_gets_the_same_features_in_so_many_passes(votes):
     assert len(passes) == votes + 1
     for count in (1, 2, 3):
         torch.testing.assert_close(model.encode(images.rot90(count, (2, 3))), features)
+
+
+def test_fixed_whitening_changes_no_value_and_no_other_gradient():
+    images, gradients = torch.randn(4, 3, 16, 16), []
+    for fixed in (False, True):
+        torch.manual_seed(0)
+        network = Residual(width=4, fixed_whitening=fixed)
+        assert network.layers.block1(images).requires_grad != fixed
+        network(images).square().mean().backward()
+        gradients.append([each.grad for each in network.layers.block2.parameters()])
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("upright", [True, False])
+def test_coarser_heads_leave_the_features_their_shape(upright):
+    model, images = ContrastiveAET(Residual(width=4), head_pool=2, upright=upright), torch.rand(4, 3, 32, 32)
+    model(images).loss.backward()
+    assert model.projector[0].weight.grad.shape[1] == 8 * 2 * 2
+    assert model.eval().encode(images).shape == (4, 8, 8, 8)
+    with pytest.raises(ValueError, match="head_pool"):
+        ContrastiveAET(head_pool=0)

@@ -131,3 +131,11 @@ def test_a_named_network_is_still_fitted_to_the_images(name):
 )
 def test_only_a_run_by_the_clock_gives_up_threads(training, gives_way):
     assert chosen(blank(4), training=training).training.give_way == gives_way
+
+
+@pytest.mark.parametrize(
+    ("options", "tuned"), [({}, True), ({"upright": False}, False), ({"head": {}}, False)]
+)
+def test_what_won_on_upright_photographs_is_chosen_only_there(options, tuned):
+    draft = chosen(blank(4, 32), **options)
+    assert (draft.backbone["fixed_whitening"], draft.model["head_pool"]) == (tuned, 2 if tuned else 4)

@@ -76,3 +76,7 @@ class Backbone(nn.Module):
     def classifier_trunk(self) -> Trunk:
         """New layers that go before a classifier's linear layer."""
         return self.decoder_trunk()
+
+    def _whitening_norm(self) -> nn.BatchNorm2d | None:
+        """The batch norm that whitens the images themselves, if there is one."""
+        return None

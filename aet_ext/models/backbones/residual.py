@@ -28,6 +28,8 @@ class Residual(Backbone):
         stages: From 1 to 3. One stage starts from half the images' size, and more from their whole size.
         blocks: How many residual blocks of two convolutions each stage has.
         stem: How many times larger images are halved first.
+        fixed_whitening: Whether the whitening's scale and shift stay as they start. A step then needs no
+            gradient below the first convolution, and is about a tenth faster.
 
     Example:
         >>> Residual(width=16, stages=2, stem=1)(torch.randn(2, 3, 64, 64)).shape
@@ -35,7 +37,14 @@ class Residual(Backbone):
     """
 
     def __init__(
-        self, in_channels: int = 3, *, width: int = 32, stages: int = 1, blocks: int = 1, stem: int = 0
+        self,
+        in_channels: int = 3,
+        *,
+        width: int = 32,
+        stages: int = 1,
+        blocks: int = 1,
+        stem: int = 0,
+        fixed_whitening: bool = False,
     ) -> None:
         if min(width, blocks) < 1 or stem < 0 or stages not in (1, 2, 3):
             raise ValueError(
@@ -46,7 +55,8 @@ class Residual(Backbone):
         whitening = Whitening(in_channels, stride=2 if halvings else 1)
         channels = len(whitening.filters)
         pools = [nn.MaxPool2d(2, ceil_mode=True) for _ in range(halvings - 1)]
-        first = Fused(whitening, *pools, nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
+        norm = nn.BatchNorm2d(channels).requires_grad_(not fixed_whitening)
+        first = Fused(whitening, *pools, norm, nn.ReLU(inplace=True))
         second = nn.Sequential()
         for stage in range(1, stages + 1):
             inputs, channels = channels, width * 2**stage
