@@ -64,6 +64,8 @@ _LIBRARY_HIGHEST_RATE = {
     ("muon", False): 1e-3,
     ("sgd", True): 1e-3,
 }
+# With Muon and pretrained weights, by `benchmarks.fine_tuning`. A ResNet's rate destroys a ViT's features.
+_RESNET_RATE, _VIT_RATE = 1e-3, 1e-5
 
 
 def request(
@@ -318,7 +320,7 @@ def _with_backbone_rate(draft: Draft) -> Draft:
         f"{prefix}.".startswith(f"{p}.") for p in training.schedule_for
     ):
         return draft
-    highest = _LIBRARY_HIGHEST_RATE.get((training.optimizer, draft.backbone["pretrained"]), math.inf)
+    highest = _highest_rate(name, training.optimizer, draft.backbone["pretrained"])
     phases = training.schedule.phases
     peak = max(max(phase.rate, phase.end_rate or 0) for phase in phases)
     if peak <= highest:
@@ -328,6 +330,15 @@ def _with_backbone_rate(draft: Draft) -> Draft:
     scaled = tuple(Phase(p.start, p.rate * factor, p.end_rate and p.end_rate * factor) for p in phases)
     schedules = training.schedule_for | {prefix: Schedule(scaled, training.schedule.length)}
     return replace(draft, training=replace(training, schedule_for=schedules))
+
+
+def _highest_rate(name: str, optimizer: str, pretrained: bool) -> float:
+    if optimizer == "muon" and pretrained:
+        if (traits := external_names.traits(name)) and traits.fixed_size:
+            return _VIT_RATE
+        if "resnet" in name:
+            return _RESNET_RATE
+    return _LIBRARY_HIGHEST_RATE.get((optimizer, pretrained), math.inf)
 
 
 def _library_size(

@@ -163,6 +163,23 @@ def test_the_backbone_gets_a_low_rate_unless_it_has_its_own(tmp_path, preset, pr
     assert kept[prefix].rate(0, 1) == 0.5
 
 
+@pytest.mark.parametrize(
+    ("name", "optimizer", "peak"),
+    [
+        ("resnet18", "muon", 1e-3),
+        ("vit_b_16", "muon", 1e-5),
+        ("swin_t", "muon", 1e-4),
+        ("resnet18", "adamw", 1e-4),
+    ],
+)
+def test_a_pretrained_backbones_rate_suits_its_kind(tmp_path, name, optimizer, peak):
+    settings = {"training": {"optimizer": optimizer}}
+    config = planned(tmp_path, (28, 28), f"torchvision:{name}", settings, preset="quick-pseudo-label-sat")
+    assert max(phase.rate for phase in config.training.schedule_for["student.0"].phases) == pytest.approx(
+        peak
+    )
+
+
 def test_timm_is_asked_for_weights_only_at_the_start(tmp_path, monkeypatch):
     timm = pytest.importorskip("timm")
     create, asked = timm.create_model, []
