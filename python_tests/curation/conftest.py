@@ -22,4 +22,4 @@ def clothes(tmp_path_factory):
 def features(clothes, tmp_path_factory):
     """A run with no labels."""
     settings = {"training.batch_size": 16}
-    return aet_ext.train(clothes[0], tmp_path_factory.mktemp("features"), steps=20, settings=settings)
+    return aet_ext.train(clothes[0], tmp_path_factory.mktemp("features"), steps=100, settings=settings)

@@ -89,7 +89,7 @@ def test_an_audit_finds_what_was_planted(clothes, features, tmp_path):
         found = [row for row in rows if row["finding"] == kind]
         assert sorted(found, key=lambda row: -float(row["score"])) == found
         missed = set(planted) - {row["path"] for row in found[: len(planted) + 4]}
-        # These features are all but untrained, and take some bags for pullovers.
+        # These features are barely trained, and take some bags for pullovers.
         assert len(missed) <= (kind == "label"), kind
     page = aet_ext.Run(tmp_path / "run").report().read_text()
     assert all(
