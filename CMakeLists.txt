@@ -35,8 +35,7 @@ add_library(torch_stable INTERFACE)
 target_link_directories(torch_stable INTERFACE "${AET_TORCH_DIR}/lib")
 target_link_libraries(torch_stable INTERFACE torch_headers torch_cpu ${CMAKE_DL_LIBS})
 
-add_library(aet_cpu MODULE
-  csrc/schemas.cpp csrc/cpu/layers.cpp csrc/cpu/library.cpp csrc/cpu/scalar.cpp csrc/cpu/scratch.cpp)
+add_library(aet_cpu MODULE csrc/schemas.cpp csrc/cpu/library.cpp csrc/cpu/scalar.cpp csrc/cpu/scratch.cpp)
 target_link_libraries(aet_cpu PRIVATE torch_stable)
 
 function(add_instruction_set name lanes)

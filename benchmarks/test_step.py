@@ -18,7 +18,6 @@ from aet_ext.engine.feed import Feed, Stream
 from aet_ext.engine.trainer import Trainer
 from aet_ext.models import NIN, ContrastiveAET, PseudoLabelSAT, Small
 from aet_ext.models.backbones import Residual
-from aet_ext.models.backbones.fused import Fused
 from benchmarks.contenders import OURS
 from benchmarks.plain import PillowPairs, PlainModel
 
@@ -147,18 +146,13 @@ def test_step(name, contender, images, measure, remark, benchmark, device):
         steps.close()
 
 
-@pytest.mark.parametrize("contender", [OURS, "torch's layers", "float32", "float32, torch's layers"])
+@pytest.mark.parametrize("contender", [OURS, "float32"])
 @pytest.mark.parametrize("name", DEFAULTS)
 def test_step_of_a_default_method(name, contender, images, measure, remark, benchmark, device):
-    """As `aet train` takes it, beside the same step without our layers' kernels or without bfloat16."""
-    if device.type == "cuda" and "layers" in contender:
-        pytest.skip("a GPU always runs torch's layers")
+    """As `aet train` takes it, beside the same step without bfloat16."""
     torch.set_num_threads(CORES)
     keep_freed_memory()
     model = DEFAULTS[name]()
-    for module in model.modules():
-        if type(module) is Fused and "layers" in contender:
-            module.__class__ = torch.nn.Sequential
     precision = "bfloat16" if bfloat16_is_faster(device) and "float32" not in contender else "float32"
     steps = our_steps(
         model, images, 64 + LABELED * model.uses_labels, device, optimizer="muon", precision=precision

@@ -39,17 +39,5 @@ STABLE_TORCH_LIBRARY(aet_ext, library) {
       "gaussian_nll_backward(Tensor grad, Tensor mean, Tensor log_var, Tensor target, Tensor? mean_log_var, "
       "Tensor? noise, int reduction, int wanted) -> (Tensor?, Tensor?, Tensor?, Tensor?, Tensor?)");
 
-  // On the CPU alone.
-  library.def("max_pool(Tensor input) -> (Tensor, Tensor)");
-  library.def("max_pool_backward(Tensor grad, Tensor winners, int height, int width) -> Tensor");
-  library.def("channel_moments(Tensor input) -> (Tensor, Tensor)");
-  library.def(
-      "norm_relu(Tensor input, Tensor mean, Tensor variance, Tensor weight, Tensor bias, float epsilon) -> "
-      "Tensor");
-  library.def(
-      "norm_relu_backward(Tensor grad, Tensor input, Tensor mean, Tensor variance, Tensor weight, Tensor "
-      "bias, "
-      "float epsilon) -> (Tensor, Tensor, Tensor)");
-
   library.def("use_instruction_set(int index) -> ()");
 }

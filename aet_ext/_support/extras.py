@@ -7,10 +7,8 @@ from .errors import InputError
 # As in pyproject.toml.
 _PACKAGES = {
     "heic": ("pillow-heif",),
-    "matlab": ("scipy",),
     "onnx": ("onnx", "onnxscript", "onnxruntime"),
     "tensorboard": ("tensorboard",),
-    "tiff": ("imagecodecs",),
     "timm": ("timm",),
 }
 _IMPORTED_AS = {"pillow-heif": "pillow_heif"}

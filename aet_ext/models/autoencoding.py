@@ -29,7 +29,6 @@ class Autoencoder(Model):
     """Warps an image, encodes both versions, and decodes the warp from their representations."""
 
     turn_term = "turn"
-    turn_weight = 0.0  # For a model that was pickled without it.
 
     def __init__(
         self,

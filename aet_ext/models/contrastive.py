@@ -49,7 +49,6 @@ class ContrastiveAET(Model):
 
     turn_term = "turn"
     compares_images = True
-    voting_turns, head_pool = TURNS, 4  # For a model that was pickled without them.
 
     def __init__(
         self,

@@ -27,8 +27,6 @@ class Decoder(nn.Module):
         torch.Size([4, 6])
     """
 
-    bounded = False  # For a decoder that was pickled without it.
-
     def __init__(
         self,
         trunk: Trunk,

@@ -62,7 +62,6 @@ class PseudoLabelSAT(Averaged):
     turn_term = "turn"
     label_counts: Tensor
     guess_shares: Tensor
-    class_shares: tuple[float, ...] | None = None
 
     def __init__(
         self,

@@ -47,7 +47,7 @@ class RotNet(Model):
         )
 
     def forward(self, images: Tensor) -> Output:
-        views = (getattr(self, "sampler", None) or self.preprocessing.augment)(images, dtype=self._dtype)
+        views = (self.sampler or self.preprocessing.augment)(images, dtype=self._dtype)
         if views.shape[2] != views.shape[3]:
             raise ValueError(f"RotNet needs square crops, got {tuple(views.shape[2:])}")
         turned = torch.cat([views.rot90(turns, (2, 3)) for turns in range(4)])

@@ -32,7 +32,6 @@ class Affine(Transformation):
     """
 
     continuous = 6
-    shear_turns_axis = False  # For a family that was pickled without it.
 
     def __init__(
         self,

@@ -35,8 +35,6 @@ class ViewSampler(nn.Module):
         torch.Size([8, 3, 24, 24])
     """
 
-    antialias, scale = False, 1.0  # For a sampler that was pickled without them.
-
     def __init__(
         self,
         preprocessing: Preprocessing | None = None,

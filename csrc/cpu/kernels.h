@@ -4,7 +4,6 @@
 
 #include <tuple>
 
-#include "cpu/layer_jobs.h"
 #include "cpu/scratch.h"
 #include "math/elementwise.h"
 #include "math/views.h"
@@ -64,7 +63,6 @@ struct Kernels {
              FormulaKernel<Likelihood<true>>, FormulaKernel<LikelihoodBackward<false>>,
              FormulaKernel<LikelihoodBackward<true>>>
       formulas;
-  LayerKernels layers;  // Vectors only.
 };
 
 // clang-format off

@@ -136,8 +136,6 @@ struct Backend {
 
 }  // namespace
 
-const LayerKernels& layer_kernels() { return kernels(true).layers; }
-
 STABLE_TORCH_LIBRARY_IMPL(aet_ext, CPU, library) { register_kernels<Backend>(library); }
 
 STABLE_TORCH_LIBRARY_IMPL(aet_ext, CompositeExplicitAutograd, library) {

@@ -98,7 +98,6 @@ const Kernels kKernels = {
      {apply<Likelihood<true>>},
      {apply<LikelihoodBackward<false>>},
      {apply<LikelihoodBackward<true>>}},
-    {},
 };
 
 }  // namespace scalar

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import scipy.fft
 import torch
+import torch.nn.functional as F
 
 from aet_ext.models import ContrastiveAET, Residual
+from aet_ext.models.backbones.layers import average_to
 from aet_ext.models.backbones.residual import Whitening
 from aet_ext.transforms import ViewSampler
 
@@ -75,3 +77,9 @@ def test_coarser_heads_leave_the_features_their_shape(upright):
     assert model.eval().encode(images).shape == (4, 8, 8, 8)
     with pytest.raises(ValueError, match="head_pool"):
         ContrastiveAET(head_pool=0)
+
+
+@pytest.mark.parametrize("size", [(8, 8), (7, 5), (2, 3)])
+def test_averaging_by_a_product_is_adaptive_pooling(size):
+    features = torch.randn(2, 6, *size).contiguous(memory_format=torch.channels_last).requires_grad_()
+    torch.testing.assert_close(average_to(features, 4), F.adaptive_avg_pool2d(features, 4))

@@ -72,9 +72,6 @@ def test_loading_leaves_denormals_alone():
     assert torch.tensor(1e-40) * 2 > 0
 
 
-LAYERS = ("aet_ext::max_pool", "aet_ext::channel_moments", "aet_ext::norm_relu")
-
-
 def pretend_tensor(kind):
     return SimpleNamespace(is_cpu=False, is_meta=False, is_cuda=kind == "cuda", device=torch.device(kind))
 
@@ -99,8 +96,7 @@ def test_the_cuda_library_implements_every_operator():
         for key in ("CPU", "CUDA")
     )
     assert cuda
-    # A GPU has cuDNN's layers.
-    assert cuda == {name for name in cpu if not name.startswith(LAYERS)}
+    assert cuda == cpu
 
 
 def test_a_device_with_no_kernel_is_announced_once(monkeypatch):

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import IO, Any
 
-from ..._support import extras
 from ..._support.errors import reading
 from ..listing import Catalog, Listing
 
@@ -27,7 +26,6 @@ def read(paths: list[Path]) -> Catalog:
 
 
 def load_matlab(file: IO[bytes]) -> dict[str, Any]:
-    extras.require("matlab", "reading SVHN or ImageNet's devkit")
     from scipy.io import loadmat
 
     return loadmat(file)

@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...ops._layers import kernels_take
-from .fused import Fused
+from ...ops._modes import needs_plain_torch
 
 _HIDDEN = 200
 
@@ -28,7 +27,7 @@ def conv(
     if he_init:
         nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
     activation = nn.LeakyReLU(leak, inplace=True) if leak else nn.ReLU(inplace=True)
-    return Fused(convolution, nn.BatchNorm2d(outputs), activation)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), activation)
 
 
 def pooled_conv(inputs: int, outputs: int) -> nn.Sequential:
@@ -42,7 +41,9 @@ def global_average() -> nn.Sequential:
 
 def average_to(features: Tensor, side: int) -> Tensor:
     """A map averaged to `side` x `side`. On a CPU, a product is several times faster to train through."""
-    if not (features.requires_grad and kernels_take(features)):
+    # A tracer would fix the matrix, and so the map's size.
+    traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or needs_plain_torch()
+    if traced or not (features.requires_grad and features.is_cpu):
         return F.adaptive_avg_pool2d(features, side)
     pooling = averaging(*features.shape[2:], side, features.dtype, features.device)
     return (pooling @ features.flatten(2).mT).mT.unflatten(2, (side, side))

@@ -23,8 +23,6 @@ class NIN(Backbone):
         torch.Size([2, 192, 8, 8])
     """
 
-    he_init = True  # For a network that was pickled without it.
-
     def __init__(self, in_channels: int = 3, *, he_init: bool = True) -> None:
         layers = {
             "block1": _block(in_channels, 5, he_init, (_WIDTH, 160, 96)).append(nn.MaxPool2d(3, 2, 1)),

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .base import Backbone, Trunk, halving_trunk
-from .fused import Fused
 from .layers import conv, pooled_conv
 
 _PATCH, _FILTERS = 4, 16
@@ -56,7 +55,7 @@ class Residual(Backbone):
         channels = len(whitening.filters)
         pools = [nn.MaxPool2d(2, ceil_mode=True) for _ in range(halvings - 1)]
         norm = nn.BatchNorm2d(channels).requires_grad_(not fixed_whitening)
-        first = Fused(whitening, *pools, norm, nn.ReLU(inplace=True))
+        first = nn.Sequential(whitening, *pools, norm, nn.ReLU(inplace=True))
         second = nn.Sequential()
         for stage in range(1, stages + 1):
             inputs, channels = channels, width * 2**stage

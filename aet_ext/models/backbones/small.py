@@ -25,8 +25,6 @@ class Small(Backbone):
         torch.Size([2, 32, 8, 8])
     """
 
-    dense_top = False  # For a network that was pickled without it.
-
     def __init__(
         self, in_channels: int = 3, *, width: int = 32, stem: int = 0, dense_top: bool = False
     ) -> None:

@@ -1,6 +1,5 @@
 // Compiled once for each instruction set.
 #include "cpu/vector/elementwise.h"
-#include "cpu/vector/layers.h"
 #include "cpu/vector/views.h"
 #include "cpu/vector/warp_backward.h"
 
@@ -17,7 +16,6 @@ constexpr Kernels kKernels = {
      {apply<Likelihood<true>>},
      {apply<LikelihoodBackward<false>>},
      {apply<LikelihoodBackward<true>>}},
-    {pool, unpool, moments, normalise, gradient_sums, input_gradient},
 };
 
 }  // namespace aet::cpu::AET_SET

@@ -1,9 +1,6 @@
-import sys
-
 import numpy as np
 import pytest
 
-from aet_ext._support.errors import InputError
 from aet_ext.data import find_images
 from python_tests.data.samples import load_as_found, noise, pixels_of
 
@@ -17,10 +14,3 @@ def test_label_10_is_the_digit_0(tmp_path):
     assert catalog.classes == tuple("0123456789")
     assert catalog.train.labels.tolist() == catalog.test.labels.tolist() == [1, 0, 9, 0]
     assert pixels_of(load_as_found(catalog.train))[3, 2, 5, 7] == images[5, 7, 2, 3]
-
-
-def test_the_missing_extra_is_named(tmp_path, monkeypatch):
-    (tmp_path / "train_32x32.mat").touch()
-    monkeypatch.setitem(sys.modules, "scipy", None)
-    with pytest.raises(InputError, match="the matlab extra: pip install scipy"):
-        find_images(tmp_path)
