@@ -5,21 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._support.errors import InputError
-    from .api import Run, load, resume, train
+    from .api.run import Run
+    from .api.training import load, resume, train
     from .learner import Learner
     from .models import AET, AVT, SAT
-    from .reproduction.reproduce import reproduce
+    from .paper.reproduce import reproduce
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["AET", "AVT", "SAT", "InputError", "Learner", "Run", "load", "reproduce", "resume", "train"]
 
 # Imported on first use, so that `aet --help` does not wait for torch.
 _HOMES = {
     **dict.fromkeys(["AET", "AVT", "SAT"], ".models"),
-    **dict.fromkeys(["Run", "load", "resume", "train"], ".api"),
+    **dict.fromkeys(["load", "resume", "train"], ".api.training"),
+    "Run": ".api.run",
     "InputError": "._support.errors",
     "Learner": ".learner",
-    "reproduce": ".reproduction.reproduce",
+    "reproduce": ".paper.reproduce",
 }
 _PUBLIC_MODULES = ("models", "ops", "transforms")
 

@@ -11,9 +11,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from . import api
 from ._support.errors import InputError
 from ._support.user_code import Code
+from .api.keywords import AnyImages, Device, PathLike
+from .api.run import Run
+from .api.training import train
 from .config.tables import from_keywords
 
 
@@ -45,16 +47,16 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         pretrained: bool = False,
         frozen: bool = False,
         upright: bool = True,
-        preset: api.PathLike | None = None,
+        preset: PathLike | None = None,
         steps: int | None = None,
         epochs: float | None = None,
         minutes: float | None = None,
-        start_from: api.PathLike | None = None,
+        start_from: PathLike | None = None,
         size: int | tuple[int, int] | None = None,
         channels: Sequence[int] | None = None,
         seed: int | None = None,
         settings: Mapping[str, Any] | None = None,
-        device: api.Device = None,
+        device: Device = None,
     ) -> None:
         self.method, self.backbone, self.pretrained, self.upright = method, backbone, pretrained, upright
         self.frozen = frozen
@@ -62,7 +64,7 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.start_from, self.size, self.seed = start_from, size, seed
         self.channels, self.settings, self.device = channels, settings, device
 
-    def fit(self, X: api.Images, y: Any = None) -> "Learner":
+    def fit(self, X: AnyImages, y: Any = None) -> "Learner":
         """Trains a new run on `X`, and on the labels of `y` that are not -1."""
         # As objects, or NumPy would turn a -1 among names into the class "-1".
         given = np.empty(0, object) if y is None else np.asarray(y, dtype=object)
@@ -78,16 +80,16 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         every_label = {"labels.held_out": 0, "labels.monitor": 0, "calibrate": False}
         settings: Any = from_keywords(every_label) + from_keywords(self.settings)
         folder = _Scratch()
-        run = api.train(X, folder.path, labels=labels, **self.get_params(deep=False) | {"settings": settings})
+        run = train(X, folder.path, labels=labels, **self.get_params(deep=False) | {"settings": settings})
         self._keep(run, folder)
         self.classes_ = classes
         # A run with no classifier of its own needs the examples again, for a linear head.
-        self._examples = (
-            {} if labels is None or run._folder.has_classifier else {"examples": X, "labels": labels}
-        )
+        with run._working(self.device) as device:
+            needs_examples = labels is not None and run._open.predictor(device).head is None
+        self._examples = {"examples": X, "labels": labels} if needs_examples else {}
         return self
 
-    def predict_proba(self, X: api.Images) -> np.ndarray:
+    def predict_proba(self, X: AnyImages) -> np.ndarray:
         """`N x classes` probabilities, with columns as in `classes_`."""
         check_is_fitted(self)
         if not len(self.classes_):
@@ -95,17 +97,17 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         predicted = self.run_.predict(X, device=self.device, **self._examples)
         return predicted.probabilities[:, [predicted.classes.index(_name(each)) for each in self.classes_]]
 
-    def predict(self, X: api.Images) -> np.ndarray:
+    def predict(self, X: AnyImages) -> np.ndarray:
         """The most probable class of each image."""
         numbers = self.predict_proba(X).argmax(1)
         return self.classes_[numbers]
 
-    def transform(self, X: api.Images) -> np.ndarray:
+    def transform(self, X: AnyImages) -> np.ndarray:
         """`N x D` features, as from `Run.embed`."""
         check_is_fitted(self)
         return self.run_.embed(X, device=self.device).features
 
-    def score(self, X: api.Images, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: AnyImages, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on those of the images that have a label."""
         given = np.asarray(y, dtype=object)
         known, predicted = _labelled(given), self.predict(X)
@@ -134,9 +136,9 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
             (files, trust), folder = stored, _Scratch()
             for name, content in files.items():
                 (folder.path / name).write_bytes(content)
-            self._keep(api.Run(folder.path, trust=trust), folder)
+            self._keep(Run(folder.path, trust=trust), folder)
 
-    def _keep(self, run: api.Run, folder: "_Scratch") -> None:
+    def _keep(self, run: Run, folder: "_Scratch") -> None:
         self.run_, self._folder = run, folder
         # So that `Learner().fit(X, y).run_` outlives the learner.
         vars(run)["_scratch"] = folder

@@ -15,8 +15,8 @@ from typing import Any
 from unittest import mock
 
 import aet_ext
-from aet_ext.engine import loop
-from aet_ext.training.monitor import Monitor
+from aet_ext.tasks.monitor import Monitor
+from aet_ext.training import loop
 
 
 def measure(data: Path, **keywords: Any) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aet_ext.config.tables import Table, merge
-from aet_ext.reproduction.budget import read_budget
+from aet_ext.paper.budget import read_budget
 
 from .rows import measure
 

@@ -13,6 +13,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,20 +25,21 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 import aet_ext
-from aet_ext.curation.audit import doubts
-from aet_ext.curation.suggest import choose_rows
-from aet_ext.data import ImageSet, find_images, load_images
-from aet_ext.data.inputs import Inputs
-from aet_ext.data.splits import take_per_class
-from aet_ext.evaluation.metrics import classification_scores
-from aet_ext.inference.feature_space import MIXTURES, choose_head
-from aet_ext.inference.pool_head import Pool, whitening
-from aet_ext.inference.sources import Extractor
-from aet_ext.models.joined import join
+from aet_ext.features.base import Features
+from aet_ext.features.space import MIXTURES, mix, whitening
+from aet_ext.heads.pool import Pool, best_fit
+from aet_ext.images import load_images
+from aet_ext.inputs.annotations import Annotations, Examples
+from aet_ext.inputs.discover import find_images
+from aet_ext.inputs.inputs import Given, Inputs
+from aet_ext.inputs.splits import take_per_class
+from aet_ext.protocols.metrics import classification_scores
+from aet_ext.tasks.classify.audit import doubts
+from aet_ext.tasks.classify.suggest import choose_rows
 
 from .common import EVERY_LABEL, empty_cache
 
-DRAWS = range(5)
+DRAWS, CPU = range(5), torch.device("cpu")
 Rows = Iterator[tuple[str, str]]
 
 
@@ -57,11 +59,14 @@ class Study:
             keywords = {"labels_per_class": 20, "pretrained": True, "frozen": True, "settings": EVERY_LABEL}
             aet_ext.train(data, out / "run", start_from=own, **keywords)
         self.run = aet_ext.resume(out / "run")
-        inputs, self.format = Inputs(data), self.run._folder.config.images.format()
+        inputs, self.format = Inputs(Given(data)), self.run._folder.config.images.format()
         self.train, self.test = inputs.train(self.format), inputs.load(inputs.catalog.test, self.format)
         self.classes = len(self.train.classes)
-        self.model = aet_ext.load(self.run)
-        self.raw, self.raw_test = (Extractor(self.model).all(images) for images in (self.train, self.test))
+        self.space = self.run._open.predictor(CPU).space
+        self.raw, self.raw_test = (
+            [source.of(part.images) for source in self.space.sources.values()]
+            for part in (self.train, self.test)
+        )
         self.parts, self.test_parts = self.whitened(torch.arange(len(self.train)))
         self.routes = {"DINOv2": [0]} | ({"own features": [1], "both": [0, 1]} if own else {})
 
@@ -74,15 +79,15 @@ class Study:
 
     def drawn(self, count: int, seed: int, rows: Tensor | None = None) -> Tensor:
         rows = torch.arange(len(self.train)) if rows is None else rows
-        return self.only(take_per_class(self.train, rows, count, seed)[0])
+        return self.only(take_per_class(self.train.annotations, rows, count, seed)[0])
 
     def only(self, rows: Tensor) -> Tensor:
-        return torch.full_like(self.train.labels, -1).index_put((rows,), self.train.labels[rows])
+        return self.train.annotations.only(rows).labels
 
     def answers(self, labels: Tensor, parts: list[Tensor], test: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Probabilities for the test images: from the chosen head, and from the labels alone."""
-        choice = choose_head(parts, labels, self.classes, None, torch.ones(len(labels), dtype=torch.bool))
-        features = join(test, choice.shares)
+        choice = best_fit(parts, Annotations(labels, self.train.classes))
+        features = mix(test, choice.shares)
         return choice.fit.head(features).softmax(1), choice.labels_only(features).softmax(1)
 
     def right(self, shares: Tensor) -> Tensor:
@@ -111,22 +116,20 @@ class Study:
         """At the default mixture, so that cross-validation cannot hide a poor source."""
         yield "DINOv2 alone", self.by_count(self.parts[:1], self.test_parts[:1], [1.0])
         for path in self.rivals:
-            model = aet_ext.load(path)
-            inputs, size = Inputs(self.data), aet_ext.Run(path)._folder.config.images.format()
-            own, test = _features(
-                Extractor(model), inputs.train(size), inputs.load(inputs.catalog.test, size)
-            )
+            source = aet_ext.Run(path)._open.own().sources["own"]
+            inputs, size = Inputs(Given(self.data)), aet_ext.Run(path)._folder.config.images.format()
+            own, test = _features(source, inputs.train(size), inputs.load(inputs.catalog.test, size))
             yield f"{path.name} alone", self.by_count([own], [test], [1.0])
             both = self.by_count([self.parts[0], own], [self.test_parts[0], test], MIXTURES[2][0])
             yield f"{path.name} with DINOv2", both
 
     def precision(self) -> Rows:
         yield "DINOv2 as the run takes it", self.by_count(self.parts[:1], self.test_parts[:1], [1.0])
-        exact, test = _features(Extractor(self.model, exact=True), self.train, self.test)
+        exact, test = _features(self.space.sources["pretrained"], self.train, self.test, exact=True)
         yield "DINOv2 in float32", self.by_count([exact], [test], [1.0])
 
     def by_count(self, parts: list[Tensor], test: list[Tensor], shares: list[float]) -> str:
-        pool, features = Pool(join(parts, shares), self.classes), join(test, shares)
+        pool, features = Pool(mix(parts, shares), self.classes), mix(test, shares)
 
         def score(count: int) -> str:
             heads = (pool.head(self.drawn(count, seed)) for seed in DRAWS)
@@ -165,7 +168,7 @@ class Study:
                 )
 
     def suggesting(self) -> Rows:
-        features = join(self.parts, self.model.sources.shares)
+        features = mix(self.parts, self.space.shares)
         errors: dict[str, list[float]] = {"at random": [], "suggested in five rounds": []}
         for seed in DRAWS:
             order = torch.randperm(len(features), generator=torch.Generator().manual_seed(seed))
@@ -187,7 +190,7 @@ class Study:
         yield "error with every label", f"{100 - 100 * self.right(every).mean():.1f}"
 
     def wrong_labels(self) -> Rows:
-        pool, found = Pool(join(self.parts, self.model.sources.shares), self.classes), []
+        pool, found = Pool(mix(self.parts, self.space.shares), self.classes), []
         for seed in DRAWS:
             labels, generator = self.drawn(20, seed), torch.Generator().manual_seed(seed)
             known = (labels >= 0).nonzero().squeeze(1)
@@ -209,7 +212,10 @@ class Study:
             sorted(path for path in (data / "train").rglob("*") if path.is_file())
             for data in (self.data, self.other)
         )
-        pixels, counts = self.train.read(torch.arange(len(self.train))), {"outlier": [], "duplicate": []}
+        pixels, counts = (
+            self.train.images.read(torch.arange(len(self.train))),
+            {"outlier": [], "duplicate": []},
+        )
         for seed in DRAWS:
             with tempfile.TemporaryDirectory() as folder:
                 for number, image in enumerate(_to_plant(ours, others, seed)):
@@ -230,16 +236,19 @@ class Study:
 
     def speed(self) -> Rows:
         with empty_cache():
-            part = self.train.subset(torch.arange(256))
-            source = self.model.sources.networks["pretrained"]
+            part, space = (
+                self.train.images.subset(torch.arange(256)),
+                aet_ext.Run(self.run)._open.predictor(CPU).space,
+            )
+            source = space.sources["pretrained"]
             views = source.preprocessing.prepare(part.read(torch.arange(256)))
             with torch.no_grad():
                 plain = _seconds(lambda: [source.backbone.network(batch) for batch in views.split(32)])
-            encoding = _seconds(lambda: Extractor(self.model).all(part))
+            encoding = _seconds(lambda: space.of(part))
         yield "images a second", f"{256 / encoding:.0f}; plain float32 torch, DINOv2 alone {256 / plain:.0f}"
         for every in (10, 1):
             rows = torch.arange(0, len(self.train), every)
-            times = self.round(self.train.read(rows), self.drawn(20, 0, rows)[rows])
+            times = self.round(self.train.images.read(rows), self.drawn(20, 0, rows)[rows])
             share = sum(times.values()) / (encoding / 256 * len(rows))
             seconds = ", ".join(f"{name} {value:.1f} s" for name, value in times.items())
             yield f"a round on {len(rows):,} images", f"{seconds}; {share:.2f} of the time to encode them"
@@ -255,9 +264,11 @@ class Study:
             }
 
 
-def _features(extractor: Extractor, train: ImageSet, test: ImageSet) -> tuple[Tensor, Tensor]:
-    """The first source's, whitened as on the training images."""
-    ours, theirs = (extractor.all(images)[0] for images in (train, test))
+def _features(
+    source: Features, train: Examples, test: Examples, exact: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Whitened as on the training images."""
+    ours, theirs = (source.of(part.images, partial(source.compute, exact=exact)) for part in (train, test))
     whiten = whitening(ours)
     return whiten(ours), whiten(theirs)
 

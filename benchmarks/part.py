@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from aet_ext.data import ImageFormat, find_images, load_images, survey
+from aet_ext.images import ImageFormat, load_images, survey
+from aet_ext.inputs.discover import find_images
 
 
 def main() -> None:
@@ -22,7 +23,10 @@ def main() -> None:
             getattr(catalog, name), ImageFormat(typical.height, typical.width, typical.channels)
         )
         rows = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[:count]
-        arrays |= {f"x_{name}": images.read(rows).numpy(), f"y_{name}": images.labels[rows].numpy()}
+        arrays |= {
+            f"x_{name}": images.read(rows).numpy(),
+            f"y_{name}": getattr(catalog, name).labels[rows].numpy(),
+        }
     np.savez(options.out, **arrays)
 
 

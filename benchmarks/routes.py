@@ -14,8 +14,8 @@ import torch
 
 import aet_ext
 from aet_ext.config.tables import parse_override
-from aet_ext.data.inputs import Inputs
-from aet_ext.inference.features import apply, probabilities
+from aet_ext.features.base import apply
+from aet_ext.inputs.inputs import Given, Inputs
 
 from .common import EVERY_LABEL, empty_cache
 
@@ -27,22 +27,23 @@ def trained(data: Path, out: Path, **keywords: Any) -> aet_ext.Run:
 
 
 def test_images(run: aet_ext.Run, data: Path) -> Any:
-    inputs = Inputs(data)
+    inputs = Inputs(Given(data))
     return inputs.load(inputs.catalog.test, run._folder.config.images.format())
 
 
 def without_head(run: aet_ext.Run, data: Path) -> float:
     model, test = aet_ext.load(run), test_images(run, data)
-    shares = apply(lambda pixels: model.classify(model.encode(pixels)), test, torch.device("cpu"))
+    shares = apply(lambda pixels: model.classifier(model.encode(pixels)), test.images, torch.device("cpu"))
     return (torch.cat(list(shares)).argmax(1) == test.labels).double().mean().item()
 
 
 def images_a_second(run: aet_ext.Run, data: Path) -> float:
     """As `predict` runs it, on images that are read already and whose features are in no cache."""
-    model, part = run._folder.model(), test_images(run, data).subset(torch.arange(_TIMED_IMAGES))
+    part = test_images(run, data).images.subset(torch.arange(_TIMED_IMAGES))
     with empty_cache():
+        predictor = aet_ext.Run(run)._open.predictor(torch.device("cpu"))
         start = time.process_time()
-        list(probabilities(model, part))
+        list(predictor.answers(part))
         return _TIMED_IMAGES / (time.process_time() - start)
 
 

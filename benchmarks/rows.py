@@ -5,12 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from aet_ext._support.devices import working_on
 from aet_ext._support.errors import choose
-from aet_ext.engine.devices import working_on
-from aet_ext.reproduction.budget import Budget
-from aet_ext.reproduction.results import collect, markdown
-from aet_ext.reproduction.study import Study
-from aet_ext.reproduction.table import read_table
+from aet_ext.paper.budget import Budget
+from aet_ext.paper.results import collect, markdown
+from aet_ext.paper.study import Study
+from aet_ext.paper.table import read_table
 
 
 def measure(

@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 
 import aet_ext
-from aet_ext.data import ImageFormat
-from aet_ext.data.inputs import Inputs
+from aet_ext.images import ImageFormat
+from aet_ext.inputs.inputs import Given, Inputs
 
 from .common import EVERY_LABEL
 
@@ -33,17 +33,17 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
     logging.getLogger("aet_ext").setLevel(logging.ERROR)
-    train, test = Inputs(options.data).every_split(ImageFormat(options.size, options.size, 3))
+    train, test = Inputs(Given(options.data)).every_split(ImageFormat(options.size, options.size, 3))
     falling = 20 ** -torch.linspace(0, 1, len(train.classes))
     has_label = torch.arange(len(train.classes)) % 3 != 1
     thinned = torch.rand(len(train), generator=torch.Generator().manual_seed(0)) < falling[train.labels]
-    test_images = test.read(torch.arange(len(test)))
+    test_images = test.images.read(torch.arange(len(test)))
 
     for case, pool, shares in (
         ("skewed", train.subset(thinned), falling),
         ("classes with no label", train, has_label.float()),
     ):
-        images, weights = pool.read(torch.arange(len(pool))), shares[test.labels]
+        images, weights = pool.images.read(torch.arange(len(pool))), shares[test.labels]
         labels = [train.classes[label] if shares[label] else None for label in pool.labels]
         for method in ("supervised", "pseudo-label-sat"):
             found = []

@@ -12,7 +12,8 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.images import ImageFormat, load_images
+from aet_ext.inputs.discover import find_images
 from benchmarks.contenders import OURS
 
 WORKERS, BATCH = 2, 64

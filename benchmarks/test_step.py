@@ -10,14 +10,15 @@ import torch
 import torch.nn.functional as F
 
 from aet_ext import AET, AVT, SAT
+from aet_ext._support.devices import bfloat16_is_faster, keep_freed_memory
 from aet_ext.config.schema import Training
 from aet_ext.config.tables import convert
-from aet_ext.data import ImageFormat, find_images, load_images
-from aet_ext.engine.devices import bfloat16_is_faster, keep_freed_memory
-from aet_ext.engine.feed import Feed, Stream
-from aet_ext.engine.trainer import Trainer
+from aet_ext.images import ImageFormat, load_images
+from aet_ext.inputs.discover import find_images
 from aet_ext.models import NIN, ContrastiveAET, PseudoLabelSAT, Small
 from aet_ext.models.backbones import Residual
+from aet_ext.training.feed import Feed, Stream
+from aet_ext.training.trainer import Trainer
 from benchmarks.contenders import OURS
 from benchmarks.plain import PillowPairs, PlainModel
 
@@ -33,6 +34,7 @@ DEFAULTS = {
     "pseudo-label SAT": lambda: PseudoLabelSAT(10, Residual(fixed_whitening=True)),
 }
 LABELED = 16
+LABELS = torch.arange(4096) % 10
 # Steps are timed in runs of this many, so that a loader's queue cannot hide its cost.
 STEPS = 8
 # Past compiling and capturing.
@@ -59,7 +61,6 @@ def images(tmp_path_factory):
     np.savez(
         path,
         images=np.random.default_rng(0).integers(0, 256, (4096, 3, 32, 32), np.uint8),
-        labels=np.arange(4096) % 10,
     )
     return load_images(find_images(path).train, ImageFormat(32, 32, 3))
 
@@ -67,7 +68,7 @@ def images(tmp_path_factory):
 def our_steps(model, images, batch_size, device, **options):
     streams = [
         Stream(images, batch_size - LABELED * model.uses_labels),
-        Stream(images, LABELED, with_labels=True),
+        Stream(images, LABELED, LABELS[: len(images)]),
     ]
     precision = "bfloat16" if device.type == "cuda" else "float32"
     settings = {"steps": 10**9, "optimizer": "adamw", "schedule": {"phases": [{"start": 0, "rate": 1e-3}]}}
@@ -85,7 +86,7 @@ def plain_steps(model, images, batch_size, device, workers, tuned):
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=tuned or None)
     pairs = PillowPairs(images.read(torch.arange(len(images))))
     endless = torch.utils.data.RandomSampler(pairs, replacement=True, num_samples=10**9)
-    labels = images.labels[:LABELED].to(device)
+    labels = LABELS[:LABELED].to(device)
     on_gpu = device.type == "cuda"
     for batch in torch.utils.data.DataLoader(
         pairs, batch_size, sampler=endless, num_workers=workers, pin_memory=on_gpu
@@ -102,7 +103,7 @@ def plain_steps(model, images, batch_size, device, workers, tuned):
 
 
 def check_same_loss(model, images):
-    pixels, labels = images.read(torch.arange(8)), images.labels[:3]
+    pixels, labels = images.read(torch.arange(8)), LABELS[:3]
     output = model.eval()(*([pixels, pixels[:3], labels] if model.uses_labels else [pixels]))
     pair = output.pair
     torch.testing.assert_close(
@@ -188,7 +189,7 @@ def test_share_outside_the_network(name, images, benchmark, remark):
         loss = posterior.nll(target) if model.variational else posterior.error(target)
         if model.uses_labels:
             known, unknown = logits[:LABELED], logits[LABELED:]
-            loss = loss + F.cross_entropy(known, images.labels[:LABELED])
+            loss = loss + F.cross_entropy(known, LABELS[:LABELED])
             loss = loss + 0.1 * F.cross_entropy(unknown, unknown.softmax(1))
         loss.backward()
 

@@ -13,7 +13,13 @@ import numpy as np
 from PIL import Image
 
 from aet_ext.cli import main
-from aet_ext.engine.trainer import Trainer
+from aet_ext.config.schema import Config
+from aet_ext.config.tables import convert, read_preset
+from aet_ext.features.networks import Networks
+from aet_ext.inputs.inputs import Given, Inputs
+from aet_ext.predictor import Predictor
+from aet_ext.training import PRESETS
+from aet_ext.training.trainer import Trainer
 
 CLASSES = ("across", "checked", "down")
 SMALL = {"backbone.width": 4, "training.batch_size": 8, "training.labeled_batch_size": 4}
@@ -43,6 +49,16 @@ def split_folder(root, train=12, test=4, size=(16, 16)):
     class_folder(root / "train", train, size, seed=1)
     class_folder(root / "test", test, size, seed=2)
     return root
+
+
+def examples(images, format, labels=None):
+    return Inputs(Given(images, labels)).train(format)
+
+
+def predictor_of(model):
+    """Around a model that no run has made."""
+    config = {"model": {}, "backbone": {}, "images": {"size": (1, 1), "channels": 1}}
+    return Predictor(Networks(convert(read_preset("quick", PRESETS) | config, Config), model))
 
 
 @dataclass

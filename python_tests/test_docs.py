@@ -27,8 +27,8 @@ from PIL import Image
 import aet_ext
 from aet_ext import cli
 from aet_ext.config.tables import merge
-from aet_ext.evaluation import evaluate
-from aet_ext.training import job
+from aet_ext.protocols import evaluate
+from aet_ext.tasks.plan.request import Request
 from python_tests.support import CLASSES, SMALL, aet, class_folder, picture
 
 ROOT = Path(__file__).parents[1]
@@ -105,21 +105,22 @@ def start(tmp_path_factory):
 @pytest.fixture
 def workspace(start, tmp_path, monkeypatch):
     """A copy of `start` as the working folder, with all training cut down."""
-    resolve, make_protocol = job.resolve, evaluate.make_protocol
+    settings, make_protocol = Request.settings, evaluate.make_protocol
 
-    def briefly(given, *arguments):
-        if given.get("head", {}).get("frozen"):
-            return resolve(given, *arguments)
+    def briefly(request, *arguments):
+        given = settings(request, *arguments)
+        if request.frozen:
+            return given
         cut = {"training": {"steps": 2, "batch_size": 8, "labeled_batch_size": 4}}
-        if given.get("backbone", {}).get("name", "small") == "small":
+        if "name" not in given.get("backbone", {}):
             cut["backbone"] = {"width": SMALL["backbone.width"]}
-        return resolve(merge(given, cut), *arguments)
+        return merge(given, cut)
 
     def brief_protocol(table):
         cut = {"training": {"steps": 2, "batch_size": 8}} if "training" in table else {}
         return make_protocol(merge(table, cut))
 
-    monkeypatch.setattr(job, "resolve", briefly)
+    monkeypatch.setattr(Request, "settings", briefly)
     monkeypatch.setattr(evaluate, "make_protocol", brief_protocol)
     monkeypatch.chdir(shutil.copytree(start, tmp_path / "work"))
     monkeypatch.syspath_prepend(tmp_path / "work")

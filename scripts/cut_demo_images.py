@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from aet_ext.data import demo_path
-from aet_ext.data.datasets.idx import read_array
+from aet_ext.inputs.datasets.idx import read_array
+from aet_ext.inputs.discover import demo_path
 
 PER_CLASS = {"train": 1000, "t10k": 200}
 

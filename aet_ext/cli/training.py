@@ -118,7 +118,9 @@ def demo(parser: ArgumentParser) -> Command:
     options.add_device(parser)
 
     def command(out: Path | None, device: str | None, **length: Any) -> str:
-        from ..data import demo_path
+        from .._support import processes
+        from ..inputs.discover import demo_path
+        from ..inputs.inputs import Given
         from ..report.warps import save_warp_picture
 
         names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
@@ -126,7 +128,10 @@ def demo(parser: ArgumentParser) -> Command:
         with redirect_stdout(sys.stderr):  # The demo's result is the score below.
             run = aet_ext.train(demo_path(), out, preset="demo", device=device, **length)
         scores = run.evaluate(demo_path(), device=device)
-        save_warp_picture(out, demo_path(), out / "warps.png")
+        with run._using(device) as (opened, chosen):
+            test = opened.inputs.find(Given(demo_path())).every_split(opened.config.images.format())[-1]
+            if processes.is_first():
+                save_warp_picture(opened.predictor(chosen).model(), test.images, out / "warps.png")
         return (
             f"kNN accuracy on {scores['test_images']:,} images that training never saw\n"
             f"  before training: {scores['untrained_accuracy']:.1%}\n"

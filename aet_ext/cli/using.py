@@ -11,8 +11,6 @@ import aet_ext
 from . import options
 from .options import Command
 
-_LABELS_SHOWN = 20
-
 
 def evaluate(parser: ArgumentParser) -> Command:
     """Score a run on labelled images, beside a baseline."""
@@ -35,8 +33,8 @@ def evaluate(parser: ArgumentParser) -> Command:
     options.add_json(parser)
 
     def command(run: Path, as_json: bool, **keywords: Any) -> str:
-        scores = aet_ext.Run(run).evaluate(**keywords)
-        return json.dumps(scores) if as_json else _describe(scores)
+        scores = (opened := aet_ext.Run(run)).evaluate(**keywords)
+        return json.dumps(scores) if as_json else opened._open.task.describe_scores(scores)
 
     return command
 
@@ -76,12 +74,8 @@ def predict(parser: ArgumentParser) -> Command:
     options.add_device(parser)
 
     def command(run: Path, **keywords: Any) -> str:
-        counts = Counter(aet_ext.Run(run).predict(**keywords).labels)
-        lines = [f"{keywords['out']}: {counts.total():,} rows"]
-        lines += [f"{count:>10,}  {label}" for label, count in counts.most_common(_LABELS_SHOWN)]
-        if len(counts) > _LABELS_SHOWN:
-            lines.append(f"  and {len(counts) - _LABELS_SHOWN:,} more labels")
-        return "\n".join(lines)
+        prediction = (opened := aet_ext.Run(run)).predict(**keywords)
+        return f"{keywords['out']}: {opened._open.task.describe_prediction(prediction)}"
 
     return command
 
@@ -149,33 +143,3 @@ def _add_curating(parser: ArgumentParser) -> None:
     )
     options.add_skip_bad(parser)
     options.add_device(parser)
-
-
-def _describe(scores: dict[str, Any]) -> str:
-    lines = [f"{scores['protocol']} on {scores['test_images']:,} images ({scores['split']})"]
-    if "accuracy" in scores:
-        # A classifier with random weights is no rival.
-        baselines = {"labels alone": "labels_only_accuracy", "largest class": "majority_accuracy"}
-        if scores["train_images"]:
-            baselines = {"untrained": "untrained_accuracy"} | baselines
-        beside = (f"{name} {scores[key]:.2%}" for name, key in baselines.items() if key in scores)
-        lines.append(", ".join([f"accuracy {scores['accuracy']:.2%}", *beside]))
-        lines.append(
-            f"balanced accuracy {scores['balanced_accuracy']:.2%}, "
-            f"calibration error {scores['calibration_error']:.3f}"
-        )
-        recall = sorted(scores["recall"].items(), key=lambda item: item[1])
-        lines.append("recall by class, lowest first:")
-        lines += [
-            f"{value:>9.1%}  {name} ({scores['class_sizes'][name]:,})"
-            for name, value in recall[:_LABELS_SHOWN]
-        ]
-    if len(scores.get("scores", ())) > 1:
-        for key, value in scores["scores"].items():
-            lines.append(f"  {key}: {value:.2%}, untrained {scores['untrained_scores'][key]:.2%}")
-    for key, title in (("corner_error", "corner error"), ("corner_error_of_guessing", "guessing the mean")):
-        if key in scores:
-            lines.append(f"{title}: mean {scores[key]['mean']:.2f} px, median {scores[key]['median']:.2f} px")
-    for level, share in scores.get("coverage", {}).items():
-        lines.append(f"the {float(level):.0%} interval holds the truth {share:.1%} of the time")
-    return "\n".join(lines)

@@ -1,1 +1,1 @@
-"""The schema of a run's settings, and the tables that they are written in."""
+"""A run's settings: their schema, the tables that they are written in, and the model that they describe."""

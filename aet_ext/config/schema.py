@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from .._support.messages import option
-from ..data import ImageFormat, ValueRange
+from ..images import ImageFormat, ValueRange
 from .tables import Settings
 
 NotNegative = Annotated[float, Meta(ge=0)]
@@ -20,6 +20,8 @@ BatchSize = Annotated[int, Meta(ge=1, le=65536)]
 Positive = Annotated[float, Meta(gt=0)]
 Length = Annotated[float, Meta(gt=0, le=1e9)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
+
+POOL_SIZE = 10_000  # The most images that a head learns from.
 
 
 class Phase(Settings, frozen=True):
@@ -82,7 +84,7 @@ class Training(Settings, frozen=True, kw_only=True):
             raise ValueError("give steps, epochs or minutes")
 
 
-class Images(Settings, frozen=True):
+class ImageSettings(Settings, frozen=True):
     size: tuple[Count, Count]
     channels: Count
     resize: bool = True
@@ -96,8 +98,8 @@ class Images(Settings, frozen=True):
     high: tuple[float, ...] = ()
     fill: tuple[float, ...] = ()
     no_data: float | None = None
-    # The rule of run format 1, by which each deep image is stretched on its own.
-    stretch: bool = False
+    # The rules that files are read by, if not today's. Only a migration sets it.
+    reader: str = ""
 
     def format(self) -> ImageFormat:
         return ImageFormat(
@@ -110,11 +112,11 @@ class Images(Settings, frozen=True):
             range=ValueRange(self.low, self.high, self.fill, self.dtype, self.no_data)
             if self.dtype
             else None,
-            stretch=self.stretch,
+            reader=self.reader,
         )
 
 
-class Labels(Settings, frozen=True):
+class LabelSettings(Settings, frozen=True):
     per_class: Count | None = None
     # Whether those are the first of each class, and not a seeded draw.
     first: bool = False
@@ -124,7 +126,7 @@ class Labels(Settings, frozen=True):
     stable_split: bool = True
 
 
-class Pretrained(Settings, frozen=True):
+class PretrainedSettings(Settings, frozen=True):
     """A frozen network from a library, and what it is fed."""
 
     name: str
@@ -135,17 +137,16 @@ class Pretrained(Settings, frozen=True):
     bfloat16: bool = True
 
 
-class Head(Settings, frozen=True):
+class HeadSettings(Settings, frozen=True):
     """A linear head on the features of the pretrained network, of the run's own, or of both."""
 
     frozen: bool = False
-    pool_size: Count = 10_000
+    pool_size: Count = POOL_SIZE
     network_size: tuple[Count, Count] | None = None
 
 
-class Draft(Settings, frozen=True, kw_only=True):
-    """Settings that may still leave something to be chosen."""
-
+class Config(Settings, frozen=True, kw_only=True):
+    task: str = ""
     description: str = ""
     unconfirmed: tuple[str, ...] = ()
     seed: Seed = 0
@@ -154,12 +155,12 @@ class Draft(Settings, frozen=True, kw_only=True):
     backbone: dict[str, Any]
     transform: dict[str, Any] = {}
     preprocessing: dict[str, Any] = {}
-    images: Images
-    labels: Labels = Labels()
+    images: ImageSettings
+    labels: LabelSettings = LabelSettings()
     training: Training
     tensorboard: bool = False
-    pretrained: Pretrained | None = None
-    head: Head | None = None
+    pretrained: PretrainedSettings | None = None
+    head: HeadSettings | None = None
     # Whether training ends by calibrating confidence, and storing what novelty is measured against.
     calibrate: bool = True
     # Whether a classifier's predictions come from a head that is fitted to its features after the last step.
@@ -175,21 +176,13 @@ class Draft(Settings, frozen=True, kw_only=True):
         return self.head is not None and self.head.frozen
 
     @property
-    def network_images(self) -> Images:
+    def network_images(self) -> ImageSettings:
         """What the run's own network takes, which may be smaller than what is read for a pretrained one."""
         return replace(self.images, size=(self.head and self.head.network_size) or self.images.size)
 
     @property
     def upright(self) -> bool:
         return bool(self.model.get("upright", True))
-
-
-class Config(Draft, frozen=True, kw_only=True):
-    """Final settings, as a run stores them."""
-
-    def __post_init__(self) -> None:
-        if self.training.steps is None and not self.frozen:
-            raise ValueError("final settings give their length in steps")
 
     @property
     def steps(self) -> int:

@@ -146,15 +146,13 @@ def plain(value: Any, where: str) -> Any:
         raise InputError(f"{where}: expected numbers, text, lists or dicts, got {value!r}") from None
 
 
-def describe(table: Table, prefix: str = "") -> list[str]:
-    """Each value as `training.steps=5`."""
-    return [
-        text
+def leaves(table: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
+    """Each value that is not a table, by the keys that lead to it."""
+    return {
+        (key, *rest): leaf
         for key, value in table.items()
-        for text in (
-            describe(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key}={value}"]
-        )
-    ]
+        for rest, leaf in (leaves(value) if isinstance(value, Mapping) else {(): value}).items()
+    }
 
 
 def same(ours: object, stored: object) -> bool:

@@ -1,1 +1,1 @@
-"""Files made from a run: ONNX, weights, CSV and npz."""
+"""Files for use elsewhere: ONNX, weights, CSV and npz."""

@@ -1,14 +1,44 @@
-"""Features to an `.npz` file, a batch at a time: `numpy.savez` would need them all in memory."""
+"""Batches to an array or an `.npz` file, one at a time: `numpy.savez` would need them all in memory."""
 
 import itertools
+import math
+import tempfile
 import zipfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 _NAMES_AT_ONCE = 4096
+_MOST_BYTES_IN_MEMORY = 2**30
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """`features` is `N x D` float32, with a row for each of `paths`."""
+
+    paths: Sequence[str] = field(repr=False)
+    features: np.ndarray
+
+
+def gather(batches: Iterable[Tensor], rows: int) -> np.ndarray:
+    """Batches of `rows` rows in all as one array. A large one is backed by a temporary file."""
+    whole, start = np.empty(0), 0
+    for batch in batches:
+        part = batch.cpu().numpy()
+        if not start:
+            shape = (rows, *part.shape[1:])
+            if math.prod(shape) * part.itemsize <= _MOST_BYTES_IN_MEMORY:
+                whole = np.empty(shape, part.dtype)
+            else:
+                with tempfile.TemporaryFile() as file:
+                    whole = np.memmap(file, part.dtype, "w+", shape=shape)
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole
 
 
 class Placed(NamedTuple):

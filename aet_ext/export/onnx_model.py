@@ -13,15 +13,12 @@ import onnx.numpy_helper
 import onnx.parser
 import onnxruntime
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from .. import __version__
 from .._support.errors import InputError, Stopped
 from .._support.messages import option
-from ..config.schema import Images
-from ..inference.features import pooled
-from ..models import Model
-from ..models.classifier import Classifier
+from ..config.schema import ImageSettings
 from ..transforms.units import Units
 
 # The first with antialiased resizing.
@@ -57,28 +54,15 @@ fit ({type}[batch, {given_channels}, {sides}] images) => (float[batch, {channels
 """
 
 
-class _Outputs(nn.Module):
-    def __init__(self, model: Model, pool: int) -> None:
-        super().__init__()
-        self.model, self.pool = model, pool
-        self.names = ["probabilities", "features"] if isinstance(model, Classifier) else ["features"]
-
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        representation = self.model.encode(images)
-        features = pooled(representation, self.pool)
-        if isinstance(self.model, Classifier):
-            return self.model._probabilities(images, representation), features
-        return (features,)
-
-
-def to_onnx(model: Model, images: Images, pool: int) -> tuple[bytes, list[str], float]:
-    """The file's content, its outputs' names, and how far onnxruntime's answers were from torch's."""
-    if sum(tensor.nbytes for tensor in model.encoder.state_dict().values()) >= _LARGEST_BYTES:
+def to_onnx(
+    outputs: nn.Module, names: list[str], images: ImageSettings, classes: tuple[str, ...]
+) -> tuple[bytes, list[str]]:
+    """The file's content, and lines that say how to feed it. `outputs` gives a tensor for each of `names`."""
+    if sum(parameter.nbytes for parameter in outputs.parameters()) >= _LARGEST_BYTES:
         raise InputError(
             f"this model is over the 2 GB that an ONNX file holds; use {option('format', 'state-dict')}"
         )
-    outputs = _Outputs(model, pool).eval()
-    network = _trace(outputs, images)
+    network = _trace(outputs.eval(), names, images)
     graph = onnx.compose.merge_models(
         _fitting(images, network.ir_version),
         network,
@@ -87,20 +71,26 @@ def to_onnx(model: Model, images: Images, pool: int) -> tuple[bytes, list[str], 
         producer_name="aet-ext",
         producer_version=__version__,
     )
-    if isinstance(model, Classifier):
-        onnx.helper.set_model_props(graph, {"classes": json.dumps(model.classes, ensure_ascii=False)})
+    if classes:
+        onnx.helper.set_model_props(graph, {"classes": json.dumps(classes, ensure_ascii=False)})
     content = graph.SerializeToString()
-    return content, outputs.names, _compare(content, outputs, images)
+    size = "{} x {}".format(*images.size)
+    sides = f"H x W, scaled and cropped to {size} inside" if images.resize else size
+    return content, [
+        f"input: images, {input_type(images)}, N x {images.format().given_channels} x {sides}",
+        f"outputs: {', '.join(names)}",
+        f"onnxruntime agrees with torch to {_compare(content, outputs, images):.0e}",
+    ]
 
 
-def _trace(outputs: _Outputs, images: Images) -> onnx.ModelProto:
+def _trace(outputs: nn.Module, names: list[str], images: ImageSettings) -> onnx.ModelProto:
     try:
         with _quiet():
             program = torch.onnx.export(
                 outputs,
                 (torch.zeros(2, images.channels, *images.size),),
                 input_names=["pixels"],
-                output_names=outputs.names,
+                output_names=names,
                 dynamic_shapes=({0: "batch"},),
                 opset_version=_OPSET,
                 verbose=False,
@@ -116,7 +106,7 @@ def _trace(outputs: _Outputs, images: Images) -> onnx.ModelProto:
     return network
 
 
-def _fitting(images: Images, ir_version: int) -> onnx.ModelProto:
+def _fitting(images: ImageSettings, ir_version: int) -> onnx.ModelProto:
     height, width = images.size
     steps, constants = _to_unit(images)
     text = _FIT.format(
@@ -139,11 +129,11 @@ def _fitting(images: Images, ir_version: int) -> onnx.ModelProto:
     return onnx.compose.add_prefix(model, "fit/", rename_inputs=False, rename_outputs=False)
 
 
-def input_type(images: Images) -> str:
+def input_type(images: ImageSettings) -> str:
     return images.dtype or "uint8"
 
 
-def _to_unit(images: Images) -> tuple[list[str], dict[str, np.ndarray]]:
+def _to_unit(images: ImageSettings) -> tuple[list[str], dict[str, np.ndarray]]:
     """`Units.convert`, from `images` to `unit`, with its constants."""
     exact = np.result_type(input_type(images), np.float32)
     cast = f"Cast <to = {onnx.helper.np_dtype_to_tensor_dtype(exact)}>"
@@ -173,7 +163,9 @@ def _to_unit(images: Images) -> tuple[list[str], dict[str, np.ndarray]]:
     ], constants
 
 
-def _trial_images(images: Images, shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
+def _trial_images(
+    images: ImageSettings, shape: tuple[int, ...], generator: np.random.Generator
+) -> np.ndarray:
     """Noise over the range of each channel that is used, with a pixel of no data."""
     count, height, width = shape
     values = generator.random((count, images.format().given_channels, height, width))
@@ -189,7 +181,7 @@ def _trial_images(images: Images, shape: tuple[int, ...], generator: np.random.G
     return values.astype(images.dtype)
 
 
-def _compare(content: bytes, outputs: _Outputs, images: Images) -> float:
+def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> float:
     height, width = images.size
     shapes = [(1, height, width), (3, height, width)]
     if images.resize:

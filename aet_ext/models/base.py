@@ -81,8 +81,6 @@ class Model(nn.Module):
     turn_term: ClassVar[str | None] = None
     # Whether the images of a batch are told apart, so that none should be there twice.
     compares_images: ClassVar[bool] = False
-    # Whether the features are scaled for comparing already, so that standardising would spoil them.
-    is_whitened: ClassVar[bool] = False
     # Whether the images are taken to have an "up".
     upright: bool = True
 
@@ -176,6 +174,14 @@ class Model(nn.Module):
     def top_layers(self) -> Trunk | None:
         """Layers that were trained on top of the backbone, and can be probed by name like its own."""
         return None
+
+    def _run_every_layer(self, images: Tensor) -> Tensor:
+        """For batch norm to see them. It returns the representation."""
+        mean = self.encode(images)
+        self.encoder.around(mean)
+        if trunk := self.top_layers():
+            trunk(mean)
+        return mean
 
     def _layers(self) -> dict[str, nn.Module]:
         trunk = self.top_layers()

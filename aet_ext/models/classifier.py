@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from .backbones import Trunk
 from .base import Model
-from .summary import summarise
 
 
 class Classifier(Model):
@@ -41,37 +40,20 @@ class Classifier(Model):
     uses_labels = True
     classifier: nn.Module
     classes: tuple[str, ...] = ()
-    # The factor on the logits that calibrates a run's confidence.
-    logit_scale: float = 1.0
 
     def predict(self, images: Tensor) -> Tensor:
         """`N x classes` probabilities for uint8 images, or float ones in [0, 1]."""
-        return self._probabilities(images)
-
-    def _probabilities(self, images: Tensor, representation: Tensor | None = None) -> Tensor:
-        """`representation` is that of `images`, if the caller has it already."""
-        if self._has_pool_head:
-            return (self._logits(images) * self.logit_scale).softmax(1)
-        return self.classify(self.encode(images) if representation is None else representation)
-
-    def _logits(self, images: Tensor) -> Tensor:
-        if self._has_pool_head:
-            summaries = summarise(self.backbone, self.preprocessing, self.upright, images)
-            return self.get_submodule("pool_head")(summaries)
-        return self.classifier(self.encode(images))
-
-    @property
-    def _has_pool_head(self) -> bool:
-        """A run may have fitted a head that answers in place of `classifier`."""
-        return "pool_head" in self._modules
-
-    def classify(self, representation: Tensor) -> Tensor:
-        """The probabilities that `classifier` gives to what `encode` returned."""
-        return (self.classifier(representation) * self.logit_scale).softmax(1)
+        return self.classifier(self.encode(images)).softmax(1)
 
     def top_layers(self) -> Trunk | None:
         trunk = getattr(self.classifier, "trunk", None)
         return trunk if isinstance(trunk, Trunk) else None
+
+    def _run_every_layer(self, images: Tensor) -> Tensor:
+        mean = super()._run_every_layer(images)
+        if all(part is not self.top_layers() for part in self.classifier.children()):
+            self.classifier(mean)
+        return mean
 
 
 def classifier_head(trunk: Trunk, num_classes: int) -> nn.Sequential:

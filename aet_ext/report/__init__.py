@@ -1,1 +1,1 @@
-"""Figures, and the page of `aet report`. Private."""
+"""The page of `aet report`, and figures for a task to put on it. Private."""

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from sklearn.manifold import TSNE
 from torch import Tensor
 
+from ..features.space import principal_axes
 from .pictures import data_uri
 from .sample import Sample
 
@@ -58,9 +59,9 @@ def feature_map(sample: Sample, features: Tensor) -> FeatureMap:
 def _project(features: Tensor) -> tuple[Tensor, str]:
     unit = F.normalize(features)
     centred = unit - unit.mean(0)
-    # From the images' Gram matrix, whose size does not grow with the features'.
-    values, vectors = torch.linalg.eigh(centred @ centred.T)
-    components = (vectors * values.clamp(min=0).sqrt()).flip(1)[:, :_COMPONENTS]
+    components = F.pad(
+        centred @ principal_axes(centred, _COMPONENTS)[1], (0, 1)
+    )  # One feature needs a second.
     if len(features) < _FEWEST_FOR_TSNE or not components[:, 0].any():
         return components[:, :2], "the first two principal components"
     return torch.from_numpy(TSNE(max_iter=500, random_state=0).fit_transform(components.numpy())), "t-SNE"

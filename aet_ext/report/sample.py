@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..data import ImageSet
-from ..data.splits import spread
-from ..evaluation.knn import nearest
-from ..inference.features import pooled_features, standardiser
-from ..models import Model
+from ..features.base import Features
+from ..features.space import standardiser
+from ..images import spread
+from ..inputs.annotations import Examples
+from ..protocols.knn import nearest
 from .pictures import Picture, pictures, thumbnail
 
 _MOST_IMAGES = 1200
@@ -27,26 +27,25 @@ class Gallery:
 class Sample:
     """An even spread over the first of `sets`, filled up from the later ones."""
 
-    def __init__(self, sets: list[ImageSet]) -> None:
-        self.parts: list[ImageSet] = []
+    def __init__(self, sets: list[Examples]) -> None:
+        self.parts: list[Examples] = []
         self.names: list[str] = []
         self.labels: list[str | None] = []
         self.thumbnails: list[Image.Image] = []
-        for images in sets:
-            if len(part := images.subset(spread(len(images), _MOST_IMAGES - len(self)))):
+        for examples in sets:
+            if part := examples.subset(spread(len(examples), _MOST_IMAGES - len(self))):
                 self.parts.append(part)
-                self.names += part.names
-                self.labels += [part.classes[label] if label >= 0 else None for label in part.labels.tolist()]
-                for batch in part.batches((rows, None) for rows in torch.arange(len(part)).split(64)):
-                    self.thumbnails += map(thumbnail, batch)
+                self.names += part.images.names
+                self.labels += part.annotations.names()
+                self.thumbnails += (thumbnail(image) for batch in part.images.in_order(64) for image in batch)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def features(self, model: Model) -> Tensor:
+    def features(self, vectors: Features) -> Tensor:
         """Standardised, as kNN compares them."""
-        features = torch.cat([batch.cpu() for part in self.parts for batch in pooled_features(model, part)])
-        return features if model.is_whitened else standardiser(features)(features)
+        features = torch.cat([vectors.of(part.images) for part in self.parts])
+        return features if vectors.is_whitened else standardiser(features)(features)
 
     def galleries(self, trained: Tensor, untrained: Tensor) -> list[Gallery]:
         """Evenly spaced images, none picked for looking good, each with its neighbours in both features."""

@@ -6,11 +6,11 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from .._support import processes
-from ..data.inputs import Inputs
-from ..data.splits import spread
+from .._support.seeds import Use, reseed
+from ..features.base import device_of
+from ..images import Images, spread
+from ..models import Model
 from ..models.autoencoding import Autoencoder
-from ..runs.folder import RunFolder
 from .pictures import to_pillow
 
 _ROWS = ("original", "warped", "decoded")
@@ -20,9 +20,9 @@ _TILE, _GAP, _MARGIN = 84, 6, 84
 
 def decoded_warps(model: Autoencoder, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Crops of `pixels`, random warps of them, and the crops under the decoded warps, all in [0, 1]."""
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        output = model.autoencode(pixels)
+    with torch.no_grad():
+        reseed(device_of(model), 0, Use.EVALUATION)
+        output = model.autoencode(pixels := pixels.to(device_of(model)))
     pair, posterior = output.pair, output.posterior
     assert pair is not None and posterior is not None
     mean, std = (values[:, None, None] for values in model.preprocessing._statistics(pixels))
@@ -32,12 +32,7 @@ def decoded_warps(model: Autoencoder, pixels: Tensor) -> tuple[Tensor, Tensor, T
     return original, warped, model.sampler._warp(original, matrices)
 
 
-def save_warp_picture(run: Path, data: Path, out: Path) -> None:
-    """For a run of AET, AVT or SAT, on the last split of `data`."""
-    if not processes.is_first():
-        return
-    folder = RunFolder(run)
-    model, images = folder.model(), Inputs(data).every_split(folder.config.images.format())[-1]
+def save_warp_picture(model: Model, images: Images, out: Path) -> None:
     assert isinstance(model, Autoencoder)
     rows = decoded_warps(model, images.read(spread(len(images), _COLUMNS)))
     height, width = rows[0].shape[2:]

@@ -1,1 +1,1 @@
-"""The run folder, its record and migrations, and the model that a record describes."""
+"""The run folder, its record, and every migration."""

@@ -1,25 +1,24 @@
 """The run folder. `docs/using.md` describes its files."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
 import msgspec
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from .._support import messages, processes
+from .._support import processes
 from .._support.errors import InputError
 from .._support.files import PARTIAL, write_atomically
 from .._support.messages import how_to_resume, option
+from .._support.tensors import holds, read_tensors, write_tensors
 from ..config.tables import Settings
-from ..engine.checkpoints import Checkpoints
-from ..models import Classifier, Model
-from .build import build_joined, build_model, build_pool_head, build_pretrained, method_of
-from .record import FORMAT_VERSION, Record, StoredSplit, migrate
+from ..training.checkpoints import WEIGHTS, Checkpoints
+from .migrations import ends_by_fitting, migrate_fitted, migrate_record
+from .record import FORMAT_VERSION, Record, StoredSplit
 
 T = TypeVar("T")
 
@@ -33,7 +32,7 @@ class _Version(msgspec.Struct):
 
 
 class RunFolder:
-    """An existing run, finished or not."""
+    """The files of an existing run, finished or not."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -46,7 +45,7 @@ class RunFolder:
             raise InputError(
                 f"{path} is in the newer run format {version} (ours is {FORMAT_VERSION}); upgrade aet-ext"
             )
-        self.record = self._read(RECORD, migrate)
+        self.record = self._read(RECORD, migrate_record)
         self.config = self.record.config
         self.checkpoints = Checkpoints(path)
 
@@ -65,74 +64,47 @@ class RunFolder:
         return self.record.network_classes or self.record.classes
 
     @property
-    def has_classifier(self) -> bool:
-        if self.config.head:
-            return len(self.record.classes) > 1
-        return issubclass(method_of(self.config), Classifier)
-
-    @property
     def trained(self) -> bool:
         return self.config.frozen or self.checkpoints.step() == self.config.steps
 
     @property
     def finished(self) -> bool:
-        ends_by_fitting = self.config.calibrate or self.config.pool_head or self.config.head is not None
-        return self.trained and (not ends_by_fitting or (self.path / FITTED).exists())
+        return self.trained and ((self.path / FITTED).exists() or not ends_by_fitting(self.record))
 
-    def network(self, *, in_own_units: bool = False) -> Model:
-        """What the run's own steps trained."""
-        if not self.config.has_network:
-            raise InputError(f"{self.path} has no network of its own, only a head on a pretrained one")
-        model = build_model(self.config, self.network_classes, in_own_units=in_own_units)
-        self.checkpoints.load_weights(model)
-        return model.eval()
+    def stamp(self) -> list[tuple[int, int, int]]:
+        """It changes whenever a file of weights does."""
+        files = (self.path / name for name in (WEIGHTS, PRETRAINED, FITTED))
+        return [
+            (each.st_ino, each.st_size, each.st_mtime_ns)
+            for each in map(Path.stat, filter(Path.exists, files))
+        ]
 
-    def model(self, *, in_own_units: bool = False, fitted: bool = True) -> Model:
-        """It takes an `ImageSet`'s batches; or, `in_own_units`, images as their files hold them."""
-        config = self.config
-        if config.head is None:
-            model = self.network(in_own_units=in_own_units)
-            if fitted and isinstance(model, Classifier):
-                model.logit_scale = float(self.fitted().get("scale", 1))
-                if config.pool_head and self.finished:
-                    model.pool_head = head = build_pool_head(config, model)
-                    self._load(head, self.fitted("pool_head/"), FITTED)
-            return model
-        if fitted and not self.finished:
-            raise InputError(f"{self.path} has no head yet; go on with: {how_to_resume(self.path)}")
-        pretrained = None
-        if config.pretrained:
-            pretrained = build_pretrained(config, fetch=False)
-            self._load(pretrained, self.pretrained_weights(), PRETRAINED)
-        network = self.network() if config.has_network else None
-        joined = build_joined(config, self.record.classes, pretrained, network, in_own_units=in_own_units)
-        if fitted:
-            self._load(joined, joined.network_state() | self.fitted("model/"), FITTED)
-        return joined
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        if not (self.path / name).exists():
+            raise InputError(f"{self.path / name} is missing")
+        return read_tensors(self.path / name)[0]
 
-    def model_for_use(self, device: torch.device) -> Model:
-        """`model` on `device`, with a warning if training has not finished."""
-        return self._warning_if_unfinished(self.model().to(device))
+    def fitted(self) -> dict[str, Tensor]:
+        """What was fitted after the last step, if anything."""
+        return migrate_fitted(self.tensors(FITTED)) if (self.path / FITTED).exists() else {}
 
-    def network_for_use(self) -> Model:
-        return self._warning_if_unfinished(self.network())
+    def share(
+        self, name: str, tensors: Mapping[str, Tensor], parent: "RunFolder | None", step: int = 0
+    ) -> None:
+        """Stores weights that never change, as a hard link if the parent or a run beside this one has them.
 
-    def fitted(self, prefix: str = "") -> dict[str, Tensor]:
-        """What was fitted after the last step."""
-        return self.checkpoints.stored(FITTED, prefix)
-
-    def _warning_if_unfinished(self, model: Model) -> Model:
-        if not self.finished:
-            messages.warn(f"{self.path} is not finished: it is at step {self.checkpoints.step():,}")
-        return model
-
-    def _load(self, module: nn.Module, state: dict[str, Tensor], name: str) -> None:
-        try:
-            module.load_state_dict(state)
-        except RuntimeError as error:
-            raise InputError(
-                f"{self.path / name} does not fit the model that the run describes: {error}"
-            ) from None
+        They then take no more disk, and each run stays whole when the other is moved, copied or deleted.
+        """
+        path, owner = self.path / name, self.path.stat().st_uid
+        path.unlink(missing_ok=True)
+        for other in [
+            *([parent.path / name] if parent else []),
+            *self.path.absolute().parent.glob(f"*/{name}"),
+        ]:
+            with suppress(OSError):  # It lies on another disk, or this one has no links.
+                if other.stat().st_uid == owner and holds(other, tensors):
+                    return path.hardlink_to(other.resolve())
+        write_tensors(path, tensors, step=step)
 
     def split(self) -> StoredSplit:
         return self._read(SPLIT, lambda stored: msgspec.convert(stored, StoredSplit))
@@ -140,22 +112,6 @@ class RunFolder:
     @property
     def has_split(self) -> bool:
         return (self.path / SPLIT).exists()
-
-    def learned_by_network(self) -> dict[str, str]:
-        """The images whose labels have shaped the run's own network, and not only a head."""
-        if self.config.head is None or (not self.config.frozen and method_of(self.config).uses_labels):
-            return self.split().labeled
-        return self.split().inherited()
-
-    def pretrained_weights(self) -> dict[str, Tensor]:
-        if not (weights := self.checkpoints.stored(PRETRAINED)):
-            raise InputError(f"{self.path / PRETRAINED} is missing")
-        return weights
-
-    def teacher_answers(self) -> Tensor:
-        if not (stored := self.checkpoints.stored(ANSWERS)):
-            raise InputError(f"{self.path / ANSWERS} is missing")
-        return stored["answers"]
 
     def store_split(self, split: StoredSplit) -> None:
         _write(self.path / SPLIT, split)

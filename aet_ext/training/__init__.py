@@ -1,4 +1,4 @@
-"""From images and a request to a finished run."""
+"""Steps, batches, checkpoints and optimisers for a network, and the presets. It knows no method."""
 
 from pathlib import Path
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..data import ImageFormat
+from ..images import ImageFormat
 
 
 @dataclass(frozen=True)

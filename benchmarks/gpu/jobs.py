@@ -102,7 +102,7 @@ def cells(*wanted: tuple[str, str], column: str | None = None, least_side: int =
     """A job for rows of the paper's tables, each given by its table and name."""
 
     def job(place: Place) -> str:
-        from aet_ext.reproduction.budget import read_budget
+        from aet_ext.paper.budget import read_budget
 
         from ..rows import measure
 

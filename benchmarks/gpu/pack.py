@@ -14,7 +14,8 @@ import torch
 from PIL import Image
 
 from aet_ext._support.files import atomic_file
-from aet_ext.data import ImageFormat, find_images, load_images, survey
+from aet_ext.images import ImageFormat, load_images, survey
+from aet_ext.inputs.discover import find_images
 
 _SHEET = 1000
 
@@ -30,7 +31,7 @@ def pack(data: Path, out: Path, most_bytes: int) -> int:
         images = load_images(listing, ImageFormat(typical.height, typical.width, 3))
         splits[name] = (
             images.read(torch.arange(len(images))).permute(0, 2, 3, 1).numpy(),
-            images.labels.numpy(),
+            listing.labels.numpy(),
         )
 
     def archive(quality: int) -> bytes:

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aet_ext._support.errors import InputError
+from aet_ext.config.build import METHODS
 from aet_ext.config.tables import Table, merge, read_preset
-from aet_ext.data import Listing, find_images
-from aet_ext.evaluation.evaluate import PRESETS, make_protocol
-from aet_ext.reproduction.task import Task, digest
-from aet_ext.runs.build import METHODS
-from aet_ext.training.resolve import choose_network
+from aet_ext.inputs.discover import find_images
+from aet_ext.inputs.listing import Listing
+from aet_ext.paper.measurement import Measurement, digest
+from aet_ext.protocols.evaluate import PRESETS, make_protocol
+from aet_ext.tasks.plan import Plan as RunPlan
+from aet_ext.tasks.plan.choose import choose_settings
+from aet_ext.tasks.registry import find_task
 
 from .fixmatch import FixMatch
 from .pace import CPU, Pace
@@ -23,7 +26,7 @@ class Trial:
     """One method with one seed: a run, and a task for each of the plan's protocols."""
 
     method: str
-    tasks: tuple[Task, ...]
+    tasks: tuple[Measurement, ...]
 
 
 class Comparison:
@@ -55,15 +58,18 @@ class Comparison:
             scores = self.out / "scores" / run / f"{Path(name).stem}-{digest(options, untrained)}"
             protocol = make_protocol(options)
             tasks.append(
-                Task(settings, protocol, self.data, self.data, self.out / "runs" / run, scores, untrained)
+                Measurement(
+                    settings, protocol, self.data, self.data, self.out / "runs" / run, scores, untrained
+                )
             )
         return Trial(method, tuple(tasks))
 
 
 def _as_resolved(settings: Table, listing: Listing, minutes: float) -> Table:
     """With what `aet train --minutes` would choose. Runs are named by it, so a changed default shows."""
-    draft = choose_network(merge(settings, {"training": {"minutes": minutes}}), listing, CPU)
-    return merge(settings, {"model": draft.model, "backbone": draft.backbone})
+    plan = RunPlan(merge(settings, {"training": {"minutes": minutes}}), listing, CPU)
+    choose_settings(plan, find_task("classify"))
+    return merge(settings, {"model": plan.config.model, "backbone": plan.config.backbone})
 
 
 def add_peers() -> None:

@@ -15,11 +15,14 @@ import torch
 from aet_ext._support import messages
 from aet_ext._support.files import write_atomically
 from aet_ext.config.tables import Table, merge, read_preset
-from aet_ext.data import find_images, survey
-from aet_ext.data.inputs import Inputs
-from aet_ext.engine.trainer import Trainer
-from aet_ext.reproduction.task import digest
-from aet_ext.training import PRESETS, job
+from aet_ext.images import survey
+from aet_ext.inputs.discover import find_images
+from aet_ext.inputs.inputs import Given, Inputs
+from aet_ext.paper.measurement import digest
+from aet_ext.tasks.plan.request import Request
+from aet_ext.tasks.train import prepare
+from aet_ext.training import PRESETS
+from aet_ext.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 _REFERENCE = "quick-aet"
@@ -45,8 +48,8 @@ class Pace:
 
     def _timer(self, settings: Table) -> Callable[[], float]:
         length = {"training": {"steps": _WARM_UP + _ROUNDS}}
-        prepared = job.prepare(Inputs(self.data), merge(settings, length), CPU)
-        trainer = Trainer(prepared.model, prepared.feed, prepared.config.training)
+        job, _ = prepare(Inputs(Given(self.data)), Request(preset=merge(settings, length)), CPU)
+        trainer = Trainer(job.network, job.feed, job.config.training)
         steps = trainer.run(range(trainer.steps))
 
         def timed() -> float:

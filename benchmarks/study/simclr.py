@@ -7,7 +7,7 @@ from lightly.loss import NTXentLoss
 from lightly.models.modules import SimCLRProjectionHead
 from torch import Tensor, nn
 
-from aet_ext.inference.features import POOL
+from aet_ext.features.own import POOL
 from aet_ext.models import Backbone, Model, Output, Trunk
 from aet_ext.models.backbones.layers import AverageTo
 from aet_ext.transforms import Preprocessing, ViewSampler

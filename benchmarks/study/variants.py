@@ -9,27 +9,28 @@ from torch import Tensor
 
 from aet_ext._support.errors import InputError
 from aet_ext._support.files import write_atomically
-from aet_ext.data import ImageFormat, find_images, load_images, survey
-from aet_ext.data.splits import hold_out, labeled_rows
-from aet_ext.reproduction.task import digest
+from aet_ext.images import ImageFormat, survey
+from aet_ext.inputs.inputs import Given, Inputs
+from aet_ext.inputs.splits import hold_out
+from aet_ext.paper.measurement import digest
 
 _VALIDATION = 0.1
 
 
 def write_variant(data: Path, folder: Path, *, validation: bool, turned: bool) -> Path:
     """An array file with a train and a test split, named by a hash of what it holds."""
-    catalog = find_images(data)
+    catalog = (inputs := Inputs(Given(data))).catalog
     typical = survey(catalog.train)
     form = ImageFormat(typical.height, typical.width, typical.channels)
     if turned and form.height != form.width:
         raise InputError(f"quarter turns need square images, and {data} has {form.height}x{form.width}")
-    train = load_images(catalog.train, form)
-    if not len(train) or len(labeled_rows(train)) < len(train):
+    train = inputs.train(form)
+    if not len(train) or len(train.annotations.rows) < len(train):
         raise InputError(f"the study needs a label for every training image of {data}")
     if validation:
-        train, test = map(train.subset, hold_out(train, labeled_rows(train), _VALIDATION))
+        train, test = map(train.subset, hold_out(train, train.annotations.rows, _VALIDATION))
     elif scored := catalog.scored():
-        test = load_images(scored[1], form)
+        test = inputs.load(scored[1], form)
     else:
         raise InputError(f"{data} has no test split with labels, so only a validation plan can use it")
 
@@ -37,7 +38,7 @@ def write_variant(data: Path, folder: Path, *, validation: bool, turned: bool) -
     if not path.exists():
         arrays = {}
         for seed, (name, images) in enumerate({"train": train, "test": test}.items()):
-            pixels = images.read(torch.arange(len(images)))
+            pixels = images.images.read(torch.arange(len(images)))
             arrays[f"x_{name}"] = (turn_each(pixels, seed) if turned else pixels).numpy()
             arrays[f"y_{name}"] = images.labels.numpy()
         content = io.BytesIO()

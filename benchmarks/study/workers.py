@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from aet_ext.reproduction.task import Task
+from aet_ext.paper.measurement import Measurement
 
 from .comparison import Trial, add_peers
 from .pace import CPU
@@ -14,7 +14,7 @@ from .pace import CPU
 
 def finish(entries: list[Trial], workers: int) -> None:
     # Plans may share a run, which only one process can hold.
-    by_run: dict[Path, list[Task]] = {}
+    by_run: dict[Path, list[Measurement]] = {}
     for task in (task for entry in entries for task in entry.tasks if not task.result.exists()):
         by_run.setdefault(task.run_folder, []).append(task)
     if workers == 1:
@@ -40,6 +40,6 @@ def _start(threads: int) -> None:
     add_peers()
 
 
-def _score(tasks: list[Task]) -> None:
+def _score(tasks: list[Measurement]) -> None:
     for task in tasks:
         task.scores(CPU)

@@ -15,8 +15,9 @@ from PIL import Image
 
 import aet_ext
 from aet_ext import InputError
-from aet_ext.runs import build
-from aet_ext.runs.record import OLD_MEANINGS
+from aet_ext.config import build
+from aet_ext.config.arguments import options_of
+from aet_ext.runs.migrations import OLD_MEANINGS
 from python_tests.support import SMALL, aet, at_step, class_folder, finish, python, train
 
 
@@ -101,7 +102,7 @@ def test_ctrl_c_saves_a_run_from_memory_which_resumes_exactly(tmp_path, monkeypa
             aet_ext.train(images, tmp_path / "broken", **keywords)
     with pytest.raises(InputError, match="in memory"):
         aet_ext.resume(tmp_path / "broken")
-    monkeypatch.setattr("aet_ext.training.job.resolve", lambda *_: pytest.fail("resuming chose again"))
+    monkeypatch.setattr("aet_ext.tasks.train.Plan", lambda *_: pytest.fail("resuming chose again"))
     assert same_weights(whole, aet_ext.resume(tmp_path / "broken", images, labels=keywords["labels"]))
 
 
@@ -168,7 +169,7 @@ def test_a_key_that_an_old_run_lacks_keeps_its_old_meaning(run, tmp_path, monkey
 def test_every_option_has_an_old_meaning(run):
     for name, factory in (build.METHODS | build.BACKBONES | build.TRANSFORMS).items():
         if name != "compose":
-            assert build._options(factory, {}, name).keys() == OLD_MEANINGS.get(name, {}).keys(), name
+            assert options_of(factory, {}, name).keys() == OLD_MEANINGS.get(name, {}).keys(), name
     required = {"size", "channels", "schedule"}
     tables = {"model", "backbone", "transform", "images", "labels", "training", "preprocessing"}
     assert run.settings.keys() - tables == OLD_MEANINGS["config"].keys()
@@ -184,5 +185,5 @@ counts = len(run.embed({str(data)!r}).features), run.evaluate({str(data)!r})["te
 os.write(1, b"%d %d " % counts)  # In one piece, since both processes write.
 """)
     printed = finish(python(tmp_path / "script.py", processes=2)).out
-    scored = aet_ext.Run(tmp_path / "run").evaluate(data)["test_images"]
-    assert printed.split() == ["36", str(scored)] * 2
+    # Of the 36, so many have a hash in the held-out fifth.
+    assert printed.split() == ["36", "9"] * 2

@@ -3,14 +3,16 @@ import shutil
 import pytest
 import torch
 
-from aet_ext.data import find_images, load_images
-from aet_ext.data.inputs import Inputs
-from aet_ext.engine import loop, trial
-from aet_ext.evaluation.baseline import untrained_network
-from aet_ext.evaluation.knn import KNN
-from aet_ext.evaluation.scored_split import scored_split
-from aet_ext.runs.build import build_model
+from aet_ext.config.build import build_model
+from aet_ext.images import load_images
+from aet_ext.inputs.discover import find_images
+from aet_ext.inputs.inputs import Given, Inputs
+from aet_ext.protocols.knn import KNN
+from aet_ext.protocols.scored_split import scored_split
 from aet_ext.runs.folder import RunFolder
+from aet_ext.runs.networks import own_network
+from aet_ext.training import loop
+from aet_ext.training import rehearsal as trial
 from python_tests.support import aet, class_folder, split_folder, train
 
 
@@ -57,7 +59,7 @@ def test_a_classifier_is_scored_on_what_its_run_held_out_even_after_the_folder_c
     for path in list(changed.rglob("*.png")):
         path.rename(path.with_name(f"new {path.name}"))
     shutil.copy(root / "split/test/down/down000.png", changed / "down")
-    test = scored_split(RunFolder(root / "supervised"), KNN(), Inputs(changed)).test
+    test = scored_split(RunFolder(root / "supervised"), Inputs(Given(changed)), KNN()).test
     assert {name.replace("new ", "") for name in test.names} == stored.held_out.keys()
     scores = aet("evaluate", root / "supervised", changed, "--json").json()
     assert scores["protocol"] == "classifier"
@@ -91,7 +93,7 @@ def test_classes_are_matched_by_name_not_position(root, tmp_path):
 def test_the_untrained_network_has_first_weights_and_calibrated_statistics(root):
     run = RunFolder(root / "avt")
     images = load_images(find_images(root / "classes").train, run.config.images.format())
-    untrained = untrained_network(run.config, (), images, torch.device("cpu"))
+    untrained = own_network(run).untrained(images)
     assert all(map(torch.equal, untrained.parameters(), build_model(run.config).parameters()))
     pixels = images.read(torch.arange(len(images)))
     calibrated = untrained.encode(pixels)
@@ -157,7 +159,7 @@ def test_a_copy_of_an_image_is_never_both_fitted_on_and_scored(root, tmp_path):
     twice = shutil.copytree(root / "classes", tmp_path / "twice")
     for path in list(twice.rglob("*.png")):
         shutil.copy(path, path.with_name(f"copy {path.name}"))
-    scored = scored_split(RunFolder(root / "avt"), KNN(), Inputs(twice))
+    scored = scored_split(RunFolder(root / "avt"), KNN(), Inputs(Given(twice)))
     bank, test = scored.train, scored.test
     assert not set(bank.digests()) & set(test.digests())
     assert len(bank) == 2 * (60 - len(set(test.digests())))

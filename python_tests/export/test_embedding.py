@@ -55,11 +55,11 @@ def test_a_tilde_is_the_home_folder_or_part_of_a_name(unlabelled_run, data, tmp_
 
 
 def test_features_are_not_held_in_memory(unlabelled_run, tmp_path, monkeypatch):
-    def features(model, images, pool):
+    def features(_, images):
         # NumPy's memory is traced, and torch's is not.
         return (torch.from_numpy(np.ones((1, 2**16), np.float32)) for _ in range(len(images)))
 
-    monkeypatch.setattr("aet_ext.api.pooled_features", features)
+    monkeypatch.setattr("aet_ext.features.base.Features.batches", features)
     np.save(tmp_path / "images.npy", np.zeros((100, 20, 28, 3), np.uint8))
     tracemalloc.start()
     aet("embed", unlabelled_run, tmp_path / "images.npy", "--out", tmp_path / "f.npz")

@@ -55,11 +55,11 @@ def full_disk():
 def test_an_accident_halfway_leaves_the_old_file_alone(
     classifier_run, data, tmp_path, monkeypatch, accident, code, said
 ):
-    def features(model, images, pool):
+    def features(_, images):
         yield torch.zeros(1, 4)
         accident()
 
-    monkeypatch.setattr("aet_ext.api.pooled_features", features)
+    monkeypatch.setattr("aet_ext.features.base.Features.batches", features)
     out = tmp_path / "features.npz"
     out.write_bytes(b"old")
     assert said in aet("embed", classifier_run, data, "--out", out, "--overwrite", expect=code).err
@@ -69,7 +69,7 @@ def test_an_accident_halfway_leaves_the_old_file_alone(
 def test_a_sigterm_inside_a_decoder_is_no_bad_image_to_skip(classifier_run, data, tmp_path, monkeypatch):
     monkeypatch.setenv("AET_WORKERS", "0")
     monkeypatch.setenv("AET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("aet_ext.data.decode.open_image", lambda _: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr("aet_ext.images.decode.open_image", lambda _: signal.raise_signal(signal.SIGTERM))
     aet("embed", classifier_run, data, "--out", tmp_path / "f.npz", "--skip-bad", expect=143)
     assert not list(tmp_path.glob("f.npz*"))
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from aet_ext import AVT
 from aet_ext._support.errors import InputError
-from aet_ext.export.model_file import to_state_dict
+from aet_ext.export.state_dict import to_state_dict
 from aet_ext.models.backbones import external_names
 from aet_ext.models.backbones.external import External
 

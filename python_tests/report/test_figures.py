@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.images import ImageFormat
 from aet_ext.models import PseudoLabelSAT
 from aet_ext.report import curves
 from aet_ext.report.feature_map import _project
-from aet_ext.report.findings import Accuracy
 from aet_ext.report.sample import Sample
-from python_tests.support import class_folder
+from aet_ext.tasks.classify.report import Accuracy
+from python_tests.support import class_folder, examples
 
 
 def test_ticks_are_few_even_and_span_the_values():
@@ -57,10 +57,10 @@ def test_principal_components_are_scikit_learns():
 
 
 def test_a_gallery_has_the_nearest_other_images(tmp_path):
-    images = load_images(find_images(class_folder(tmp_path, 3)).train, ImageFormat(16, 16, 3))
+    images = examples(class_folder(tmp_path, 3), ImageFormat(16, 16, 3))
     angles = torch.arange(9.0) ** 1.1 / 10
     along = torch.stack([angles.cos(), angles.sin()], dim=1)
     first = Sample([images]).galleries(along, along[[0, 8, 7, 6, 5, 4, 3, 2, 1]])[0]
-    assert first.query.name == images.names[0]
-    assert [picture.name for picture in first.trained] == images.names[1:4]
-    assert [picture.name for picture in first.untrained] == images.names[8:5:-1]
+    assert first.query.name == images.images.names[0]
+    assert [picture.name for picture in first.trained] == images.images.names[1:4]
+    assert [picture.name for picture in first.untrained] == images.images.names[8:5:-1]

@@ -6,10 +6,10 @@ import pytest
 
 import aet_ext
 from aet_ext._support.errors import InputError
+from aet_ext.config.build import METHODS
 from aet_ext.config.tables import preset_names
-from aet_ext.data import find_images
+from aet_ext.inputs.discover import find_images
 from aet_ext.models import ContrastiveAET
-from aet_ext.runs.build import METHODS
 from aet_ext.runs.folder import RunFolder
 from benchmarks.study.comparison import Comparison, _as_resolved
 from benchmarks.study.fixmatch import FixMatch

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import torch
 
-from aet_ext.engine.capture import CapturedStep
+from aet_ext.training.cuda_graph import CapturedStep
 
 
 @pytest.fixture(autouse=True)

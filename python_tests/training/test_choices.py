@@ -1,18 +1,24 @@
-"""What the resolver chooses for a machine and a method."""
+"""What the plan chooses for a machine and a method."""
 
 import numpy as np
 import pytest
 import torch
 
 import aet_ext
-from aet_ext.data import ImageFormat, find_images, load_images
-from aet_ext.inference.features import batch_size
+from aet_ext.config.build import build_model
+from aet_ext.features.base import batch_size
+from aet_ext.images import ImageFormat, load_images
+from aet_ext.inputs.discover import find_images
+from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.models import NIN
-from aet_ext.runs.build import build_model
-from aet_ext.training import resolve
+from aet_ext.tasks.plan import Plan, choose
+from aet_ext.tasks.plan.choose import choose_settings
+from aet_ext.tasks.plan.request import Request
+from aet_ext.tasks.registry import find_task
 from python_tests.support import SMALL, class_folder
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
+TASK, NO_LABELS = find_task("classify"), Inputs(Given(np.zeros((1, 8, 8, 3), np.uint8)))
 
 
 def blank(count, side=8):
@@ -20,19 +26,20 @@ def blank(count, side=8):
 
 
 def chosen(listing, device=CPU, method=None, upright=True, **tables):
-    given = resolve.request([tables], method=method, preset=None, labelled=False, upright=upright)
-    return resolve.choose_network(given, listing, device)
+    plan = Plan(Request([tables], method, upright=upright).settings(TASK, NO_LABELS), listing, device)
+    choose_settings(plan, TASK)
+    return plan.config
 
 
 @pytest.mark.parametrize(("count", "batch"), [(1000, 64), (10_000, 128), (50_000, 256)])
 def test_a_gpu_s_batch_leaves_a_small_set_its_steps(count, batch, monkeypatch):
-    monkeypatch.setattr(resolve, "bfloat16_is_faster", lambda device: True)
+    monkeypatch.setattr(choose, "bfloat16_is_faster", lambda device: True)
     assert chosen(blank(count), GPU).training.batch_size == batch
 
 
 @pytest.mark.parametrize("faster", [False, True])
 def test_bfloat16_is_chosen_only_where_it_is_faster_and_known_to_work(faster, monkeypatch):
-    monkeypatch.setattr(resolve, "bfloat16_is_faster", lambda device: faster)
+    monkeypatch.setattr(choose, "bfloat16_is_faster", lambda device: faster)
     assert (chosen(blank(4)).training.precision == "bfloat16") == faster
     assert chosen(blank(4), backbone={"name": "torchvision:resnet18"}).training.precision == "float32"
     assert chosen(blank(4), training={"precision": "float32"}).training.precision == "float32"
@@ -81,7 +88,7 @@ def test_a_parent_with_another_decoder_keeps_its_views_to_itself(tmp_path):
 @pytest.fixture
 def two_cores(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(resolve, "bfloat16_is_faster", lambda device: device.type == "cuda")
+    monkeypatch.setattr(choose, "bfloat16_is_faster", lambda device: device.type == "cuda")
 
 
 def parameters(draft):
@@ -106,10 +113,12 @@ def test_more_time_goes_first_to_the_detail_of_larger_images(two_cores):
     ("options", "name"),
     [
         ({}, "residual"),
-        ({"backbone": {"width": 8}}, "small"),
-        ({"backbone": {"stem": 1}}, "small"),
+        ({"backbone": {"width": 8}}, "residual"),
+        ({"backbone": {"stem": 1}}, "residual"),
         ({"backbone": {"width": 8, "blocks": 2}}, "residual"),
         ({"method": "avt"}, "small"),
+        ({"method": "avt", "backbone": {"width": 8}}, "small"),
+        ({"method": "avt", "backbone": {"blocks": 2}}, "residual"),
         ({"images": {"size": [8, 8]}}, "small"),
     ],
 )

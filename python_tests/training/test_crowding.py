@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from aet_ext.engine import crowding
+from aet_ext.training import threads as crowding
 
 
 @pytest.fixture

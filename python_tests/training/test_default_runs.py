@@ -11,8 +11,8 @@ from PIL import Image
 
 import aet_ext
 from aet_ext.config.schema import Phase, Schedule, Training
-from aet_ext.engine.trainer import Trainer
 from aet_ext.models import ContrastiveAET, PseudoLabelSAT, Residual
+from aet_ext.training.trainer import Trainer
 from python_tests.support import at_step, class_folder
 
 OPTIONS = {"labels_per_class": 3, "upright": False, "steps": 6, "settings": {"training.batch_size": 8}}
@@ -53,7 +53,7 @@ def test_a_resumed_run_is_the_unbroken_one(run, data, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         aet_ext.train(data, tmp_path, **OPTIONS)
     ours, theirs = (aet_ext.load(each).state_dict() for each in (aet_ext.resume(tmp_path), run))
-    assert "pool_head.linear.weight" in ours
+    assert "pool_head.1.weight" in ours
     torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
 
 

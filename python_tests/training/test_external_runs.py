@@ -11,12 +11,12 @@ import torchvision
 
 import aet_ext
 from aet_ext._support.errors import InputError
+from aet_ext.config.build import build_model, pretrained_weights
 from aet_ext.config.tables import merge, read_preset
-from aet_ext.data import find_images
-from aet_ext.runs.build import build_model, pretrained_weights
+from aet_ext.inputs.discover import find_images
 from aet_ext.runs.folder import RunFolder
+from aet_ext.tasks.plan.network import choose_network
 from aet_ext.training import PRESETS
-from aet_ext.training.resolve import choose_network
 from python_tests.support import aet, class_folder, finish, python
 
 NAME = "shufflenet_v2_x0_5"

@@ -1,25 +1,25 @@
 import pytest
 import torch
 
-from aet_ext.data import ImageFormat, find_images, load_images
-from aet_ext.engine.feed import Feed, Stream
-from python_tests.support import class_folder
+from aet_ext.images import ImageFormat
+from aet_ext.training.feed import Feed, Stream
+from python_tests.support import class_folder, examples
+
+LABELS = torch.arange(9) // 3
 
 
 @pytest.fixture(scope="module")
 def images(tmp_path_factory):
-    return load_images(
-        find_images(class_folder(tmp_path_factory.mktemp("data"), 3)).train, ImageFormat(16, 16, 3)
-    )
+    return examples(class_folder(tmp_path_factory.mktemp("data"), 3), ImageFormat(16, 16, 3)).images
 
 
 def rows(images, batch_size, steps, device="cpu"):
     known = images.read(torch.arange(len(images))).flatten(1)
     found = []
-    for pixels, labels in Feed([Stream(images, batch_size, True)], 0, torch.device(device)).batches(steps):
+    for pixels, labels in Feed([Stream(images, batch_size, LABELS)], 0, torch.device(device)).batches(steps):
         assert len(pixels) == batch_size
         batch = (pixels.cpu().flatten(1)[:, None] == known).all(2).int().argmax(1)
-        assert torch.equal(labels.cpu(), images.labels[batch])
+        assert torch.equal(labels.cpu(), LABELS[batch])
         found += batch.tolist()
     return found
 

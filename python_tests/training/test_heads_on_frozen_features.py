@@ -10,9 +10,9 @@ import torch
 
 import aet_ext
 from aet_ext import InputError
-from aet_ext.data import ImageFormat, demo_path, find_images, load_images
-from aet_ext.inference import sources
-from aet_ext.models.joined import as_colour
+from aet_ext.features.pretrained import PretrainedFeatures, as_colour
+from aet_ext.images import ImageFormat, load_images
+from aet_ext.inputs.discover import demo_path, find_images
 from python_tests.support import SMALL, TINY, aet, at_step, class_folder, finish, python
 
 DINO, RESNET = "vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k"
@@ -61,7 +61,7 @@ def test_a_few_labels_give_a_good_classifier_that_opens_offline(run, clothes, of
 def test_the_features_are_timm_s_own(run, clothes):
     timm = pytest.importorskip("timm")
     network = timm.create_model(DINO, pretrained=True, img_size=42).eval()
-    source = aet_ext.load(run).sources.networks["pretrained"]
+    source = run._open.pretrained()
     images = torch.rand(2, 3, 42, 42)
     mean, std = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     tokens = network.forward_features((images - mean) / std)
@@ -72,7 +72,7 @@ def test_the_features_are_timm_s_own(run, clothes):
 
 def test_new_labels_run_no_network(run, clothes, offline, tmp_path, monkeypatch):
     images, labels = clothes
-    monkeypatch.setattr(sources._CachedSource, "_run", lambda *_: pytest.fail("a network ran"))
+    monkeypatch.setattr(PretrainedFeatures, "run", lambda *_: pytest.fail("a network ran"))
     more = labels[:200].masked_fill(torch.arange(200) >= 60, -1)
     again = aet_ext.train(images[:200], tmp_path, labels=more, start_from=run, frozen=True)
     with pytest.raises(InputError, match="give them again"):
@@ -115,7 +115,7 @@ def test_joined_training_resumes_offline_and_reports(tmp_path, monkeypatch):
     monkeypatch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: pytest.fail("a download"))
     run = aet_ext.resume(tmp_path / "run")
     assert (run.settings["images"]["size"], run.settings["head"]["network_size"]) == ((80, 80), (64, 64))
-    assert list(aet_ext.load(run).sources.networks) == ["pretrained", "own"]
+    assert list(run._open.networks().sources) == ["pretrained", "own"]
     assert run.evaluate(data)["accuracy"] == 1
     assert "labels alone" in run.report().read_text()
     assert run.export(tmp_path / "own.pt", format="state-dict").exists()

@@ -3,7 +3,7 @@
 import pytest
 
 import aet_ext
-from aet_ext.data import demo_path
+from aet_ext.inputs.discover import demo_path
 
 
 @pytest.mark.parametrize("labels_per_class", [None, 20])

@@ -11,7 +11,7 @@ import torch
 
 import aet_ext
 from aet_ext.config.tables import parse_override
-from aet_ext.engine import trial
+from aet_ext.training import rehearsal as trial
 from python_tests.support import aet, at_step, class_folder, train
 
 

@@ -5,12 +5,14 @@ import pytest
 import torch
 from PIL import Image
 
-from aet_ext.data import ImageFormat, find_images, load_images
+from aet_ext.features.networks import Networks
+from aet_ext.images import ImageFormat
+from aet_ext.inputs.splits import Split
 from aet_ext.models import ContrastiveAET, Small
 from aet_ext.runs.folder import RunFolder
-from aet_ext.training import monitor
-from aet_ext.training.monitor import effective_rank
-from python_tests.support import class_folder, picture, train
+from aet_ext.tasks.classify.monitor import ClassMonitor
+from aet_ext.tasks.monitor import effective_rank, verdicts
+from python_tests.support import class_folder, examples, picture, predictor_of, train
 
 
 def test_effective_rank_counts_equally_strong_directions():
@@ -20,7 +22,7 @@ def test_effective_rank_counts_equally_strong_directions():
 
 
 def test_warnings():
-    warnings = functools.partial(monitor.warnings, method=ContrastiveAET)
+    warnings = functools.partial(verdicts, method=ContrastiveAET)
     healthy = {"rank": 80, "untrained_rank": 100, "knn": 0.6, "untrained_knn": 0.4, "validation_images": 2000}
     assert not warnings(healthy)
     assert "has not helped" in warnings(healthy | {"knn": 0.4})[0]
@@ -61,17 +63,18 @@ def test_a_decoder_that_does_no_better_than_a_guess_is_told_so(tmp_path):
     assert "pixels (guessing" in said
     assert "no better than a guess" in said
     good = {"rank": 80, "untrained_rank": 100, "corner_error": 2, "corner_error_of_guessing": 20}
-    assert not monitor.warnings(good, ContrastiveAET)
+    assert not verdicts(good, ContrastiveAET)
 
 
 @pytest.mark.parametrize("upright", [True, False])
-def test_the_monitor_encodes_a_small_share_of_what_training_does(upright):
+def test_the_monitor_encodes_a_small_share_of_what_training_does(upright, monkeypatch):
     arrays = np.random.default_rng(0).integers(0, 256, (6000, 16, 16, 3), np.uint8)
-    images = load_images(find_images(arrays, np.arange(6000) % 5).train, ImageFormat(16, 16, 3))
+    known = examples(arrays, ImageFormat(16, 16, 3), np.arange(6000) % 5)
     model, encoded, work = ContrastiveAET(Small(width=2), upright=upright).eval(), [], 100_000
     model.backbone.layers.block1.register_forward_hook(lambda *call: encoded.append(len(call[2])))
-    bank, queries = (images.subset(rows) for rows in torch.arange(6000).split(4000))
-    watching = monitor.Monitor(images, bank, queries, model, work)
+    monkeypatch.setattr(Networks, "untrained", lambda *_: model)
+    split = Split(torch.arange(6000), *torch.arange(6000).split(4000), torch.arange(0))
+    watching = ClassMonitor(predictor_of(model).networks, known, split, work)
     for _ in range(watching.times):
         watching.measure(model)
     assert 0.15 * work < sum(encoded) < 0.21 * work

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from aet_ext.engine.optimizers import Muon, orthogonalise
+from aet_ext.training.optimizers import Muon, orthogonalise
 
 
 @pytest.fixture(autouse=True)

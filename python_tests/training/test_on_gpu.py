@@ -5,12 +5,14 @@ import signal
 import pytest
 import torch
 
+from aet_ext.config.build import METHODS
 from aet_ext.config.tables import merge, read_preset
-from aet_ext.data.inputs import Inputs
-from aet_ext.engine.trainer import Trainer
-from aet_ext.runs.build import METHODS
+from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.runs.folder import RunFolder
-from aet_ext.training import PRESETS, job
+from aet_ext.tasks.plan.request import Request
+from aet_ext.tasks.train import prepare
+from aet_ext.training import PRESETS
+from aet_ext.training.trainer import Trainer
 from python_tests.support import aet, at_step, class_folder, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -18,7 +20,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 @pytest.fixture(params=[*METHODS, "contrastive-aet, no up", "pseudo-label-sat, no up"])
 def make_trainer(request, tmp_path):
-    source = Inputs(class_folder(tmp_path))
+    source = Inputs(Given(class_folder(tmp_path)))
     method, _, no_up = request.param.partition(",")
 
     def make(**changes):
@@ -28,12 +30,8 @@ def make_trainer(request, tmp_path):
             read_preset(f"quick-{method}", PRESETS),
             {"backbone": {"width": 8}, "training": training | {"precision": "float32"} | changes},
         )
-        prepared = job.prepare(
-            source,
-            merge(settings, {"model": {"upright": False}}) if no_up else settings,
-            torch.device("cuda", 0),
-        )
-        return Trainer(prepared.model, prepared.feed, prepared.config.training)
+        job, _ = prepare(source, Request(preset=settings, upright=not no_up), torch.device("cuda", 0))
+        return Trainer(job.network, job.feed, job.config.training)
 
     return make
 

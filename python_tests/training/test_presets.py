@@ -1,9 +1,10 @@
 import pytest
 import torch
 
-from aet_ext.config.schema import Draft
+import aet_ext
+from aet_ext.config.build import build_model
+from aet_ext.config.schema import Config
 from aet_ext.config.tables import convert, preset_names, read_preset
-from aet_ext.runs.build import build_model
 from aet_ext.runs.folder import RunFolder
 from aet_ext.training import PRESETS
 from python_tests.support import aet, class_folder
@@ -24,7 +25,7 @@ RATES = {
 
 
 def config(name):
-    return convert(read_preset(name, PRESETS), Draft)
+    return convert(read_preset(name, PRESETS), Config)
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,7 @@ def test_each_paper_preset_takes_real_steps_with_its_own_network(name, data, tmp
     aet("train", data, "--out", tmp_path, "--preset", name, "--steps", 2, *small)
     run = RunFolder(tmp_path)
     assert run.config.backbone["name"] == config(name).backbone["name"]
-    before, after = build_model(run.config, run.record.classes), run.model()
+    before, after = build_model(run.config, run.record.classes), aet_ext.load(tmp_path)
     moved = [not torch.equal(a, b) for a, b in zip(before.parameters(), after.parameters(), strict=True)]
     assert not any(moved) if name == "cifar10-random" else sum(moved) > len(moved) / 2
     for path in tmp_path.glob("*.safetensors"):

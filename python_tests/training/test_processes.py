@@ -10,15 +10,16 @@ from torch import nn
 
 from aet_ext import load
 from aet_ext._support import processes
+from aet_ext._support.devices import working_on
+from aet_ext.config.build import METHODS
 from aet_ext.config.schema import Training
 from aet_ext.config.tables import convert
-from aet_ext.data import ImageFormat, find_images, load_images
-from aet_ext.engine.devices import working_on
-from aet_ext.engine.feed import Feed, Stream
-from aet_ext.engine.trainer import Trainer
+from aet_ext.images import ImageFormat, load_images
+from aet_ext.inputs.discover import find_images
 from aet_ext.models import Backbone, Supervised, Trunk
-from aet_ext.runs.build import METHODS
 from aet_ext.runs.folder import RunFolder
+from aet_ext.training.feed import Feed, Stream
+from aet_ext.training.trainer import Trainer
 from aet_ext.transforms import Preprocessing
 from python_tests.support import TINY, aet, class_folder, finish, python, split_folder, train
 
@@ -35,9 +36,10 @@ def gradient(data):
     torch.manual_seed(0)
     backbone = WithoutBatchNorm({"patches": nn.Conv2d(3, 4, 4, 4)}, out_channels=4)
     model = Supervised(3, backbone, preprocessing=Preprocessing(padding=0, flip=False))
-    images = load_images(find_images(data).train, ImageFormat(16, 16, 3))
+    listing = find_images(data).train
+    stream = Stream(load_images(listing, ImageFormat(16, 16, 3)), 8, listing.labels)
     settings = convert({"steps": 1, "schedule": {"phases": [{"start": 0, "rate": 0}]}}, Training)
-    list(Trainer(model, Feed([Stream(images, 8, True)], 0, torch.device("cpu")), settings).run(range(1)))
+    list(Trainer(model, Feed([stream], 0, torch.device("cpu")), settings).run(range(1)))
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from aet_ext import load
-from aet_ext.engine import checkpoints
 from aet_ext.runs.folder import RunFolder, lock
+from aet_ext.training import checkpoints
 from python_tests.support import TINY, aet, at_step, class_folder, finish, python, train
 
 

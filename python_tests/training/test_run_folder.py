@@ -53,7 +53,7 @@ def flip_a_bit(content):
         ("run.json", lambda content: b"[]", "run.json is damaged"),
         (
             "run.json",
-            lambda content: content.replace(b'"format_version": 2', b'"format_version": 99'),
+            lambda content: content.replace(b'"format_version": 3', b'"format_version": 99'),
             "newer",
         ),
         ("run.json", lambda content: content.replace(b'"width": 4', b'"width": 6'), "does not fit"),

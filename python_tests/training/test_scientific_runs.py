@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 
 import aet_ext
-from aet_ext.inference.features import POOL, pooled
-from python_tests.data.samples import write_tiffs
+from aet_ext.features.own import POOL, pooled
+from python_tests.inputs.samples import write_tiffs
 from python_tests.support import SMALL, aet, at_step, class_folder, train
 
 

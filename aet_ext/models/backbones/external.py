@@ -1,10 +1,7 @@
 """Any module that gives features, under the backbone contract."""
 
-import inspect
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -54,19 +51,6 @@ class External(Backbone):
     def network(self) -> nn.Module:
         return self.layers.get_submodule("features.network")
 
-    def layer_averages(self, images: Tensor) -> Tensor:
-        """`N x D`: the average of several layers' maps where the network shows them, else of its last."""
-        network: Any = self.network
-        if hasattr(network, "forward_intermediates"):
-            return torch.cat(_timm_averages(network, images), 1)
-        if not isinstance(network, nn.Sequential):
-            return self(images).mean((2, 3))
-        by_size = {}
-        for layer in _in_order(network):
-            images = layer(images)
-            by_size[images.shape[2:]] = images.mean((2, 3)) if images.ndim == 4 else images
-        return torch.cat(list(by_size.values()), 1)
-
     def classifier_trunk(self) -> Trunk:
         # These networks are whole, so a linear layer is all that they lack.
         return Trunk({"average": global_average()}, self.out_channels)
@@ -75,27 +59,6 @@ class External(Backbone):
 def tokens_as_map(tokens: Tensor, grid: tuple[int, int]) -> Tensor:
     """A transformer's `N x tokens x C` as a map of its patches. Class and register tokens come first."""
     return tokens[:, -grid[0] * grid[1] :].transpose(1, 2).unflatten(2, grid)
-
-
-def _timm_averages(network: Any, images: Tensor) -> list[Tensor]:
-    """Up to five stages of a convolutional network. Four blocks of a transformer, with their class tokens."""
-    if "return_prefix_tokens" not in inspect.signature(network.forward_intermediates).parameters:
-        maps = network.forward_intermediates(images, intermediates_only=True)
-        return [each.mean((2, 3)) for each in maps[:: -max(1, len(maps) // 4)][:5]]
-    blocks = sorted({math.ceil(len(network.blocks) * quarter / 4) - 1 for quarter in range(1, 5)})
-    layers = network.forward_intermediates(
-        images, blocks, return_prefix_tokens=True, norm=True, output_fmt="NLC", intermediates_only=True
-    )
-    if isinstance(layers[0], Tensor):
-        return [patches.float().mean(1) for patches in layers]
-    return [each for patches, first in layers for each in (first[:, 0].float(), patches.float().mean(1))]
-
-
-def _in_order(network: nn.Sequential) -> list[nn.Module]:
-    """Swin's blocks keep their channels last, so it stays whole."""
-    if hasattr(network, "permute"):
-        return [network]
-    return [part for child in network for part in (child if type(child) is nn.Sequential else [child])]
 
 
 class _FeatureMap(nn.Module):

@@ -1,1 +1,0 @@
-"""What to label next, and which images and labels to distrust."""

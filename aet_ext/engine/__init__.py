@@ -1,1 +1,0 @@
-"""Steps, batches, checkpoints and optimisers. It knows no method."""

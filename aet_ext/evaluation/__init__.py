@@ -1,1 +1,0 @@
-"""The evaluation protocols, one a file. Private: use `aet evaluate`."""

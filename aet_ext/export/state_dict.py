@@ -1,0 +1,44 @@
+"""A backbone's weights as a file for use elsewhere, with the lines that say how to feed it."""
+
+import io
+
+import safetensors.torch
+import torch
+
+from .._support.messages import option
+from ..config.schema import Config
+from ..models import Backbone, Model
+from ..models.backbones.external import External
+
+
+def to_state_dict(backbone: Backbone, *, as_safetensors: bool) -> bytes:
+    """The weights, under the names that they have in the model that the backbone came from."""
+    network = backbone.network if isinstance(backbone, External) else backbone
+    weights = network.state_dict()
+    # In place, which keeps the modules' version numbers.
+    for name, tensor in weights.items():
+        weights[name] = tensor.clone(memory_format=torch.contiguous_format)
+    if as_safetensors:
+        return safetensors.torch.save(weights)
+    buffer = io.BytesIO()
+    torch.save(weights, buffer)
+    return buffer.getvalue()
+
+
+def describe_state_dict(model: Model, config: Config) -> list[str]:
+    preprocessing = model.preprocessing
+    height, width = preprocessing.crop or config.network_images.size
+    description = [
+        f"the weights of the backbone {config.backbone['name']}, with no head",
+        f"input: N x {config.images.channels} x {height} x {width} in [0, 1], "
+        f"minus {preprocessing.mean}, divided by {preprocessing.std}",
+    ]
+    if (images := config.images).bands:
+        description.append(f"its channels are {images.bands} of the images', counted from 1")
+    if images.dtype:
+        description.append(f"0 is {images.low} and 1 is {images.high}, in the images' own units")
+    if model.turns_images:
+        description.append(
+            f'it does not turn images to the learned "up" as this run does; {option("format", "onnx")} does'
+        )
+    return description

@@ -1,0 +1,128 @@
+"""Features that outlive a run: a small database for each network, looked up by an image's pixels."""
+
+import math
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor
+
+from .._support import messages
+from ..images import Images
+from ..images.store.cache_folder import cache_root
+from .base import Features, finite
+
+SIZE_LIMIT = 8 << 30  # Bytes, for all networks together.
+# Images that are looked up at once, and those that go through a network at once.
+_CHUNK, _BATCH = 256, {"cpu": 32, "cuda": 256}
+_MOST_CHUNK_VALUES = 2**25
+
+
+class CachedFeatures(Features):
+    """Vectors that are found again by the network's weights, its recipe and the image's pixels.
+
+    The weights are hashed once, so make it after they have stopped changing.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._caches: dict[str, FeatureCache] = {}
+
+    def describe(self) -> str:
+        """All but the weights that decides the output."""
+        raise NotImplementedError
+
+    def run(self, pixels: Tensor, rounded: bool) -> Tensor:
+        return self(pixels)
+
+    def batch_size(self, images: Images) -> int:
+        return min(_CHUNK, 1 + _MOST_CHUNK_VALUES // math.prod(images.format.shape))
+
+    def compute(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
+        rounded, kind = self.is_rounded and not exact, pixels.device.type
+        if (way := f"{kind} {rounded}") not in self._caches:
+            self._caches[way] = FeatureCache(xxhash.xxh3_128_hexdigest(f"{self._identity} {way}".encode()))
+        shape = xxhash.xxh3_64_intdigest(f"{pixels.shape[1:]} {pixels.dtype}".encode())
+        keys = [xxhash.xxh3_128_digest(image.data, shape) for image in pixels.cpu().contiguous().numpy()]
+        known = self._caches[way].read(keys)
+        if missing := [row for row, key in enumerate(keys) if key not in known]:
+            found = finite(
+                torch.cat([self.run(part, rounded) for part in pixels[missing].split(_BATCH[kind])])
+            )
+            new = dict(zip((keys[row] for row in missing), found.cpu(), strict=True))
+            self._caches[way].write(new)
+            known |= new
+        return torch.stack([known[key] for key in keys]).to(pixels.device)
+
+    @cached_property
+    def _identity(self) -> str:
+        digest = xxhash.xxh3_128(self.describe().encode())
+        for tensor in self.state_dict().values():
+            digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
+
+class FeatureCache:
+    """A cache that cannot be read or written costs time, is named once, and changes no result."""
+
+    def __init__(self, key: str) -> None:
+        self.path = cache_root() / "features" / f"{key}.sqlite"
+        self._usable = True
+
+    def read(self, keys: Sequence[bytes]) -> dict[bytes, Tensor]:
+        found = {}
+        with self._guarded():
+            if self._usable and self.path.exists():
+                os.utime(self.path)
+                with self._opened() as database:
+                    query = f"SELECT * FROM features WHERE key IN ({', '.join('?' * len(keys))})"
+                    for key, vector, checksum in database.execute(query, keys):
+                        if zlib.crc32(vector) != checksum:
+                            raise sqlite3.DatabaseError("its contents do not match their checksum")
+                        found[key] = torch.from_numpy(np.frombuffer(vector, np.float32).copy())
+        return found
+
+    def write(self, features: Mapping[bytes, Tensor]) -> None:
+        vectors = [row.numpy().tobytes() for row in features.values()]
+        with self._guarded():
+            if self._usable and self._make_room():
+                with self._opened() as database:
+                    rows = zip(features, vectors, map(zlib.crc32, vectors), strict=True)
+                    database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)
+
+    def _make_room(self) -> bool:
+        """Removes other networks' files, the longest unused first. This one's stops growing at the limit."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        files: dict[Path, os.stat_result] = {path: path.stat() for path in self.path.parent.glob("*.sqlite")}
+        total = sum(status.st_size for status in files.values())
+        for path in sorted(files.keys() - {self.path}, key=lambda path: files[path].st_mtime):
+            if total >= SIZE_LIMIT:
+                path.unlink(missing_ok=True)
+                total -= files[path].st_size
+        return total < SIZE_LIMIT
+
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        with closing(sqlite3.connect(self.path, timeout=60)) as database, database:
+            # The checksums stand in for waiting on the disk.
+            database.execute("PRAGMA synchronous = OFF")
+            database.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, vector, checksum)")
+            yield database
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            self._usable = False
+            messages.warn(f"going on without the feature cache {self.path}: {error}")
+        except sqlite3.DatabaseError as error:
+            self.path.unlink(missing_ok=True)
+            messages.warn(f"the feature cache {self.path} was damaged, and starts afresh: {error}")

@@ -1,0 +1,122 @@
+"""How unlike the training images an image is: by its features, and by its contrast, sharpness and colour.
+
+Networks are trained to overlook blur and colour, so the features alone would miss such faults.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._support.tensors import prefixed, under
+from ..images import Images
+from .base import Features
+from .networks import Networks
+from .space import principal_axes
+
+_REFERENCE_IMAGES = 2000
+_COMPONENTS, _LOOKS = 64, 6
+# More than any small group of like outliers, which would otherwise vouch for each other.
+_NEIGHBOUR_SHARE = 0.02
+# A novelty of 1 lies this many standard deviations above the training images' median, as their 84th
+# percentile gives that deviation. The few numbers of an image's looks have heavier tails than its features.
+_DEVIATIONS, _DEVIATIONS_OF_LOOKS = 4.0, 8.0
+
+
+@dataclass(frozen=True)
+class _Cloud:
+    """A sample of vectors, kept as their main principal components."""
+
+    mean: Tensor
+    scale: Tensor
+    axes: Tensor
+    points: Tensor
+    limit: Tensor
+
+    @staticmethod
+    def of(vectors: Tensor, deviations: float) -> "_Cloud":
+        spread = vectors.std(0, correction=0)
+        scale = spread.clamp(min=1e-2 * float(spread.mean()) + 1e-6) * len(spread) ** 0.5
+        mean = vectors.mean(0)
+        standard = (vectors - mean) / scale
+        # With many components for few images, those images would seem nearer than new ones can be.
+        axes = principal_axes(standard, min(_COMPONENTS, 1 + len(standard) // 16))[1]
+        points = standard @ axes
+        distances = _Cloud(mean, scale, axes, points, torch.ones(())).novelty(vectors)
+        median, upper = distances.quantile(torch.tensor([0.5, 0.84]))
+        limit = torch.maximum(median + deviations * (upper - median), 1.5 * median)
+        return _Cloud(mean, scale, axes, points, limit.clamp(min=1e-3))
+
+    def novelty(self, vectors: Tensor) -> Tensor:
+        standard = (vectors - self.mean) / self.scale
+        inside = standard @ self.axes
+        outside = (standard.square().sum(1) - inside.square().sum(1)).clamp(min=0)
+        count = min(len(self.points), max(3, round(_NEIGHBOUR_SHARE * len(self.points))))
+        distances = torch.cdist(inside, self.points).topk(count, largest=False).values[:, -1]
+        return (distances.square() + outside).sqrt() / self.limit
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """What a run remembers of its training images. Novelty is about 0.65, or above 1 if unlike them.
+
+    Of two sources it takes the first, since a network that has seen one subject sees it everywhere.
+    """
+
+    CAUSES = ("what it shows", "brightness, colour, contrast or sharpness")
+
+    source: Features
+    features: _Cloud
+    looks: _Cloud
+
+    @staticmethod
+    def fit(networks: Networks, images: Images) -> "Novelty":
+        source = next(iter(networks.sources.values()))
+        looks, features = map(
+            torch.cat, zip(*_measures(source, images.sample(_REFERENCE_IMAGES)), strict=True)
+        )
+        return Novelty(source, _Cloud.of(features, _DEVIATIONS), _Cloud.of(looks, _DEVIATIONS_OF_LOOKS))
+
+    @staticmethod
+    def load(networks: Networks, tensors: Mapping[str, Tensor]) -> "Novelty":
+        clouds = (_Cloud(**under(f"{name}.", tensors)) for name in ("features", "looks"))
+        return Novelty(next(iter(networks.sources.values())), *clouds)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return prefixed({"features": vars(self.features), "looks": vars(self.looks)})
+
+    def by_cause(self, images: Images) -> Tensor:
+        """`N x CAUSES`. An image's novelty is the larger."""
+        batches = _measures(self.source, images)
+        return torch.cat(
+            [
+                torch.stack([self.features.novelty(seen), self.looks.novelty(looks)], 1)
+                for looks, seen in batches
+            ]
+        )
+
+
+def _measures(source: Features, images: Images) -> Iterator[Sequence[Tensor]]:
+    """Each batch's looks, and its features."""
+    for both in source.batches(images, lambda pixels: torch.cat([_looks(pixels), source.compute(pixels)], 1)):
+        yield both.cpu().tensor_split([_LOOKS], 1)
+
+
+def _looks(pixels: Tensor) -> Tensor:
+    """Six numbers for each image: its brightness, colourfulness, contrast, and detail at three scales."""
+    unit = pixels if pixels.is_floating_point() else pixels / 255
+    grey = unit.mean(1, keepdim=True)
+
+    def size(values: Tensor) -> Tensor:
+        return (values.abs().mean((1, 2, 3)) + 0.1 / 255).log()
+
+    columns = [size(unit), size(unit - grey), size(grey - grey.mean((2, 3), keepdim=True))]
+    details = []
+    for _ in range(3):
+        padded = F.pad(grey, (1,) * 4, "replicate")
+        across = padded[..., :-2] + padded[..., 1:-1] + padded[..., 2:]
+        details.append(size(grey - (across[:, :, :-2] + across[:, :, 1:-1] + across[:, :, 2:]) / 9))
+        grey = F.avg_pool2d(grey, 2, ceil_mode=True)
+    return torch.stack([*columns, details[0], details[0] - details[1], details[0] - details[2]], 1)

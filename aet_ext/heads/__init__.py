@@ -1,0 +1,1 @@
+"""What is fitted on frozen features, in seconds and with no step of a network."""

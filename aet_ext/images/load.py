@@ -1,0 +1,163 @@
+"""From a selection of originals to `Images`: every bad image is found here, before any training."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._support import messages
+from .._support.errors import InputError
+from .decode import decode
+from .decode.image_format import BadImage, ImageFormat, check_fit
+from .decode.samples import OVERSHOOT, Remark
+from .images import Images
+from .originals import Arrays, Files, Selection
+from .store.cache import fits_in_cache, read_files
+from .store.cache_folder import RECORD
+
+_LISTED = 50
+_KEPT_BYTES = 1 << 28  # Arrays that would take more are converted batch by batch.
+
+
+def load_images(
+    selection: Selection, format: ImageFormat, *, skip_bad: bool = False, stream: bool | None = None
+) -> Images:
+    """`stream=None` caches the decoded images unless they are too large for the cache."""
+    originals = selection.originals
+    if isinstance(originals, Arrays):
+        images, problems, records = _load_arrays(selection, originals, format)
+    else:
+        if stream is None and not format.random_window:
+            stream = not fits_in_cache(originals, len(selection), format)
+        images, problems, records = _load_files(selection, originals, format, stream or format.random_window)
+
+    if problems:
+        if not skip_bad:
+            remedy = f"Mend or remove them, or go on with {messages.option('skip_bad', True)}"
+            raise InputError(f"{_report(selection, problems)}\n{remedy}")
+        if len(problems) == len(selection):
+            raise InputError(f"{_report(selection, problems)}\nThat leaves none")
+        messages.warn(f"{_report(selection, problems, len(problems))}\nGoing on without them")
+        images = images.subset(np.delete(np.arange(len(selection)), list(problems)))
+    _say_remarks(images, records)
+    return images
+
+
+def _load_files(
+    selection: Selection, files: Files, format: ImageFormat, stream: bool
+) -> tuple[Images, dict[int, str], np.ndarray]:
+    entry, found, problems = read_files(files, selection.rows, format, keep_pixels=not stream)
+    if entry is None:
+        return Images(selection.originals, selection.rows, format), problems, np.zeros(0, RECORD)
+    places, checksums = np.full(len(files), -1), np.zeros(len(files), np.uint32)
+    places[selection.rows], checksums[selection.rows] = found, entry.records["checksum"][found]
+    images = Images(selection.originals, selection.rows, format, None if stream else entry, places, checksums)
+    return images, problems, entry.records[found[found >= 0]]
+
+
+def _load_arrays(
+    selection: Selection, arrays: Arrays, format: ImageFormat
+) -> tuple[Images, dict[int, str], np.ndarray]:
+    images = arrays.images
+    if isinstance(images, np.ndarray):
+        try:
+            check_fit(images.shape[2], images.shape[3], images.shape[1], format)
+        except BadImage as error:
+            raise InputError(f"each image of {arrays.title or 'the array'} {error}") from error
+        if (
+            not format.range
+            and images.dtype == np.uint8
+            and images.shape[1:] == format.shape
+            and not format.bands
+        ):
+            return (
+                Images(selection.originals, selection.rows, format, images, np.arange(len(images))),
+                {},
+                np.zeros(0, RECORD),
+            )
+        if arrays.title and images.dtype != np.uint8 and not format.range:
+            arrays = replace(arrays, white=_white_of_file(images, arrays.title))
+
+    keep = not format.random_window and len(selection) * format.stored_bytes <= _KEPT_BYTES
+    pixels = np.empty((len(selection), *format.shape), format.stored_type) if keep else None
+    places = np.full(len(images), -1)
+    places[selection.rows] = np.arange(len(selection))
+    problems, records = {}, []
+    for position, row in enumerate(selection.rows):
+        try:
+            decoded = decode(arrays.image(row), format)
+        except BadImage as error:
+            problems[position] = str(error)
+            continue
+        records.append((0, 0, decoded.remarks, decoded.aspect, 0))
+        if pixels is not None:
+            pixels[position] = decoded.pixels
+    loaded = Images(arrays, selection.rows, format, pixels, places)
+    return loaded, problems, np.array(records, RECORD)
+
+
+def _white_of_file(images: np.ndarray, title: str) -> float | None:
+    """1 or 255 for an array that plainly holds 8-bit pictures. Judged whole, so that subsets agree."""
+    lows, highs = images.min(axis=(1, 2, 3)), images.max(axis=(1, 2, 3))
+    finite = np.isfinite(lows) & np.isfinite(highs)
+    if not finite.any():
+        return None
+    low, high = float(lows[finite].min()), float(highs[finite].max())
+    # Each array is judged alone, and a test set could get another rule than its training set.
+    for white in () if images.dtype.str[1:] == "u2" else (1, 255):
+        if low >= -OVERSHOOT * white and high <= (1 + OVERSHOOT) * white and high - low >= white / 4:
+            messages.note(f"{title} holds {low:.4g} to {high:.4g}: taking 0 as black and {white} as white")
+            return white
+    return None
+
+
+def _say_remarks(images: Images, records: np.ndarray) -> None:
+    """`records` has one for each of `images`, or none."""
+    format = images.format
+
+    def say(which: np.ndarray, what: str) -> None:
+        if len(positions := np.flatnonzero(which)):
+            first = images.names[positions[0]]
+            messages.warn(f"{len(positions):,} of {len(images):,} images, such as {first!r}, {what}")
+
+    with_alpha = (1, 2) if format.given_channels == 1 else (1, 2, 3, 4)
+    for remark, what in {
+        Remark.GREYED: "are in colour, and were turned grey since one channel is expected",
+        Remark.FILLED: "have pixels with no data or NaN, which were filled with "
+        + ("each channel's typical value" if format.range else "black"),
+        Remark.NEARLY_BLACK: "have more than 8 bits, and are nearly black to a model of 8-bit images: "
+        "scale them to 8 bits, or train on them",
+        Remark.CLIPPED: "lie largely outside the model's range of values, and were clipped to it",
+        Remark.OTHER_UNITS: "are not in the type and units of the images that the model was trained on",
+        Remark.FADED: "are almost nowhere opaque, and were laid over white. If the last channel is data, "
+        f"train with {channels_option(with_alpha)}",
+        Remark.ALPHA_IS_DATA: "mark their last channel as transparency; it is read as data. "
+        f"{messages.option('channels')} can leave it out",
+        Remark.PAGES_LEFT_OUT: "also hold smaller pages, which were left out",
+    }.items():
+        say(records["remarks"] & remark.value, what)
+
+    if format.resize and not format.random_window:
+        ratio = records["aspect"] / (format.width / format.height)
+        lost = 1 - np.minimum(ratio, 1 / ratio)
+        if (cut := lost > 0.1).any():
+            size = messages.either("--size HEIGHTxWIDTH", "size=(height, width)")
+            say(
+                cut,
+                f"lose about {np.median(lost[cut]):.0%} of their area to the central crop of "
+                f"{format.height}x{format.width}. A run's shape is set by {size}",
+            )
+
+
+def channels_option(bands: tuple[int, ...]) -> str:
+    return messages.either(f"--channels {','.join(map(str, bands))}", f"channels={list(bands)}")
+
+
+def _report(selection: Selection, problems: dict[int, str], limit: int = _LISTED) -> str:
+    originals = selection.originals
+    locate = originals.path if isinstance(originals, Files) else originals.name
+    shown = sorted(problems)[:limit]
+    lines = [f"{len(problems):,} of {len(selection):,} images cannot be used:"]
+    lines += [f"  {locate(selection.rows[position])} {problems[position]}" for position in shown]
+    if len(shown) < len(problems):
+        lines.append(f"  and {len(problems) - len(shown):,} more")
+    return "\n".join(lines)

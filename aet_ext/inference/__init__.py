@@ -1,1 +1,0 @@
-"""Images in, features or probabilities out."""

@@ -1,0 +1,1 @@
+"""What a caller gave, in any layout, as listings of images with their annotations. Private."""

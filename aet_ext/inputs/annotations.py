@@ -1,0 +1,104 @@
+"""What is known of some images, and those images together with it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from ..images import Images
+from ..images.originals import Indices, as_positions
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Annotations:
+    """A row for each image. A task that knows more of an image than a name adds tensors in a subclass.
+
+    Attributes:
+        labels: An index into `classes`, or -1 for an image that is not annotated. Splits keep some of each.
+        groups: An index into `group_names`, or -1. It is None without a column of groups.
+    """
+
+    labels: Tensor
+    classes: tuple[str, ...]
+    groups: Tensor | None = None
+    group_names: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> Tensor:
+        """Those that are annotated."""
+        return (self.labels != UNLABELLED).nonzero().squeeze(1)
+
+    @property
+    def class_count(self) -> int:
+        """How many of the classes have a label here."""
+        return len(self.labels[self.rows].unique())
+
+    def names(self) -> list[str | None]:
+        """Each row's class."""
+        return [None if label == UNLABELLED else self.classes[label] for label in self.labels.tolist()]
+
+    def subset(self, indices: Indices) -> Self:
+        rows = torch.from_numpy(as_positions(indices, len(self.labels)))
+        taken: dict[str, Any] = {name: each[rows] for name, each in self.tensors().items()}
+        return replace(self, **taken)
+
+    def only(self, rows: Tensor) -> Self:
+        """With every other row unlabelled."""
+        return replace(
+            self, labels=torch.full_like(self.labels, UNLABELLED).index_put((rows,), self.labels[rows])
+        )
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def present_groups(self) -> set[str]:
+        numbers = [] if self.groups is None else self.groups.unique().tolist()
+        return {self.group_names[number] for number in numbers if number >= 0}
+
+    def in_groups(self, names: set[str]) -> Tensor:
+        """Which rows belong to one of those groups."""
+        if self.groups is None:
+            return torch.zeros(len(self.labels), dtype=torch.bool)
+        return torch.tensor([*(name in names for name in self.group_names), False])[self.groups]
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Images, and their annotations row for row."""
+
+    images: Images
+    annotations: Annotations
+
+    @property
+    def labels(self) -> Tensor:
+        return self.annotations.labels
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.annotations.classes
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def subset(self, indices: Indices) -> "Examples":
+        return Examples(self.images.subset(indices), self.annotations.subset(indices))
+
+    def annotated(self) -> "Examples":
+        return self.subset(self.annotations.rows)
+
+    def fingerprint(self) -> str:
+        """A hash of the names, contents and annotations, which survives moving or copying the folder."""
+        digest, tensors = hashlib.sha256(json.dumps(self.classes).encode()), self.annotations.tensors()
+        for name in self.images.names:
+            digest.update(name.encode(errors="backslashreplace") + b"\0")
+        digest.update(tensors.pop("labels").numpy().tobytes() + self.images.checksums().tobytes())
+        if "groups" in tensors:
+            digest.update(json.dumps(self.annotations.group_names).encode())
+        for values in tensors.values():
+            digest.update(values.numpy().tobytes())
+        return digest.hexdigest()

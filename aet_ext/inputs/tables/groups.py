@@ -1,0 +1,65 @@
+"""The groups and the splits that a table gives to the images found."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from ..._support import messages
+from ..._support.errors import InputError
+from ...images.originals import Files
+from ..listing import SPLITS, Catalog, Listing
+from .names import Position
+
+
+def with_groups(catalog: Catalog, groups: Mapping[Position, str]) -> Catalog:
+    names = tuple(sorted(set(groups.values())))
+    numbers = {name: number for number, name in enumerate(names)}
+    splits = {}
+    for split, listing in catalog.splits.items():
+        codes = [numbers.get(groups.get((split, row), ""), -1) for row in range(len(listing))]
+        splits[split] = listing.with_annotations(
+            groups=torch.tensor(codes, dtype=torch.int64), group_names=names
+        )
+    return Catalog(f"{catalog.description}, {len(names):,} groups", splits, catalog.remarks)
+
+
+def with_splits(catalog: Catalog, marks: Mapping[Position, str]) -> Catalog:
+    """An image with no mark stays where it is."""
+    parts: dict[str, list[Listing]] = {}
+    for split, listing in catalog.splits.items():
+        wanted = np.array([marks.get((split, row), split) for row in range(len(listing))])
+        for name in SPLITS:
+            if (wanted == name).any():
+                parts.setdefault(name, []).append(listing.subset(wanted == name))
+    splits = {name: _joined(listings, name) for name, listings in parts.items()}
+    return Catalog(f"{catalog.description}, split as the table says", splits, catalog.remarks)
+
+
+def check_groups(catalog: Catalog) -> None:
+    seen: dict[str, str] = {}
+    for split, listing in catalog.splits.items():
+        for group in sorted(listing.annotations.present_groups()):
+            if seen.setdefault(group, split) != split:
+                raise InputError(
+                    f"the group {group!r} has images in both {seen[group]} and {split}: "
+                    f"move them to one side, or leave out {messages.option('group_column')}"
+                )
+
+
+def _joined(parts: list[Listing], split: str) -> Listing:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if not isinstance(first.originals, Files):
+        raise InputError(f"{messages.option('split_column')} cannot join rows of several arrays into {split}")
+    paths = [
+        part.originals.relative(row)
+        for part in parts
+        if isinstance(part.originals, Files)
+        for row in part.rows
+    ]
+    tensors = [part.annotations.tensors() for part in parts]
+    joined = {name: torch.cat([each[name] for each in tensors]) for name in tensors[0]}
+    files = Files(first.originals.root, paths, f"marked {split}")
+    return Listing(files, np.arange(len(paths)), first.annotations).with_annotations(**joined)

@@ -1,0 +1,113 @@
+"""Which images a name in a label table can mean."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from ...images.originals import Arrays
+from ..discover.folders import split_named
+from ..listing import Catalog
+
+Position = tuple[str, int]  # A split, and a row of it.
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_UPLOADED = re.compile(r"^[A-Za-z][\w+.-]+://|(^|/)uploads?/|/local-files/\?d=")
+
+
+class NameMatcher:
+    """Indexes only the images that `written` could mean, so a short table is cheap on a large folder."""
+
+    def __init__(self, catalog: Catalog, root: Path, written: Iterable[str]) -> None:
+        self.root = _normal(os.path.abspath(root)).rstrip("/")
+        # By absolute path. A list of files may hold one twice.
+        self.positions: dict[str, list[Position]] = defaultdict(list)
+        self._exact: dict[str, set[str]] = defaultdict(set)  # By the path from the root.
+        self._tails: dict[str, set[str]] = defaultdict(set)  # By each ending of the absolute path.
+        self._caseless: dict[str, set[str]] = defaultdict(set)
+        wanted = {
+            _normal(spelling).rpartition("/")[2].casefold()
+            for name in written
+            for spelling in _spellings(name)
+        }
+        for split, listing in catalog.splits.items():
+            for row, name in enumerate(listing.names):
+                name = unicodedata.normalize("NFC", name)
+                bare = str(row) if isinstance(listing.originals, Arrays) else posixpath.splitext(name)[0]
+                spellings = [each for each in {name, bare} if each.rpartition("/")[2].casefold() in wanted]
+                if spellings:
+                    image = self._absolute(name)
+                    self.positions[image].append((split, row))
+                for spelling in spellings:
+                    self._exact[spelling].add(image)
+                    for tail in _tails(self._absolute(spelling)):
+                        self._tails[tail].add(image)
+                        self._caseless[tail.casefold()].add(image)
+
+    def _absolute(self, name: str) -> str:
+        return posixpath.normpath(posixpath.join(self.root + "/", os.path.expanduser(name)))
+
+    def match(self, written: str, table_folder: str) -> list[str]:
+        """The candidates under the strictest reading that has any. `table_folder` is absolute."""
+        names = [_normal(spelling) for spelling in _spellings(written)]
+        for name in names:
+            from_table = posixpath.normpath(posixpath.join(_normal(table_folder), name))
+            found = (
+                self._exact.get(name)
+                or self._tails.get(from_table)
+                or self._tails.get(name)
+                or self._caseless.get(name.casefold())
+            )
+            if found:
+                return sorted(found)
+        uploaded = bool(_UPLOADED.search(written))
+        for name in names:
+            if (uploaded or _ABSOLUTE.match(name)) and (found := self._by_ending(name, uploaded)):
+                return sorted(found)
+        return []
+
+    def _by_ending(self, name: str, uploaded: bool) -> set[str]:
+        """For a path written on another machine, or before a move."""
+        *longer, file = _tails(name)
+        if found := next(
+            filter(None, (self._tails.get(tail) for tail in longer if "/" in tail.strip("/"))), None
+        ):
+            return found
+        # Nothing may contradict a bare name: /old/dog/1.jpg is not cat/1.jpg, nor test's 1.jpg train's.
+        split = _split_of(name)
+        return {
+            image
+            for image in self._tails.get(file, ())
+            if (uploaded or posixpath.dirname(image) == self.root)
+            and (not split or _split_of(image) in (split, None))
+        }
+
+
+def _spellings(written: str) -> list[str]:
+    """As written, and then with what tools add taken off."""
+    spellings = [os.path.expanduser(written) if written.startswith("~/") else written]
+    if re.match(r"'[-+=@]", written):  # How our own tables keep a name from being run as a formula.
+        spellings.append(written[1:])
+    if _UPLOADED.search(written):
+        path = unquote(written.replace("?d=", "").partition("?")[0])
+        # Label Studio puts eight hexadecimal digits before the name of a file that it was given.
+        spellings += [path, re.sub(r"/[0-9a-f]{8}-(?=[^/]+$)", "/", path)]
+    return spellings
+
+
+def _split_of(path: str) -> str | None:
+    """As the file's own folder says, or the one above it."""
+    return next(filter(None, map(split_named, path.split("/")[-2:-4:-1])), None)
+
+
+def _normal(name: str) -> str:
+    return posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/"))
+
+
+def _tails(path: str) -> Iterator[str]:
+    """From the whole path down to its last part."""
+    parts = path.split("/")
+    return ("/".join(parts[start:]) for start in range(len(parts)))

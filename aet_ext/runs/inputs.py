@@ -1,0 +1,121 @@
+"""Finding images and annotations for a run, with what it remembers of its own."""
+
+import io
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .._support.errors import InputError
+from .._support.files import as_path
+from .._support.messages import option
+from ..inputs.inputs import Given, Inputs, is_path
+from ..inputs.listing import Catalog
+from ..inputs.tables.apply import table_text
+from .folder import RunFolder
+from .migrations import folder_rules
+from .record import Origin
+
+
+@dataclass(frozen=True)
+class RunInputs:
+    run: RunFolder
+    read: Callable[[Given], Catalog] = Given.find
+
+    @property
+    def _origin(self) -> Origin:
+        return self.run.record.source
+
+    @property
+    def own_labels(self) -> Any:
+        return self._origin.labels if self._origin.table is None else io.StringIO(self._origin.table)
+
+    def find(self, given: Given, *, as_own: bool = False) -> Inputs:
+        """With the run's columns wherever a table has them.
+
+        `as_own` says that they are the run's own, wherever they now are, so that all its options apply.
+        """
+        origin = self._origin
+        as_own = as_own or isinstance(given.labels, io.StringIO) or _is_at(given.labels, origin.labels)
+        same_folders = as_own or (given.labels is None and _is_at(given.images, origin.data))
+        given = replace(
+            given,
+            columns=replace(origin.columns, **given.columns.named()) if as_own else given.columns,
+            usual_columns=origin.columns,
+            no_labels=given.no_labels or (origin.no_labels and same_folders),
+            rules=folder_rules(self.run.record),
+        )
+        return Inputs(given, self.read)
+
+    def given_or_own(self, given: Given | None = None, *, as_own: bool = False) -> Inputs | None:
+        """The caller's images, or by default the run's own. None if those are no longer there."""
+        origin, given = self._origin, given or Given(None)
+        if given.images is None:
+            if origin.data is None or not Path(origin.data).exists():
+                return None
+            given = replace(
+                given, images=origin.data, labels=self.own_labels if given.labels is None else given.labels
+            )
+        return self.find(replace(given, skip_bad=given.skip_bad or origin.skip_bad), as_own=as_own)
+
+    def to_score(self, given: Given) -> Inputs:
+        """On the run's own images, the table that gave their groups or splits is not left out."""
+        columns = self._origin.columns
+        if (
+            given.labels is None
+            and (columns.group or columns.split)
+            and _is_at(given.images, self._origin.data)
+        ):
+            given = replace(given, labels=self.own_labels)
+        return self.find(given)
+
+    def to_curate(self, given: Given) -> Inputs:
+        """With the run's own label table, unless the caller gives another or wants none."""
+        if given.labels is not None or given.no_labels:
+            return self.find(given)
+        others = f"{option('labels', ...)}, or none with {option('no_labels', True)}"
+        if self.own_labels is None:
+            if self._origin.data is None and self.run.split().labeled and not is_path(given.images):
+                raise InputError(
+                    f"{self.run.path} was given its labels in memory, and does not keep them: "
+                    f"give them again with {others}"
+                )
+            return self.find(given)
+        try:
+            return self.find(replace(given, labels=self.own_labels))
+        except InputError as error:
+            raise InputError(f"{error}\nThe labels were the run's own. Give others with {others}") from None
+
+
+def origin_of(inputs: Inputs, parent: RunFolder | None, teacher: RunFolder | None) -> Origin:
+    """What a new run remembers of its inputs."""
+
+    def place(path: Any) -> str | None:
+        return str(as_path(path, "data").absolute()) if is_path(path) else None
+
+    given, table = inputs.given, table_text(inputs.given.labels)
+    labels: str | dict[str, str] | None = place(given.labels)
+    if labels is None and table is None and given.labels is not None and is_path(given.images):
+        pairs = (
+            zip(each.names, each.annotations.names(), strict=True) for each in inputs.catalog.splits.values()
+        )
+        labels = {name: label for listing in pairs for name, label in listing if label is not None}
+    return Origin(
+        data=place(given.images),
+        labels=labels,
+        start_from=place(parent and parent.path),
+        skip_bad=given.skip_bad,
+        columns=given.columns,
+        no_labels=given.no_labels,
+        table=table,
+        teacher=place(teacher and teacher.path),
+    )
+
+
+def _is_at(given: Any, stored: object) -> bool:
+    return (
+        is_path(given)
+        and isinstance(stored, str)
+        and Path(os.path.expanduser(given)).resolve() == Path(stored).resolve()
+    )

@@ -1,0 +1,1 @@
+"""Classifying: one class for each image. `task.py` declares it."""

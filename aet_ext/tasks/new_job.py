@@ -1,0 +1,159 @@
+"""Gathering a job: from the seed, a download, a parent run or a teacher; or from a run's own files."""
+
+from dataclasses import replace
+
+import msgspec
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .._support import messages
+from .._support.errors import InputError
+from .._support.messages import option
+from ..config.build import build_pretrained, method_of, pretrained_weights
+from ..config.schema import Config
+from ..config.tables import same
+from ..features.networks import Networks
+from ..features.pretrained import PretrainedFeatures, recipes
+from ..features.space import LinearMap, principal_axes, scrambled
+from ..images import Images
+from ..inputs.annotations import Examples
+from ..inputs.inputs import Inputs
+from ..inputs.splits import Split, split_examples
+from ..models import Classifier
+from ..models.student import TAUGHT_FEATURES
+from ..runs.folder import ANSWERS
+from ..runs.networks import own_network, pretrained_network
+from ..runs.record import INHERITED, StoredSplit
+from .base import Task
+from .job import Job
+from .open_run import OpenRun
+
+_TEACHING_IMAGES = 6000
+
+
+def new_job(
+    task: Task,
+    config: Config,
+    inputs: Inputs,
+    device: torch.device,
+    parent: OpenRun | None = None,
+    teacher: OpenRun | None = None,
+) -> Job:
+    examples = inputs.train(config.images.format())
+    # What a parent's network or a teacher has learned from labels is in the new weights too.
+    theirs, taught = (run.folder.split() if run else StoredSplit() for run in (parent, teacher))
+    learned = theirs.learned_by_network(parent.config) if parent else {}
+    inherited = {INHERITED + name: digest for name, digest in learned.items()}
+    inherited |= {f"{INHERITED}teacher: {name}": digest for name, digest in taught.labeled.items()}
+    split = _split(task, config, inputs, examples, StoredSplit(inherited, taught.held_out))
+    known = examples.subset(split.labeled if task.learns(config, examples.annotations) else [])
+    stored = StoredSplit(
+        _digests(known.images) | inherited,
+        _digests(examples.images.subset(split.held_out)),
+        tuple(examples.images.subset(split.monitor).names),
+        tuple(
+            sorted({*(theirs.groups if learned else ()), *taught.groups, *known.annotations.present_groups()})
+        ),
+    )
+    takes_classes = teacher is not None and issubclass(method_of(config), Classifier)
+    classes = teacher.folder.record.classes if teacher and takes_classes else examples.classes
+    networks = replace(_own(config, classes, parent), config=config, pretrained=_pretrained(config, parent))
+    answers = _answers(teacher, inputs, len(examples), device, takes_classes) if teacher else None
+    return Job(task, inputs, classes, examples, split, stored, networks.to(device), device, answers)
+
+
+def stored_job(run: OpenRun, inputs: Inputs, device: torch.device) -> Job:
+    """With a checkpoint, a run has all that it took from a parent, a teacher or a download."""
+    folder, examples = run.folder, inputs.train(run.config.images.format())
+    split = _split(run.task, run.config, inputs, examples, stored := folder.split())
+    answers = folder.tensors(ANSWERS)["answers"] if not folder.trained and _is_student(run.config) else None
+    networks = replace(own_network(folder), pretrained=pretrained_network(folder)).to(device)
+    return Job(run.task, inputs, folder.record.classes, examples, split, stored, networks, device, answers)
+
+
+def _split(task: Task, config: Config, inputs: Inputs, examples: Examples, before: StoredSplit) -> Split:
+    settings = msgspec.structs.asdict(config.labels)
+    if not task.learns(config, examples.annotations) or inputs.catalog.scored():
+        settings["held_out"] = 0
+    split = split_examples(examples, config.seed, learned=before.inherited().values(), **settings)
+    if not (before.held_out and _is_student(config)):
+        return split
+    # A student is scored on what its teacher held out.
+    if (held_out := examples.images.among(before.held_out.values())).all():
+        raise InputError(
+            f"the teacher held out every image of {inputs.title}, so there is none to learn from"
+        )
+    return split.holding_out(held_out)
+
+
+def _is_student(config: Config) -> bool:
+    return not config.frozen and method_of(config).uses_teacher
+
+
+def _digests(images: Images) -> dict[str, str]:
+    return dict(zip(images.names, images.digests(), strict=True))
+
+
+def _own(config: Config, classes: tuple[str, ...], parent: OpenRun | None) -> Networks:
+    def shapes(module: nn.Module) -> dict[str, torch.Size]:
+        return {name: tensor.shape for name, tensor in module.state_dict().items()}
+
+    if parent is None:
+        return (
+            Networks(config) if config.frozen else Networks.build(config, classes, pretrained_weights(config))
+        )
+    if config.frozen:
+        return parent.own()
+    if config.upright and not parent.config.upright:
+        messages.warn(f"{parent.path} was trained with {option('upright', False)}, and this run is not")
+    trained, same_transform = parent.own().own, same(config.transform, parent.config.transform)
+    assert trained is not None
+    networks, taken = Networks.build(config, classes, trained.backbone.state_dict()), ["encoder.backbone"]
+    assert networks.own is not None
+    theirs = trained.reusable_parts(same_transform)
+    for name, ours in networks.own.reusable_parts(same_transform).items():
+        if name in theirs and shapes(ours) == shapes(theirs[name]):
+            ours.load_state_dict(theirs[name].state_dict())
+            taken.append(name)
+    messages.note(f"starting from {parent.path}: {', '.join(taken)}")
+    return networks
+
+
+def _pretrained(config: Config, parent: OpenRun | None) -> PretrainedFeatures | None:
+    ours, theirs = config.pretrained, parent.config.pretrained if parent else None
+    if ours is None:
+        if parent and theirs:
+            flag = option("pretrained", True)
+            messages.warn(f"{parent.path} has a pretrained network, and without {flag} this run has not")
+        return None
+    if parent and theirs and msgspec.structs.replace(theirs, bfloat16=ours.bfloat16) == ours:
+        kept = parent.pretrained()
+        assert kept is not None
+        return PretrainedFeatures(kept.backbone, ours, kept.recipe)
+    size, bands = "x".join(map(str, ours.size or ())), config.images.channels
+    mixing = (
+        ""
+        if bands in (1, 3)
+        else f", whose {bands} channels are averaged in three runs as red, green and blue"
+    )
+    messages.note(f"frozen features from {ours.name}, on {size} images{mixing}")
+    backbone = build_pretrained(config, fetch=True)
+    return PretrainedFeatures(backbone, ours, next(recipes(backbone, ours)))
+
+
+def _answers(teacher: OpenRun, inputs: Inputs, count: int, device: torch.device, with_head: bool) -> Tensor:
+    """For each of the `count` training images, its features' leading components, then the head's answer."""
+    predictor, images = teacher.predictor(device), inputs.train(teacher.config.images.format()).images
+    if len(images) != count:
+        raise InputError(
+            f"{option('teacher', teacher.path)} can read {len(images):,} of the {count:,} images"
+        )
+    messages.note(f"asking {teacher.path} about {len(images):,} images")
+    space = predictor.space_for(images)
+    some = space.of(images.subset(scrambled(torch.arange(count), _TEACHING_IMAGES)))
+    axes = principal_axes(some - some.mean(0), 2 * TAUGHT_FEATURES)[1].T[:TAUGHT_FEATURES]
+    axes = F.pad(axes, (0, 0, 0, TAUGHT_FEATURES - len(axes)))
+    project = LinearMap(axes, -axes @ some.mean(0)).to(device)
+    components = space.of(images, lambda pixels: project(space.compute(pixels)))
+    return torch.cat([components, torch.cat(list(predictor.answers(images)))], 1) if with_head else components

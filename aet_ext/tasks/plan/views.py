@@ -1,0 +1,50 @@
+"""How images are changed in training, and what decodes the change."""
+
+from ...config.arguments import takes
+from ...config.build import method_of, spell_model
+from ...config.tables import Table, convert
+from . import Plan
+from .images import holds_measurements
+
+_MATCHING = {"turn_weight": 5.0, "smallest_area": 0.6, "color_strength": 0.5, "gray_share": 0.1}
+_ROTNET = {"color_strength": 0.7, "gray_share": 0.2}
+# Upright pairs are turned as a whole, and not against each other. The targets are standardised for that.
+_UNTURNED = {
+    "quarter_turns": False,
+    "whole_pixels": False,
+    "target_mean": (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0),
+    "target_std": (0.25, 0.12, 0.11, 0.12, 0.25, 0.11, 0.17, 0.17),
+}
+
+
+def choose_views(plan: Plan) -> None:
+    config = plan.config
+
+    def choose(reason: str, settings: Table) -> None:
+        plan.choose(
+            reason, model={key: value for key, value in settings.items() if takes(method_of(config), key)}
+        )
+
+    spelled, (height, width) = spell_model(config.model), config.images.size
+    if height != width or config.preprocessing.get("crop"):
+        choose("a crop, or the turn of an oblong frame, shrinks the image", {"antialias": True})
+    elif not config.upright:
+        # With one vote an image is turned twice, and an oblong one would be stretched each time.
+        choose("enough for square images", {"voting_turns": 1})
+    matches = spelled.get("decoding") == "matching"
+    is_cropped_rotnet = spelled["method"] == "rotnet" and spelled["smallest_area"] < 1
+    strong = _MATCHING if matches else _ROTNET if is_cropped_rotnet else {}
+    choose("these won with this decoder", strong)
+    if strong and config.backbone["name"] == "small":
+        plan.choose("these won with this decoder", backbone={"dense_top": True})
+    if strong or spelled.get("color_strength"):
+        if holds_measurements(config.images):
+            choose("brightness and bands are measurements here", {"color_strength": 0.0, "gray_share": 0.0})
+        elif config.pretrained or not config.upright:
+            # A pretrained network has learned to overlook it.
+            choose("colour tells stains and land cover apart", {"color_strength": 0.2, "gray_share": 0.0})
+    is_projective = matches and config.upright and config.transform.get("name", "projective") == "projective"
+    if is_projective and not convert(
+        config.transform.get("quarter_turns", False), bool, "transform.quarter_turns"
+    ):
+        plan.choose("upright pairs are turned as a whole", transform=_UNTURNED)

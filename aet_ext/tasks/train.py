@@ -1,0 +1,140 @@
+"""The main job: from what a caller gave, through a plan, to a finished run."""
+
+import signal
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from .. import __version__
+from .._support import extras, messages, processes
+from .._support.errors import InputError, Interrupted
+from .._support.messages import how_to_resume, option
+from .._support.tensors import write_tensors
+from ..inputs.inputs import Given, Inputs
+from ..inputs.summary import say_classes, say_split
+from ..runs.folder import ANSWERS, FITTED, PRETRAINED, RunFolder, lock, require_unused
+from ..runs.inputs import origin_of
+from ..runs.networks import by_own_recipe
+from ..runs.record import Record
+from ..training.checkpoints import WEIGHTS
+from .job import Job
+from .new_job import new_job, stored_job
+from .open_run import OpenRun
+from .plan import Plan
+from .plan.choose import choose_batches_and_steps, choose_settings
+from .plan.images import choose_normalisation
+from .plan.request import Request
+from .registry import TASKS, find_task, open_run
+
+
+def train(given: Given, request: Request, out: Path, device: torch.device) -> None:
+    require_unused(out)
+    inputs = Inputs(given, find_task(request.task_name(TASKS)).read)
+    # A fault in any of this leaves no folder behind.
+    job, plan = prepare(inputs, request, device)
+    parent, teacher = (run.folder if run else None for run in (request.parent, request.teacher))
+    pretrained = job.networks.pretrained
+    library = pretrained and pretrained.settings.name.partition(":")[0]
+    record = Record(
+        written_by=f"aet-ext {__version__}, torch {torch.__version__}"
+        + (f", {library} {version(library)}" if library in ("timm", "torchvision") else ""),
+        config=job.config,
+        classes=job.classes,
+        network_classes=parent.network_classes if parent and job.config.frozen else (),
+        source=origin_of(inputs, parent, teacher),
+        fingerprint=job.examples.fingerprint(),
+        plan=plan.choices(),
+        recipe=pretrained.recipe if pretrained else None,
+    )
+    processes.wait_for_all()  # Each must have found the folder unused before the first one fills it.
+    with lock(out):
+        run = RunFolder.create(out, record)
+        _store_start(run, job, parent)
+        _finish(run, job)
+
+
+def prepare(inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:
+    """A job with its final settings. A trial step has shown that they work."""
+    if not len(inputs.catalog.train):
+        raise InputError(f"{inputs.title} has no training images; test and val are never trained on")
+    say_classes(inputs.catalog)
+    task = find_task(name := request.task_name(TASKS))
+    plan = Plan(request.settings(task, inputs) | {"task": name}, inputs.catalog.train, device)
+    choose_settings(plan, task, request.parent, request.teacher)
+    if plan.config.tensorboard:
+        extras.require("tensorboard", "logging to TensorBoard")
+    choose_normalisation(plan, inputs)
+    job = new_job(task, plan.config, inputs, device, request.parent, request.teacher)
+    choose_batches_and_steps(plan, job)
+    messages.note("\n  ".join(["chosen for you:", *map(str, plan.choices())]))
+    return job, plan
+
+
+def resume(run: OpenRun, given: Given, device: torch.device) -> None:
+    """Goes on from the last checkpoint. `given` has the images and labels again, if they have moved."""
+    folder, origin, checkpoints = run.folder, run.folder.record.source, run.folder.checkpoints
+    if processes.from_first(checkpoints.weights_are_damaged()):
+        with lock(run.path):
+            step = processes.from_first(checkpoints.repair_weights() if processes.is_first() else None)
+        messages.warn(
+            f"the weights of {run.path} were damaged; they are repaired from the checkpoint of step {step:,}"
+        )
+    if folder.finished:
+        return messages.note(f"{run.path} is finished already")
+    with lock(run.path):
+        given = given if given.labels is not None else replace(given, labels=run.inputs.own_labels)
+        if (inputs := run.inputs.given_or_own(given, as_own=True)) is None:
+            gone = f"{origin.data} is gone" if origin.data else f"{run.path} was given its images in memory"
+            raise InputError(f"{gone}; name the images again: {how_to_resume(run.path, with_data=True)}")
+        if inputs.train(run.config.images.format()).fingerprint() != folder.record.fingerprint:
+            same_method = f" {option('method', run.config.model['method'])}" if run.config.has_network else ""
+            raise InputError(
+                f"the images or labels of {inputs.title} have changed since {run.path} began, so it cannot "
+                f"resume; start a new run from its weights with {option('start_from', run.path)}{same_method}"
+            )
+        if processes.from_first(folder.has_split and (folder.trained or checkpoints.step() > 0)):
+            job = stored_job(run, inputs, device)
+        else:
+            parent, teacher = (
+                open_run(Path(path)) if path else None for path in (origin.start_from, origin.teacher)
+            )
+            job = new_job(run.task, run.config, inputs, device, parent, teacher)
+            if (fetched := job.networks.pretrained) is not None:
+                job.networks = replace(job.networks, pretrained=by_own_recipe(folder, fetched.backbone))
+            _store_start(folder, job, parent.folder if parent else None)
+        _finish(folder, job)
+
+
+def _store_start(run: RunFolder, job: Job, parent: RunFolder | None) -> None:
+    """The split goes last, and so shows that the rest is there."""
+    if processes.is_first():
+        if job.networks.pretrained:
+            run.share(PRETRAINED, job.networks.pretrained.state_dict(), parent)
+        if job.networks.own and job.config.frozen:
+            run.share(
+                WEIGHTS, job.network.state_dict(), parent, step=parent.checkpoints.step() if parent else 0
+            )
+        if job.answers is not None:
+            write_tensors(run.path / ANSWERS, {"answers": job.answers})
+        run.store_split(job.stored)
+    processes.from_first("the start is stored")
+
+
+def _finish(run: RunFolder, job: Job) -> None:
+    """Takes the steps that are left, and fits the predictor."""
+    try:
+        if job.task.learns(job.config, job.examples.annotations):
+            say_split(job.examples.annotations, job.split)
+        if not run.trained:
+            job.take_steps(run.checkpoints)
+        if not processes.from_first(run.finished):
+            predictor = job.task.fit(job)
+            if processes.is_first():
+                write_tensors(run.path / FITTED, predictor.tensors())
+            processes.from_first("the run is finished")
+    except KeyboardInterrupt as error:
+        advice = how_to_resume(run.path, with_data=run.record.source.data is None)
+        number = error.signal_number if isinstance(error, Interrupted) else signal.SIGINT
+        raise Interrupted(f"{str(error) or 'interrupted'}; go on with: {advice}", number) from None
