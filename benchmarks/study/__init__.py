@@ -1,1 +1,1 @@
-"""Methods beside their peers at equal minutes. `docs/development.md` says how to run it."""
+"""Methods beside their peers at equal minutes. The README beside this file says how to run it."""

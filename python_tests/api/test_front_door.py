@@ -178,12 +178,11 @@ def test_every_option_has_an_old_meaning(run):
 
 
 def test_calls_follow_one_another_under_torchrun(data, tmp_path):
+    exact_fifth = SMALL | {"labels.stable_split": False}
     (tmp_path / "script.py").write_text(f"""
 import os, aet_ext
-run = aet_ext.train({str(data)!r}, {str(tmp_path / "run")!r}, steps=2, settings={SMALL})
+run = aet_ext.train({str(data)!r}, {str(tmp_path / "run")!r}, steps=2, settings={exact_fifth})
 counts = len(run.embed({str(data)!r}).features), run.evaluate({str(data)!r})["test_images"]
 os.write(1, b"%d %d " % counts)  # In one piece, since both processes write.
 """)
-    printed = finish(python(tmp_path / "script.py", processes=2)).out
-    # Of the 36, so many have a hash in the held-out fifth.
-    assert printed.split() == ["36", "9"] * 2
+    assert finish(python(tmp_path / "script.py", processes=2)).out.split() == ["36", "6"] * 2

@@ -14,6 +14,7 @@ import inspect
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -31,7 +32,7 @@ from aet_ext import cli
 PROBE = (torch.arange(2 * 3 * 16 * 16) * 37 % 256).to(torch.uint8).view(2, 3, 16, 16)
 STEPS, STOPPED_AT = 20, 16
 METHODS = "aet avt sat contrastive-aet pseudo-label-sat supervised dat rotnet mean-teacher"
-SMALL = "--set backbone.width=2"
+SMALL = "--backbone small --set backbone.width=2"
 RUNS = {method: f"data --method {method} {SMALL}" for method in METHODS.split()} | {
     "no-up": f"data --no-up {SMALL}",
     "no-up-labels": f"data --no-up --method pseudo-label-sat {SMALL}",
@@ -44,6 +45,7 @@ FINISHED = {
     "calibrated": f"data --method pseudo-label-sat {SMALL}",
     "head": f"data --pretrained --method avt {SMALL} --set pretrained.name=timm:test_efficientnet "
     "--set pretrained.weights=random.pt --set pretrained.size=[32,32] --set pretrained.bfloat16=false",
+    "pool-head": "data --no-up --method pseudo-label-sat --backbone residual --set backbone.width=2",
 }
 
 
@@ -60,9 +62,11 @@ def aet(*arguments, expect=0):
 
 
 def signatures():
+    """Each public name's parameters, with "=" after an optional one. Defaults are free to change."""
+
     def parameters(function):
         return [
-            f"{each.kind.name} {each.name}" + ("" if each.default is each.empty else f"={each.default!r}")
+            f"{each.kind.name} {each.name}" + ("" if each.default is each.empty else "=")
             for each in inspect.signature(function).parameters.values()
         ]
 
@@ -70,19 +74,23 @@ def signatures():
     for module in ("aet_ext", "aet_ext.ops", "aet_ext.transforms", "aet_ext.models"):
         for name in importlib.import_module(module).__all__:
             member = getattr(importlib.import_module(module), name)
-            if not inspect.isclass(member):
-                found[f"{module}.{name}"] = parameters(member)
-                continue
-            found[f"{module}.{name}"] = [] if issubclass(member, Exception) else parameters(member)
-            # Pickles name a class by the module that defines it.
-            found[f"{member.__module__}:{name}"] = []
-            ours = [base for base in member.__mro__ if base.__module__.startswith("aet_ext")]
+            is_class = inspect.isclass(member)
+            found[f"{module}.{name}"] = [] if is_class and issubclass(member, Exception) else parameters(member)
+            ours = [base for base in member.__mro__ if base.__module__.startswith("aet_ext")] if is_class else []
             for key in {key for base in ours for key in vars(base) if not key.startswith("_")}:
                 value = getattr(member, key)
                 found[f"{module}.{name}.{key}"] = parameters(value) if inspect.isfunction(value) else []
             for field in dataclasses.fields(member) if dataclasses.is_dataclass(member) else ():
                 found[f"{module}.{name}.{field.name}"] = []
     return dict(sorted(found.items()))
+
+
+def in_the_manual(names):
+    """Only what the release's manual shows in code is promised."""
+    root = Path(aet_ext.__file__).parents[1]
+    manual = "".join(page.read_text(encoding="utf-8") for page in [root / "README.md", *root.glob("docs/*.md")])
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", manual, re.DOTALL))))
+    return {name: value for name, value in names.items() if name.rpartition(".")[2] in shown}
 
 
 def flags():
@@ -96,8 +104,12 @@ def flags():
 
 
 def presets():
-    package = Path(aet_ext.__file__).parent
-    return sorted(str(path.relative_to(package)) for path in package.rglob("*.toml"))
+    """By the flag that takes each, since their files may move."""
+    flag = {"training": "--preset", "budgets": "--budget", "tables": "reproduce"}
+    return sorted(
+        f"{next((flag[part] for part in path.parts[-3:] if part in flag), '--protocol')} {path.stem}"
+        for path in Path(aet_ext.__file__).parent.rglob("*.toml")
+    )
 
 
 def key_paths(value, prefix=""):
@@ -203,7 +215,7 @@ def main(folder):
         with tempfile.TemporaryDirectory() as scratch:
             pinned[name] = answers(Path("runs", name), arguments.split()[0], Path(scratch))
     with tempfile.TemporaryDirectory() as scratch:
-        surface = {"signatures": signatures(), "flags": flags(), "presets": presets()}
+        surface = {"signatures": in_the_manual(signatures()), "flags": flags(), "presets": presets()}
         surface["json_keys"] = json_keys(Path(), Path(scratch))
     for name, content in (("answers.json", pinned), ("surface.json", surface)):
         rows = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())

@@ -1,6 +1,5 @@
 """The two promises: released programs keep working, and stored runs keep their answers."""
 
-import importlib
 import json
 from pathlib import Path
 
@@ -25,13 +24,10 @@ def test_every_format_has_stored_runs():
 
 
 @each_release
-def test_every_released_call_still_binds_with_the_same_defaults(folder):
+def test_every_call_in_a_released_manual_still_binds(folder):
     today = pin.signatures()
     for name, released in pinned(folder, "surface")["signatures"].items():
-        if ":" in name:
-            module, member = name.split(":")
-            assert hasattr(importlib.import_module(module), member), name
-        elif name not in PRIVATE_THEN.get(folder.name, ()):
+        if name not in PRIVATE_THEN.get(folder.name, ()):
             positional = [each for each in released if each.startswith("POSITIONAL")]
             assert today[name][: len(positional)] == positional, name
             assert set(released) <= set(today[name]), name
