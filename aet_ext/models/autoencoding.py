@@ -26,31 +26,34 @@ _READING_WEIGHT = 0.02
 
 
 class Autoencoder(Model):
-    """Warps an image, encodes both versions, and decodes the warp from their representations."""
+    """Warps an image, encodes both versions, and decodes the warp from their representations.
+
+    `AET` and `AVT` explain the arguments.
+    """
 
     turn_term = "turn"
+    # Whether the representation and the decoded transformation are Gaussians, and not points.
+    variational = True
 
     def __init__(
         self,
-        backbone: Backbone,
-        transform: Transformation | None,
-        decoder: nn.Module | None,
-        preprocessing: Preprocessing | None,
+        backbone: Backbone | None = None,
+        transform: Transformation | None = None,
+        decoder: nn.Module | None = None,
         *,
-        variational: bool,
+        preprocessing: Preprocessing | None = None,
         noise_scale: float = 1.0,
         log_var_scale: float = 1.0,
         variance_floor: float = 0.0,
         likelihood_scale: float = 1.0,
-        decoding: Decoding,
-        upright: bool,
-        turn_weight: float,
-        **views: float,
+        decoding: Decoding = "paper",
+        upright: bool = True,
+        turn_weight: float = 0.0,
+        smallest_area: float = 1.0,
+        color_strength: float = 0.0,
+        gray_share: float = 0.0,
     ) -> None:
-        if not variational and (noise_scale, log_var_scale, variance_floor, likelihood_scale) != (1, 1, 0, 1):
-            raise ValueError(
-                "the settings of noise, variance and likelihood apply only with variational=True"
-            )
+        views = {"smallest_area": smallest_area, "color_strength": color_strength, "gray_share": gray_share}
         if not (likelihood_scale > 0 and turn_weight >= 0):
             raise ValueError(
                 "likelihood_scale must be positive and turn_weight at least 0, "
@@ -62,8 +65,8 @@ class Autoencoder(Model):
             raise ValueError(
                 "decoding, log_var_scale and variance_floor set up the default decoder; give them to yours"
             )
-        super().__init__(backbone, preprocessing)
-        self.encoder = Encoder(backbone, noise_scale if variational else 0.0)
+        super().__init__(NIN() if backbone is None else backbone, preprocessing)
+        self.encoder = Encoder(self.backbone, noise_scale if self.variational else 0.0)
         transform = Projective() if transform is None else transform
         if decoding == "matching":
             shrinks = self.preprocessing.crop is not None
@@ -71,14 +74,13 @@ class Autoencoder(Model):
             self.sampler: PairSampler = StrongPairSampler(transform, strong)
         else:
             self.sampler = PairSampler(transform, self.preprocessing)
-        self.variational, self.likelihood_scale = variational, likelihood_scale
-        self.upright, self.turn_weight = upright, turn_weight
+        self.likelihood_scale, self.upright, self.turn_weight = likelihood_scale, upright, turn_weight
         if decoder is None:
             decoder = _decoder(
                 decoding,
-                backbone,
+                self.backbone,
                 transform,
-                variance=variational,
+                variance=self.variational,
                 log_var_scale=log_var_scale,
                 variance_floor=variance_floor,
             )
@@ -207,6 +209,8 @@ class AET(Autoencoder):
         torch.Size([4, 64, 8, 8])
     """
 
+    variational = False
+
     def __init__(
         self,
         backbone: Backbone | None = None,
@@ -221,13 +225,11 @@ class AET(Autoencoder):
         color_strength: float = 0.0,
         gray_share: float = 0.0,
     ) -> None:
-        backbone = NIN() if backbone is None else backbone
         super().__init__(
             backbone,
             transform,
             decoder,
-            preprocessing,
-            variational=False,
+            preprocessing=preprocessing,
             decoding=decoding,
             upright=upright,
             turn_weight=turn_weight,
@@ -244,24 +246,13 @@ class AVT(Autoencoder):
     """Warps each image, and minimises `-log q(t | z, z')`, the warp's loss under sampled representations.
 
     `AVT()` is the paper's CIFAR-10 model, with defaults that follow its equations. Call it on `N x C x H x W`
-    images, uint8 or float in [0, 1].
+    images, uint8 or float in [0, 1]. It takes every argument of `AET`, which explains them, and four more.
 
     Args:
-        backbone: The network whose output is the representation. `NIN()` by default.
-        transform: The family that transformations are drawn from. `Projective()` by default.
-        decoder: A module from two representations to a `Posterior`. By default, the paper's `Decoder`.
-        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
         noise_scale: A factor on the standard deviation of the representation.
         log_var_scale: A factor on the default decoder's log-variance.
         variance_floor: Added to the default decoder's variance, which gives the loss a lower bound.
         likelihood_scale: A factor on the negative log-likelihood.
-        decoding: The default decoder. "paper" reads two summaries, and "linear" the two maps. "matching"
-            finds each cell's source, on views with reflected borders; only it takes the next five arguments.
-        upright: Whether the images have a natural "up". If not, each pair is turned at random as a whole.
-        turn_weight: If not 0, upright pairs are turned too, and this weighs decoding that from each view.
-        smallest_area: The least share of the image that a view's random crop covers.
-        color_strength: Brightness, contrast and saturation change by up to 0.8 times this.
-        gray_share: The share of views that lose their colour.
 
     Example:
         >>> output = AVT(Small(), noise_scale=0.1)(torch.rand(4, 3, 32, 32))
@@ -269,42 +260,6 @@ class AVT(Autoencoder):
         >>> output.posterior.mean.shape, output.posterior.log_var.shape
         (torch.Size([4, 8]), torch.Size([4, 8]))
     """
-
-    def __init__(
-        self,
-        backbone: Backbone | None = None,
-        transform: Transformation | None = None,
-        decoder: nn.Module | None = None,
-        *,
-        preprocessing: Preprocessing | None = None,
-        noise_scale: float = 1.0,
-        log_var_scale: float = 1.0,
-        variance_floor: float = 0.0,
-        likelihood_scale: float = 1.0,
-        decoding: Decoding = "paper",
-        upright: bool = True,
-        turn_weight: float = 0.0,
-        smallest_area: float = 1.0,
-        color_strength: float = 0.0,
-        gray_share: float = 0.0,
-    ) -> None:
-        super().__init__(
-            NIN() if backbone is None else backbone,
-            transform,
-            decoder,
-            preprocessing,
-            variational=True,
-            noise_scale=noise_scale,
-            log_var_scale=log_var_scale,
-            variance_floor=variance_floor,
-            likelihood_scale=likelihood_scale,
-            decoding=decoding,
-            upright=upright,
-            turn_weight=turn_weight,
-            smallest_area=smallest_area,
-            color_strength=color_strength,
-            gray_share=gray_share,
-        )
 
     def forward(self, images: Tensor) -> Output:
         return self.autoencode(images)

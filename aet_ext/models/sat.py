@@ -9,7 +9,6 @@ from .backbones import Backbone, Conv13
 from .base import Output
 from .batch_norm import momentum
 from .classifier import Classifier, Ramp, classifier_head, join
-from .encoder import Representation
 
 
 class SAT(Autoencoder, Classifier):
@@ -18,30 +17,19 @@ class SAT(Autoencoder, Classifier):
     Labelled and unlabelled images share one batch, and so one set of batch statistics. The transformed
     images have their own, and leave the encoder's running statistics alone: `predict` never sees one.
 
+    `AET` and `AVT` explain the arguments that are not listed here.
+
     Args:
         num_classes: How many classes there are, at least two.
         backbone: The network whose output is the representation. `Conv13()` by default.
-        transform: The family that transformations are drawn from. `Projective()` by default.
-        decoder: A module from two representations to a `Posterior`. By default, the paper's `Decoder`.
         preprocessing: How images are scaled, cropped, flipped and normalised. By default it is
             `Preprocessing(padding=2)`.
-        variational: True builds on AVT. False builds on AET, and then the four arguments on noise and
-            likelihood must be left as they are.
+        variational: True builds on AVT. False builds on AET, and then AVT's own four arguments must be
+            left as they are.
         label_weight: The paper's lambda, on the cross-entropy. The paper does not give its value.
         entropy_weight: On the entropy of unlabelled images' predictions (EntMin). 0 turns it off.
         entropy_ramp: The fraction of training over which that weight rises. It needs `after_step` calls.
         draws: How many samples of the representation the classifier sees the average of, in training.
-        noise_scale: A factor on the standard deviation of the representation.
-        log_var_scale: A factor on the default decoder's log-variance.
-        variance_floor: Added to the default decoder's variance, which gives the loss a lower bound.
-        likelihood_scale: A factor on the negative log-likelihood.
-        decoding: The default decoder. "paper" reads two summaries, and "linear" the two maps. "matching"
-            finds each cell's source, on views with reflected borders; only it takes the next five arguments.
-        upright: Whether the images have a natural "up". If not, each pair is turned at random as a whole.
-        turn_weight: If not 0, upright pairs are turned too, and this weighs decoding that from each view.
-        smallest_area: The least share of the image that a view's random crop covers.
-        color_strength: Brightness, contrast and saturation change by up to 0.8 times this.
-        gray_share: The share of views that lose their colour.
 
     Example:
         >>> model = SAT(10, Small())
@@ -79,12 +67,16 @@ class SAT(Autoencoder, Classifier):
             raise ValueError(
                 f"label_weight must be positive and draws at least 0, got {label_weight}, {draws}"
             )
+        if not variational and (noise_scale, log_var_scale, variance_floor, likelihood_scale) != (1, 1, 0, 1):
+            raise ValueError(
+                "the settings of noise, variance and likelihood apply only with variational=True"
+            )
+        self.variational = variational  # First, since it decides what is built.
         super().__init__(
             Conv13() if backbone is None else backbone,
             transform,
             decoder,
-            preprocessing or Preprocessing(padding=2),
-            variational=variational,
+            preprocessing=preprocessing or Preprocessing(padding=2),
             noise_scale=noise_scale,
             log_var_scale=log_var_scale,
             variance_floor=variance_floor,
@@ -106,7 +98,7 @@ class SAT(Autoencoder, Classifier):
         # The classifier must not see an upright image turned, so only half of the unlabelled ones are.
         unturned = count + (len(images) - count) // 2 if self.turn_weight else len(images)
         pair, turns = self._draw_pair(images, unturned)
-        before: Representation = self.encoder(pair.original)
+        before = self.encoder(pair.original)
         with momentum(self.encoder, 0.0):
             after = self.encoder(pair.transformed)
         decoded = self._decode(pair, turns, before, after)
