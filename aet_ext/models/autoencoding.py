@@ -198,9 +198,7 @@ class AET(Autoencoder):
             finds each cell's source, on views with reflected borders; only it takes the next five arguments.
         upright: Whether the images have a natural "up". If not, each pair is turned at random as a whole.
         turn_weight: If not 0, upright pairs are turned too, and this weighs decoding that from each view.
-        smallest_area: The least share of the image that a view's random crop covers.
-        color_strength: Brightness, contrast and saturation change by up to 0.8 times this.
-        gray_share: The share of views that lose their colour.
+        smallest_area, color_strength, gray_share: Of the views, as in `ViewSampler`.
 
     Example:
         >>> model, images = AET(Small(), Affine(degrees=30)), torch.rand(4, 3, 32, 32)

@@ -13,9 +13,7 @@ from .base import Model
 class Classifier(Model):
     """A `Model` that learns from labels. A subclass defines `forward`, and must set `classifier`.
 
-    Args:
-        backbone: The network whose output is the representation.
-        preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
+    It takes the arguments of `Model`.
 
     Attributes:
         classifier: A module from the representation to `N x classes` logits.

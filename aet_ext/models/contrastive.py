@@ -31,11 +31,7 @@ class ContrastiveAET(Model):
         turn_weight: On the decoder's cross-entropy. The contrastive term has the weight 1. With 0 there
             is no decoder to go by, and `encode` turns nothing.
         temperature: Divides the cosine similarities in the contrastive term.
-        smallest_area: The least share of the image that a view's random crop covers.
-        color_strength: Brightness, contrast and saturation change by up to 0.8 times this, and hue by a
-            quarter as much.
-        gray_share: The share of views that lose their colour.
-        antialias: Whether a view that shrinks its image averages over each pixel's footprint.
+        smallest_area, color_strength, gray_share, antialias: Of the two views, as in `ViewSampler`.
         view_scale: The sides of the views that it trains on, as a fraction of the images'.
         head_pool: The side that the map is averaged down to for the two heads.
         voting_turns: Without an "up", how many of an image's turns are decoded to find which way it faces.

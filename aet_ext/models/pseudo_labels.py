@@ -40,12 +40,8 @@ class PseudoLabelSAT(Averaged):
         turned_share: The share of each unlabelled batch that is turned and decoded, with no pseudo-label.
         turn_weight: On the decoder's cross-entropy.
         decay: How much of the teacher's weights each step keeps.
-        smallest_area: The least share of the image that a view's random crop covers.
-        color_strength: Brightness, contrast and saturation change by up to 0.8 times this, and hue by a
-            quarter as much.
-        gray_share: The share of views that lose their colour.
-        cutout: The largest side of a view's blanked patch, as a fraction of the view's.
-        antialias: Whether a view that shrinks its image averages over each pixel's footprint.
+        smallest_area, color_strength, gray_share, cutout, antialias: Of the strong views, as in
+            `ViewSampler`.
         class_shares: How common each class is among the unlabelled images. By default, as among the labels.
 
     Example:

@@ -17,9 +17,7 @@ class RotNet(Model):
         backbone: The network whose output is the representation. `NIN()` by default.
         preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
             Its crops must be square.
-        smallest_area: The least share of the image that a view's random crop covers.
-        color_strength: Brightness, contrast and saturation change by up to 0.8 times this.
-        gray_share: The share of views that lose their colour.
+        smallest_area, color_strength, gray_share: Of the views, as in `ViewSampler`.
 
     Example:
         >>> model, images = RotNet(Small()), torch.rand(4, 3, 32, 32)

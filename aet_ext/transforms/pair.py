@@ -63,10 +63,7 @@ class PairSampler(nn.Module):
     ) -> Pair:
         """Draws a crop and a transformation for each image. No gradient flows back to the images.
 
-        Args:
-            images: `N x C x H x W`, uint8 or float in [0, 1].
-            generator: The source of randomness, on the images' device. By default, torch's own.
-            dtype: The type of the result's pixels.
+        The arguments are those of `Preprocessing.augment`.
         """
         images = self.preprocessing._fit(images)
         crops, window = self.preprocessing._draw_crops(images, generator)

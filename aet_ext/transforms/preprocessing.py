@@ -75,12 +75,10 @@ class Preprocessing:
     def augment(
         self, images: Tensor, generator: torch.Generator | None = None, *, dtype: torch.dtype = torch.float32
     ) -> Tensor:
-        """A normalised random crop, flipped at random.
+        """A normalised random crop, flipped at random. `prepare` explains `images` and `dtype`.
 
         Args:
-            images: `N x C x H x W`, uint8 or float in [0, 1].
             generator: The source of randomness, on the images' device. By default, torch's own.
-            dtype: The type of the result's pixels.
         """
         images = self._fit(images)
         crops, window = self._draw_crops(images, generator)

@@ -21,8 +21,9 @@ class ViewSampler(nn.Module):
 
     Args:
         preprocessing: Its size, crop, flip and statistics apply. The window takes the place of its padding.
-        smallest_area: Of the window, as a fraction of the largest one with the frame's shape.
-        color_strength: As in SimCLR. Brightness, contrast and saturation change by up to 0.8 times it.
+        smallest_area: The window's least area, as a fraction of the largest one with the frame's shape.
+        color_strength: As in SimCLR. Brightness, contrast and saturation change by up to 0.8 times it, and
+            hue by a quarter as much.
         gray_share: The share of views that lose their colour.
         cutout: The patch's largest side, as a fraction of the view's.
         antialias: Average over each pixel's footprint where a view shrinks its window, as it does with

@@ -9,7 +9,7 @@ _POOL, _HIDDEN = 4, 256
 
 
 class Small(Backbone):
-    """The default network, which learns something in minutes on a CPU.
+    """A plain network that learns something in minutes on a CPU.
 
     `block1` and `block2` encode 32x32 images as `2 * width` x 8 x 8. `block3` goes on top.
 
