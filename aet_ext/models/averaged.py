@@ -1,8 +1,6 @@
 """What the methods with a student and a teacher share."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import cast
 
 import torch
@@ -27,27 +25,21 @@ class Averaged(Classifier):
 
     @torch.no_grad()
     def _teach(self, views: Tensor) -> Tensor:
-        """Class probabilities. These views set the batch-norm statistics that `predict` uses."""
-        with self._whitening_as_student():
-            return self.classifier(self.backbone(views)).softmax(1)
+        """Class probabilities. These views set the batch-norm statistics that `predict` uses.
 
-    @contextmanager
-    def _whitening_as_student(self) -> Iterator[None]:
-        """A whitening layer keeps the student's statistics.
-
-        Where the images are all of much the same colours, its own would magnify their small differences far
-        beyond what the student, whose views are recoloured, has learned to expect.
+        A whitening layer keeps the student's statistics. Where the images are all of much the same colours,
+        its own would magnify their small differences far beyond what the student, whose views are recoloured,
+        has learned to expect.
         """
         ours, students = self.backbone._whitening_norm(), cast(Backbone, self.student[0])._whitening_norm()
         if not self.training or ours is None or students is None:
-            yield
-            return
+            return self.classifier(self.backbone(views)).softmax(1)
         for buffer, theirs in zip(ours.buffers(), students.buffers(), strict=True):
             buffer.copy_(theirs)
         was_training = ours.training
         ours.eval()
         try:
-            yield
+            return self.classifier(self.backbone(views)).softmax(1)
         finally:
             ours.train(was_training)
 

@@ -83,6 +83,8 @@ class Model(nn.Module):
     compares_images: ClassVar[bool] = False
     # Whether the images are taken to have an "up".
     upright: bool = True
+    # How often `orient` runs the backbone.
+    orienting_passes: int = 0
 
     def __init__(self, backbone: Backbone, preprocessing: Preprocessing | None = None) -> None:
         super().__init__()
@@ -157,11 +159,6 @@ class Model(nn.Module):
     @property
     def _dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
-
-    @property
-    def orienting_passes(self) -> int:
-        """How often `orient` runs the backbone."""
-        return 0
 
     @property
     def turns_images(self) -> bool:

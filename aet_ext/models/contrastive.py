@@ -80,7 +80,8 @@ class ContrastiveAET(Model):
             scale=view_scale,
         )
         self.upright, self.turn_weight, self.temperature = upright, turn_weight, temperature
-        self.voting_turns, self.head_pool = voting_turns, head_pool
+        self.orienting_passes = voting_turns if not upright and turn_weight > 0 else 0
+        self.head_pool = head_pool
         self.projector = _head(self.backbone.out_channels * head_pool**2, _PROJECTED)
         self.turn_decoder = _head(self.backbone.out_channels * head_pool**2, TURNS)
 
@@ -110,14 +111,10 @@ class ContrastiveAET(Model):
     def _pooled(self, views: Tensor) -> Tensor:
         return average_to(self.backbone(views), self.head_pool).flatten(1)
 
-    @property
-    def orienting_passes(self) -> int:
-        return self.voting_turns if not self.upright and self.turn_weight > 0 else 0
-
     def orient(self, views: Tensor) -> Tensor:
         if not self.turns_images:
             return views
-        return face_one_way(views, lambda turned: self.turn_decoder(self._pooled(turned)), self.voting_turns)
+        return face_one_way(views, lambda view: self.turn_decoder(self._pooled(view)), self.orienting_passes)
 
 
 def contrastive_loss(projections: Tensor, temperature: float) -> Tensor:

@@ -1,8 +1,8 @@
 """One optimiser step, for any model that returns a loss."""
 
-import contextlib
 import inspect
 from collections.abc import Callable, Generator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -92,9 +92,7 @@ class Trainer:
         for part, arguments in enumerate(zip(*(tensor.chunk(accumulate) for tensor in batch), strict=True)):
             if seed_part:
                 seed_part(part)
-            with contextlib.ExitStack() as stack:
-                if self.shared is not None and part < accumulate - 1:
-                    stack.enter_context(self.shared.no_sync())
+            with self.shared.no_sync() if self.shared and part < accumulate - 1 else nullcontext():
                 # A graph cannot be captured with autocast's cache of weights on.
                 with torch.autocast(self.feed.device.type, torch.bfloat16, halved, not self.captured):
                     output = self.network(*arguments)

@@ -1,5 +1,6 @@
 """Several families applied one after another, in a single warp."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -65,7 +66,4 @@ class Compose(Transformation):
 
 
 def _chain(matrices: list[Tensor]) -> Tensor:
-    product = matrices[0]
-    for later in matrices[1:]:
-        product = multiply(later, product)
-    return product
+    return functools.reduce(lambda product, later: multiply(later, product), matrices)

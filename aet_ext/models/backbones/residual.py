@@ -60,7 +60,9 @@ class Residual(Backbone):
         for stage in range(1, stages + 1):
             inputs, channels = channels, width * 2**stage
             second.append(pooled_conv(inputs, channels))
-            second.extend(_Block(channels) for _ in range(blocks))
+            second.extend(
+                _Block(conv(channels, channels, 3), conv(channels, channels, 3)) for _ in range(blocks)
+            )
         super().__init__({"block1": first, "block2": second}, in_channels=in_channels, out_channels=channels)
         _start_as_identity(self)
 
@@ -101,10 +103,6 @@ class Whitening(nn.Module):
 
 
 class _Block(nn.Sequential):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.extend([conv(channels, channels, 3), conv(channels, channels, 3)])
-
     def forward(self, features: Tensor) -> Tensor:
         return features + self[1](self[0](features))
 

@@ -41,7 +41,7 @@ class Small(Backbone):
 
     def decoder_trunk(self) -> Trunk:
         if not self.dense_top:
-            return self._convolutions()
+            return halving_trunk(self.out_channels, self.out_channels)
         dense = nn.Linear(self.out_channels * _POOL**2, _HIDDEN, bias=False)
         block = nn.Sequential(AverageTo(_POOL), nn.Flatten(), dense, nn.BatchNorm1d(_HIDDEN), nn.ReLU())
         return Trunk(
@@ -49,7 +49,4 @@ class Small(Backbone):
         )
 
     def classifier_trunk(self) -> Trunk:
-        return self._convolutions() if self.dense_top else self.decoder_trunk()
-
-    def _convolutions(self) -> Trunk:
-        return halving_trunk(self.out_channels, self.out_channels)
+        return halving_trunk(self.out_channels, self.out_channels) if self.dense_top else self.decoder_trunk()
