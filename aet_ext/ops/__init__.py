@@ -1,9 +1,8 @@
 """The projective warp of images, points and boxes, the four-point solver and the Gaussian operators."""
 
-from .gaussian_loss import gaussian_nll, reparameterized_gaussian_nll
+from .gaussian import gaussian_nll, reparameterize, reparameterized_gaussian_nll
 from .homography import homography_from_points
 from .points import warp_boxes, warp_points
-from .sampling import reparameterize
 from .warp import warp_perspective
 
 __all__ = [

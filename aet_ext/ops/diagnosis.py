@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 
 from . import _library, twins
-from ._elementwise import noise_or_key
-from .gaussian_loss import gaussian_nll, reparameterized_gaussian_nll
+from .gaussian import gaussian_nll, noise_or_key, reparameterize, reparameterized_gaussian_nll
 from .homography import homography_from_points
-from .sampling import reparameterize
 from .views import sample_views
 from .warp import warp_perspective
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from . import twins
 from ._autograd import backward_needs_twin, differentiable, final_derivative, twin_gradients
 from ._checks import check_device, check_tensor, first_false
-from ._elementwise import common_dtype
 from ._library import operators, runs_kernel
 from ._modes import exporting_onnx, readable
+from .twins.precision import common_dtype
 
 
 def homography_from_points(source: Tensor, destination: Tensor, *, validate: bool = True) -> Tensor:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from aet_ext.ops import reparameterize, twins
-from aet_ext.ops.twins.noise import philox
+from aet_ext.ops.twins.gaussian import philox
 from python_tests.ops.samples import LAYOUTS, assert_close, assert_same_bits, drawn_key, gradients, seeded
 
 

@@ -3,9 +3,8 @@
 Twins check nothing. Given float64 they compute in float64; otherwise in float32.
 """
 
-from .gaussian import gaussian_nll, reparameterize
+from .gaussian import gaussian_nll, normal_noise, reparameterize
 from .homography import homography_from_points
-from .noise import normal_noise
 from .views import sample_crops, sample_views
 from .warp import invertible, warp_perspective
 

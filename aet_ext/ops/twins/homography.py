@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._elementwise import common_dtype
-from .precision import in_float64, rounding_error
+from .precision import common_dtype, in_float64, rounding_error
 
 
 def homography_from_points(source: Tensor, destination: Tensor) -> Tensor:

@@ -1,7 +1,14 @@
-"""The precision in which twins work."""
+"""The precision in which twins work, and that of an operator's result."""
 
 import torch
 from torch import Tensor
+
+
+def common_dtype(*tensors: Tensor | None) -> torch.dtype:
+    dtypes = {tensor.dtype for tensor in tensors if tensor is not None and tensor.is_floating_point()}
+    if len(dtypes) == 1:
+        return dtypes.pop()
+    return torch.float64 if torch.float64 in dtypes else torch.float32
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
