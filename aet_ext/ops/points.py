@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._checks import FLOATS, check_tensor
-from ._matrices import one_matrix_each
+from ._checks import FLOATS, check_tensor, one_matrix_each
 
 _COORDINATES = (*FLOATS, torch.int16, torch.int32, torch.int64)
 

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from . import twins
 from ._autograd import backward_needs_twin, differentiable, final_derivative, twin_gradients
-from ._checks import MASKS, checked_size, choice, first_false
+from ._checks import MASKS, checked_size, choice, first_false, one_matrix_each
 from ._fill import split_fill
 from ._layout import empty_images, is_channels_last
 from ._library import has_kernel, operators, runs_kernel
-from ._matrices import one_matrix_each
 from ._modes import exporting_onnx, only_vmap, readable
 
 _MODES = ("bilinear", "nearest", "bicubic")
