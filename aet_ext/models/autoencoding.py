@@ -13,9 +13,8 @@ from ..transforms.pair import StrongPairSampler
 from ..transforms.view import PLAIN_VIEWS
 from .backbones import NIN, Backbone, Trunk
 from .base import Model, Output
-from .decoder import Decoder, full_precision
+from .decoder import Decoder, LinearDecoder, full_precision
 from .encoder import Encoder, Representation
-from .linear_decoder import LinearDecoder
 from .matching import Matches, MatchingDecoder, matching_loss
 from .orientation import TURNS, shared_turn_loss
 from .posterior import Posterior

@@ -5,10 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..transforms import Preprocessing
-from .averaged import Averaged
 from .backbones import Backbone, Conv13
 from .base import Output
-from .classifier import Ramp, join
+from .classifier import Averaged, Ramp, join
 
 
 class MeanTeacher(Averaged):

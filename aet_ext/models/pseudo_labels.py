@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from ..ops import warp_perspective
 from ..transforms import Preprocessing, QuarterTurn, ViewSampler
 from ..transforms._geometry import constant
-from .averaged import Averaged
 from .backbones import Backbone, Small
 from .base import Output
-from .classifier import check_batches
+from .classifier import Averaged, check_batches
 from .orientation import TURNS
 
 # Of the running mean of the teacher's probabilities, a step.

@@ -5,8 +5,7 @@ from PIL import Image, ImageOps
 from torchvision.transforms.v2 import functional
 
 from aet_ext.transforms import Preprocessing, ViewSampler
-from aet_ext.transforms.colour import jitter, recolour
-from aet_ext.transforms.view import draw_windows
+from aet_ext.transforms.view import draw_windows, jitter, recolour
 
 PLAIN = {"mean": (0.0,) * 3, "std": (1.0,) * 3}
 UNCHANGED = {"smallest_area": 1, "color_strength": 0, "gray_share": 0}
