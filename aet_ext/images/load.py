@@ -75,7 +75,7 @@ def _load_arrays(
                 np.zeros(0, RECORD),
             )
         if arrays.title and images.dtype != np.uint8 and not format.range:
-            arrays = replace(arrays, white=_white_of_file(images, arrays.title))
+            arrays = replace(arrays, white=_white_of_file(images, arrays.title, format))
 
     keep = not format.random_window and len(selection) * format.stored_bytes <= _KEPT_BYTES
     pixels = np.empty((len(selection), *format.shape), format.stored_type) if keep else None
@@ -95,7 +95,7 @@ def _load_arrays(
     return loaded, problems, np.array(records, RECORD)
 
 
-def _white_of_file(images: np.ndarray, title: str) -> float | None:
+def _white_of_file(images: np.ndarray, title: str, format: ImageFormat) -> float | None:
     """1 or 255 for an array that plainly holds 8-bit pictures. Judged whole, so that subsets agree."""
     lows, highs = images.min(axis=(1, 2, 3)), images.max(axis=(1, 2, 3))
     finite = np.isfinite(lows) & np.isfinite(highs)
@@ -107,6 +107,8 @@ def _white_of_file(images: np.ndarray, title: str) -> float | None:
         if low >= -OVERSHOOT * white and high <= (1 + OVERSHOOT) * white and high - low >= white / 4:
             messages.note(f"{title} holds {low:.4g} to {high:.4g}: taking 0 as black and {white} as white")
             return white
+    if format.reader == "format-1":
+        messages.note(f"{title} holds {low:.4g} to {high:.4g}: stretching each image to full range")
     return None
 
 
