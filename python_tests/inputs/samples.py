@@ -44,6 +44,10 @@ def labels_of(listing):
     return dict(zip(listing.names, listing.annotations.names(), strict=True))
 
 
+def loaded_labels_of(examples):
+    return dict(zip(examples.images.names, examples.annotations.names(), strict=True))
+
+
 def pixels_of(images):
     return images.read(torch.arange(len(images))).numpy()
 

@@ -82,7 +82,8 @@ def test_heic_is_read_upright_with_the_extra_and_names_it_without(tmp_path):
     assert abs(view(tmp_path) - BLOCKS).max() <= 3
     script = (
         "import sys; sys.modules['pillow_heif'] = None\n"
-        "from aet_ext.data import find_images, survey; survey(find_images(sys.argv[1]).train)"
+        "from aet_ext.images import survey; from aet_ext.inputs.discover import find_images\n"
+        "survey(find_images(sys.argv[1]).train)"
     )
     result = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
     assert "a.HEIC is HEIC, which needs the heic extra: pip install pillow-heif" in result.stderr

@@ -7,9 +7,10 @@ import pytest
 from aet_ext._support.errors import InputError
 from aet_ext.images import load_images
 from aet_ext.inputs.discover import find_images
+from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.inputs.summary import say_classes
 from aet_ext.runs.format_1 import Format1Folders
-from python_tests.inputs.samples import TINY, labels_of, pixels_of, write_images
+from python_tests.inputs.samples import TINY, labels_of, loaded_labels_of, pixels_of, write_images
 
 # Each file, with the split and the class that a person would give it.
 LAYOUTS = {
@@ -103,7 +104,8 @@ def test_the_layout_says_what_was_found_and_what_was_left_out(tmp_path):
 def test_classes_are_matched_by_name_when_a_split_lacks_one(tmp_path):
     write_images(tmp_path, "train/ant/1.png", "train/cat/1.png", "test/bee/1.png", "test/cat/1.png")
     catalog = find_images(tmp_path)
-    assert catalog.classes == catalog.train.classes == catalog.test.classes == ("ant", "bee", "cat")
+    assert catalog.classes == ("ant", "bee", "cat")
+    assert catalog.train.annotations.classes == catalog.test.annotations.classes == catalog.classes
     assert (catalog.train.labels.tolist(), catalog.test.labels.tolist()) == ([0, 2], [1, 2])
 
 
@@ -162,8 +164,8 @@ def test_composed_and_decomposed_names_are_the_same(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_a_name_that_is_not_utf8_can_be_read_and_printed(tmp_path):
     write_images(tmp_path, os.fsdecode(b"caf\xe9/a.png"), "tea/a.png")
-    images = load_images(find_images(tmp_path).train, TINY)
-    assert labels_of(images) == {"caf\\xe9/a.png": "caf\\xe9", "tea/a.png": "tea"}
+    examples = Inputs(Given(tmp_path)).train(TINY)
+    assert loaded_labels_of(examples) == {"caf\\xe9/a.png": "caf\\xe9", "tea/a.png": "tea"}
 
 
 def test_a_subset_keeps_names_and_labels_together(tmp_path):

@@ -17,11 +17,7 @@ def pixels(images, format=TINY):
 
 
 def classes(catalog):
-    return [
-        listing.classes[label] if label >= 0 else None
-        for listing in catalog.splits.values()
-        for label in listing.labels.tolist()
-    ]
+    return [name for listing in catalog.splits.values() for name in listing.annotations.names()]
 
 
 @pytest.mark.parametrize("container", [list, tuple, np.array, "Series"])
@@ -107,8 +103,10 @@ def test_bad_input_names_its_cause(images, labels, message):
 def test_reading_leaves_pillow_as_it_was_and_pandas_unimported(tmp_path):
     write_images(tmp_path, "a.png")
     script = (
-        "import sys; from PIL import Image; from aet_ext.data import *\n"
+        "import sys; from PIL import Image\n"
         "limit = Image.MAX_IMAGE_PIXELS\n"
+        "from aet_ext.images import ImageFormat, load_images\n"
+        "from aet_ext.inputs.discover import find_images\n"
         "load_images(find_images(sys.argv[1], ['a']).train, ImageFormat(8, 8, 3))\n"
         "print(Image.MAX_IMAGE_PIXELS == limit, 'HEIF' in Image.OPEN, 'pandas' in sys.modules)"
     )

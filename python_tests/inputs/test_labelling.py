@@ -9,6 +9,7 @@ import pytest
 from aet_ext._support.errors import InputError
 from aet_ext.images import load_images
 from aet_ext.inputs.discover import find_images
+from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.inputs.summary import say_classes
 from aet_ext.inputs.tables.parse import Columns
 from python_tests.inputs.samples import TINY, labels_of, noise, write_images
@@ -186,10 +187,11 @@ def test_groups_and_splits_follow_their_images(label, tmp_path, caplog):
         {"y/d.png": "dog"},
         {"y/c.png": "cat"},
     ]
-    assert [each.groups.tolist() for each in catalog.splits.values()] == [[1, 1], [-1], [0]]
-    images = load_images(label(content, group="patient").train, TINY).subset([2, 0])
-    assert [images.group_names[group] for group in images.groups] == ["p1", "p2"]
-    assert label(content).train.groups is None
+    assert [each.annotations.groups.tolist() for each in catalog.splits.values()] == [[1, 1], [-1], [0]]
+    inputs = Inputs(Given(tmp_path / "photos", tmp_path / "labels.csv", Columns(group="patient")))
+    annotations = inputs.train(TINY).subset([2, 0]).annotations
+    assert [annotations.group_names[group] for group in annotations.groups] == ["p1", "p2"]
+    assert label(content).train.annotations.groups is None
     for change, message in (
         ("p2,testing", "'p2' has images in both train and test"),
         ("p1,3", "none of train"),

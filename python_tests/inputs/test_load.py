@@ -13,7 +13,15 @@ from aet_ext.images import ImageFormat, load_images
 from aet_ext.images.store import cache_folder
 from aet_ext.inputs.annotations import Examples
 from aet_ext.inputs.discover import find_images
-from python_tests.inputs.samples import TINY, labels_of, noise, numbered, pixels_of, write_images
+from aet_ext.inputs.inputs import Given, Inputs
+from python_tests.inputs.samples import (
+    TINY,
+    loaded_labels_of,
+    noise,
+    numbered,
+    pixels_of,
+    write_images,
+)
 
 cached_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["cached", "streamed"])
 
@@ -67,7 +75,9 @@ def test_bad_files_stop_with_their_paths_or_are_skipped(tmp_path, stream, caplog
     images = load_images(listing, TINY, stream=stream, skip_bad=True)
     for report in (str(refusal.value), caplog.text):
         assert all(str(tmp_path / name) in report for name in bad)
-    assert labels_of(images) == {"a/good.png": "a", "b/good.png": "b"}
+    assert list(images.names) == ["a/good.png", "b/good.png"]
+    examples = Inputs(Given(tmp_path, skip_bad=True)).train(TINY)
+    assert loaded_labels_of(examples) == {"a/good.png": "a", "b/good.png": "b"}
     assert (pixels_of(images) == pixels).all()
     with pytest.raises(InputError, match="leaves none"):
         load_images(listing.subset([0]), TINY, stream=stream, skip_bad=True)

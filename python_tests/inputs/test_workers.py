@@ -9,7 +9,7 @@ from aet_ext.images.workers import map_ahead, worker_count
 
 UNGUARDED = """
 import itertools, multiprocessing, os, signal
-from aet_ext.data.store.workers import map_ahead
+from aet_ext.images.workers import map_ahead
 multiprocessing.set_start_method("spawn")
 results = map_ahead(abs, itertools.count(-3))
 print(list(itertools.islice(results, 6)), flush=True)
