@@ -54,6 +54,36 @@ def test_everyday_tiffs_look_as_pillow_shows_them(tmp_path, mode, compression):
     assert abs(view(tmp_path) - np.asarray(Image.open(tmp_path / "a.tif").convert("RGB"))).max() <= 1
 
 
+@pytest.mark.parametrize(
+    ("picture", "options"),
+    [
+        (noise(32, 32, 3), {}),
+        (noise(32, 32, 3), {"tile": (16, 16)}),
+        (noise(32, 32, 3), {"compression": "lzw"}),
+        (noise(32, 32, 3), {"compression": "jpeg"}),
+        (noise(5, 32, 32), {"imagej": True, "metadata": {"axes": "CYX"}}),
+        (noise(5, 32, 32), {"ome": True, "metadata": {"axes": "CYX"}}),
+    ],
+    ids=["plain", "tiles", "lzw", "jpeg", "imagej", "ome"],
+)
+def test_a_truncated_tiff_is_refused(tmp_path, picture, options):
+    tifffile.imwrite(path := tmp_path / "a.tif", picture, **options)
+    view(path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(InputError, match=r"a\.tif is truncated"):
+        view(path)
+
+
+def test_an_overstated_strip_and_absent_tiles_are_not_truncation(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noise(32, 32, 3))
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
+        tiff.pages[0].tags["StripByteCounts"].overwrite(60_000)
+    assert (view(tmp_path / "a.tif") == noise(32, 32, 3)).all()
+    tiles = iter([b""] * 4)
+    tifffile.imwrite(tmp_path / "b.tif", tiles, shape=(32, 32), dtype="u1", tile=(16, 16), compression="zlib")
+    assert not view(tmp_path / "b.tif").any()
+
+
 def test_a_turned_palette_tiff_has_its_upright_shape(tmp_path):
     exif = Image.Exif()
     exif[274] = 6

@@ -2,6 +2,8 @@
 
 import logging
 import math
+import operator
+import struct
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
@@ -32,6 +34,8 @@ class Tiff:
             self._axes, shape = "C" + page.axes, (len(self._own_pages), *page.shape)
         if any(size > 1 and axis not in "YXSC" for axis, size in zip(self._axes, shape, strict=True)):
             raise _stack(f"of shape {shape}")
+        if _is_truncated(page.parent):
+            raise BadImage("is truncated: it lists pixels or pages past its end")
 
         self.height, self.width = page.imagelength, page.imagewidth
         check_pixel_limit(self.height, self.width)
@@ -131,6 +135,20 @@ class Tiff:
             "RGBa" if mode == "RGBA" and premultiplied else mode,
         )
         return Image.frombytes(mode, (self.width, self.height), content, "raw", layout)
+
+
+def _is_truncated(tiff: Any) -> bool:
+    """tifffile reads what there is: it leaves lost pages out, and some versions pad lost pixels."""
+    file = tiff.filehandle
+    for page in tiff.pages:
+        counts = page.databytecounts
+        if page.keyframe.is_final:  # One plain block is read by its shape, and some writers overstate it.
+            counts = [min(sum(counts), page.keyframe.nbytes)]
+        if max(map(operator.add, page.dataoffsets, counts), default=math.inf) > file.size:
+            return True
+    file.seek(tiff.pages.next_page_offset)
+    (next_page,) = struct.unpack(tiff.tiff.offsetformat, file.read(tiff.tiff.offsetsize))
+    return next_page + tiff.tiff.tagsize > file.size
 
 
 def _full_image(all_series: list[Any]) -> tuple[Any, Remark]:

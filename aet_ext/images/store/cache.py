@@ -18,7 +18,7 @@ from ..workers import map_ahead, worker_count
 from . import cache_folder
 from .cache_folder import RECORD, CacheEntry, CacheWriter
 
-_DECODER_VERSION = 2  # Raise it whenever the same file would give other pixels.
+_DECODER_VERSION = 3  # Raise it whenever the same file would give other pixels, or be refused.
 _PARTS_KEPT = 3  # Earlier subsets of one split.
 _CHUNK_BYTES = 1 << 20
 
