@@ -2,8 +2,7 @@ import pytest
 from PIL import Image
 
 from aet_ext._support.errors import InputError
-from aet_ext.images import ImageFormat, Survey, load_images, survey
-from aet_ext.images import headers as surveying
+from aet_ext.images import ImageFormat, Survey, load_images, measure, survey
 from aet_ext.inputs.discover import find_images
 from python_tests.inputs.samples import numbered, pixels_of
 
@@ -18,7 +17,7 @@ def test_the_typical_size_ignores_outliers_and_bad_files(tmp_path):
 
 @pytest.mark.parametrize("coloured", [0, 7, 19])
 def test_one_colour_image_outside_the_sample_keeps_its_colour(tmp_path, monkeypatch, coloured):
-    monkeypatch.setattr(surveying, "_SAMPLE", 3)
+    monkeypatch.setattr(measure, "_SURVEYED", 3)
     for number, name in enumerate(numbered(20)):
         Image.new("RGB" if number == coloured else "L", (8, 8)).save(tmp_path / name)
     assert survey(find_images(tmp_path).train).channels == 3
