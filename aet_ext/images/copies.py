@@ -58,9 +58,8 @@ def near_copies(images: Images, others: Images | None = None) -> Copies:
 def _thumbnails(images: Images) -> Tensor:
     parts = [torch.zeros(0, min(3, images.format.channels), _SIDE, _SIDE, dtype=torch.half)]
     for batch in images.in_order(64):
-        small = F.interpolate(batch.float(), (_SIDE, _SIDE), mode="area") / (
-            1 if batch.is_floating_point() else 255
-        )
+        white = 1 if batch.is_floating_point() else 255
+        small = F.interpolate(batch.float(), (_SIDE, _SIDE), mode="area") / white
         parts.append(F.adaptive_avg_pool3d(small, parts[0].shape[1:]).half())  # type: ignore[arg-type]
     return torch.cat(parts)
 

@@ -67,7 +67,7 @@ class Images(Selection):
 
     def digests(self) -> list[str]:
         """A hash of each image as it is stored, which no renaming or choice of size changes."""
-        return [hashlib.blake2b(content, digest_size=8).hexdigest() for content in self._contents()]
+        return [hashlib.blake2b(self.originals.content(row), digest_size=8).hexdigest() for row in self.rows]
 
     def among(self, digests: Iterable[str]) -> torch.Tensor:
         """Which of the images have one of `digests`."""
@@ -88,11 +88,8 @@ class Images(Selection):
     def checksums(self) -> np.ndarray:
         """32 bits of each image as it is stored, which are known without reading it."""
         if self._file_checksums is None:
-            return np.fromiter(map(zlib.crc32, self._contents()), "<u4", len(self))
+            return np.fromiter(map(zlib.crc32, map(self.originals.content, self.rows)), "<u4", len(self))
         return self._file_checksums[self.rows].astype("<u4")
-
-    def _contents(self) -> Iterator[bytes]:
-        return map(self.originals.content, self.rows)
 
     def _kept(self, rows: np.ndarray) -> np.ndarray:
         assert self._pixels is not None and self._places is not None

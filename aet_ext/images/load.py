@@ -1,6 +1,7 @@
 """From a selection of originals to `Images`: every bad image is found here, before any training."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,13 +23,10 @@ def load_images(
     selection: Selection, format: ImageFormat, *, skip_bad: bool = False, stream: bool | None = None
 ) -> Images:
     """`stream=None` caches the decoded images unless they are too large for the cache."""
-    originals = selection.originals
-    if isinstance(originals, Arrays):
-        images, problems, records = _load_arrays(selection, originals, format)
+    if isinstance(selection.originals, Arrays):
+        images, problems, records = _load_arrays(selection.originals, selection.rows, format)
     else:
-        if stream is None and not format.random_window:
-            stream = not fits_in_cache(originals, len(selection), format)
-        images, problems, records = _load_files(selection, originals, format, stream or format.random_window)
+        images, problems, records = _load_files(selection.originals, selection.rows, format, stream)
 
     if problems:
         if not skip_bad:
@@ -42,21 +40,25 @@ def load_images(
     return images
 
 
-def _load_files(
-    selection: Selection, files: Files, format: ImageFormat, stream: bool
-) -> tuple[Images, dict[int, str], np.ndarray]:
-    entry, found, problems = read_files(files, selection.rows, format, keep_pixels=not stream)
+class _Loaded(NamedTuple):
+    images: Images
+    problems: dict[int, str]  # Why an image cannot be used, by its position.
+    records: np.ndarray = np.zeros(0, RECORD)  # One for each usable image, or none.
+
+
+def _load_files(files: Files, rows: np.ndarray, format: ImageFormat, stream: bool | None) -> _Loaded:
+    if format.random_window or stream is None:
+        stream = format.random_window or not fits_in_cache(files, len(rows), format)
+    entry, found, problems = read_files(files, rows, format, keep_pixels=not stream)
     if entry is None:
-        return Images(selection.originals, selection.rows, format), problems, np.zeros(0, RECORD)
+        return _Loaded(Images(files, rows, format), problems)
     places, checksums = np.full(len(files), -1), np.zeros(len(files), np.uint32)
-    places[selection.rows], checksums[selection.rows] = found, entry.records["checksum"][found]
-    images = Images(selection.originals, selection.rows, format, None if stream else entry, places, checksums)
-    return images, problems, entry.records[found[found >= 0]]
+    places[rows], checksums[rows] = found, entry.records["checksum"][found]
+    images = Images(files, rows, format, None if stream else entry, places, checksums)
+    return _Loaded(images, problems, entry.records[found[found >= 0]])
 
 
-def _load_arrays(
-    selection: Selection, arrays: Arrays, format: ImageFormat
-) -> tuple[Images, dict[int, str], np.ndarray]:
+def _load_arrays(arrays: Arrays, rows: np.ndarray, format: ImageFormat) -> _Loaded:
     images = arrays.images
     if isinstance(images, np.ndarray):
         try:
@@ -64,25 +66,20 @@ def _load_arrays(
         except BadImage as error:
             raise InputError(f"each image of {arrays.title or 'the array'} {error}") from error
         if (
-            not format.range
-            and images.dtype == np.uint8
+            images.dtype == np.uint8
             and images.shape[1:] == format.shape
-            and not format.bands
+            and not (format.range or format.bands)
         ):
-            return (
-                Images(selection.originals, selection.rows, format, images, np.arange(len(images))),
-                {},
-                np.zeros(0, RECORD),
-            )
+            return _Loaded(Images(arrays, rows, format, images, np.arange(len(images))), {})
         if arrays.title and images.dtype != np.uint8 and not format.range:
             arrays = replace(arrays, white=_white_of_file(images, arrays.title, format))
 
-    keep = not format.random_window and len(selection) * format.stored_bytes <= _KEPT_BYTES
-    pixels = np.empty((len(selection), *format.shape), format.stored_type) if keep else None
+    keep = not format.random_window and len(rows) * format.stored_bytes <= _KEPT_BYTES
+    pixels = np.empty((len(rows), *format.shape), format.stored_type) if keep else None
     places = np.full(len(images), -1)
-    places[selection.rows] = np.arange(len(selection))
+    places[rows] = np.arange(len(rows))
     problems, records = {}, []
-    for position, row in enumerate(selection.rows):
+    for position, row in enumerate(rows):
         try:
             decoded = decode(arrays.image(row), format)
         except BadImage as error:
@@ -91,8 +88,7 @@ def _load_arrays(
         records.append((0, 0, decoded.remarks, decoded.aspect, 0))
         if pixels is not None:
             pixels[position] = decoded.pixels
-    loaded = Images(arrays, selection.rows, format, pixels, places)
-    return loaded, problems, np.array(records, RECORD)
+    return _Loaded(Images(arrays, rows, format, pixels, places), problems, np.array(records, RECORD))
 
 
 def _white_of_file(images: np.ndarray, title: str, format: ImageFormat) -> float | None:
@@ -113,7 +109,6 @@ def _white_of_file(images: np.ndarray, title: str, format: ImageFormat) -> float
 
 
 def _say_remarks(images: Images, records: np.ndarray) -> None:
-    """`records` has one for each of `images`, or none."""
     format = images.format
 
     def say(which: np.ndarray, what: str) -> None:
@@ -121,7 +116,8 @@ def _say_remarks(images: Images, records: np.ndarray) -> None:
             first = images.names[positions[0]]
             messages.warn(f"{len(positions):,} of {len(images):,} images, such as {first!r}, {what}")
 
-    with_alpha = (1, 2) if format.given_channels == 1 else (1, 2, 3, 4)
+    bands = [1, 2] if format.given_channels == 1 else [1, 2, 3, 4]
+    with_alpha = messages.either(f"--channels {','.join(map(str, bands))}", f"channels={bands}")
     for remark, what in {
         Remark.GREYED: "are in colour, and were turned grey since one channel is expected",
         Remark.FILLED: "have pixels with no data or NaN, which were filled with "
@@ -131,7 +127,7 @@ def _say_remarks(images: Images, records: np.ndarray) -> None:
         Remark.CLIPPED: "lie largely outside the model's range of values, and were clipped to it",
         Remark.OTHER_UNITS: "are not in the type and units of the images that the model was trained on",
         Remark.FADED: "are almost nowhere opaque, and were laid over white. If the last channel is data, "
-        f"train with {channels_option(with_alpha)}",
+        f"train with {with_alpha}",
         Remark.ALPHA_IS_DATA: "mark their last channel as transparency; it is read as data. "
         f"{messages.option('channels')} can leave it out",
         Remark.PAGES_LEFT_OUT: "also hold smaller pages, which were left out",
@@ -148,10 +144,6 @@ def _say_remarks(images: Images, records: np.ndarray) -> None:
                 f"lose about {np.median(lost[cut]):.0%} of their area to the central crop of "
                 f"{format.height}x{format.width}. A run's shape is set by {size}",
             )
-
-
-def channels_option(bands: tuple[int, ...]) -> str:
-    return messages.either(f"--channels {','.join(map(str, bands))}", f"channels={list(bands)}")
 
 
 def _report(selection: Selection, problems: dict[int, str], limit: int = _LISTED) -> str:

@@ -101,17 +101,16 @@ class Reader:
         checksum, remarks = 0, Remark.NONE
         if isinstance(image, Image.Image):
             image = unread_file(image) or image
-        if isinstance(image, str):
-            with _AsBadImage(), _opened(image) as file:
-                image, remarks = self._read_file(image, file, format)
-                file.seek(0)
-                while block := file.read(_SMALL_FILE):
-                    checksum = zlib.crc32(block, checksum)
-        elif isinstance(image, Image.Image):
-            with _AsBadImage():
+        with _AsBadImage():
+            if isinstance(image, str):
+                with _opened(image) as file:
+                    image, remarks = self._read_file(image, file, format)
+                    file.seek(0)
+                    while block := file.read(_SMALL_FILE):
+                        checksum = zlib.crc32(block, checksum)
+            elif isinstance(image, Image.Image):
                 image = _loaded_upright(image)
 
-        with _AsBadImage():
             if isinstance(image, Image.Image) and not self.holds_data(image, format):
                 if image.mode in ("LA", "RGBA") and pillow.as_samples(image.getchannel("A")).rarely_opaque():
                     remarks |= Remark.FADED

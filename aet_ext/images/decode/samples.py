@@ -57,9 +57,8 @@ class Samples:
         missing = ~np.isfinite(self.values) if is_float else np.zeros(self.values.shape, bool)
         for value in {self.no_data, no_data} - {None}:
             assert value is not None
-            if (
-                is_float and abs(value) > 1e30
-            ):  # The type's extreme, which files write to six digits or to 17.
+            # The type's extreme, which files write to six digits or to 17.
+            if is_float and abs(value) > 1e30:
                 missing |= self.values * np.sign(value) > np.float64(abs(value) * (1 - 1e-5))
             else:
                 with np.errstate(over="ignore"):
@@ -83,9 +82,8 @@ def choose_channels(samples: Samples, format: ImageFormat) -> tuple[Samples, np.
     if len(values) == 3 and format.given_channels == 1:
         remarks |= Remark.GREYED
         if format.range:
-            grey = np.tensordot(_LUMA, np.where(samples.missing(format.range.no_data), np.nan, values), 1)[
-                None
-            ]
+            measured = np.where(samples.missing(format.range.no_data), np.nan, values)
+            grey = np.tensordot(_LUMA, measured, 1)[None]
             values = grey.round().astype(np.uint8) if values.dtype == np.uint8 else grey
     elif format.bands and len(values) > 1:
         values = values[[band - 1 for band in format.bands]]

@@ -130,10 +130,8 @@ class Tiff:
             mode = ("L" if self.channels == 1 else "RGB") + ("A" if self.alpha else "")
         else:
             return None
-        content, layout = (
-            values.transpose(1, 2, 0).tobytes(),
-            "RGBa" if mode == "RGBA" and premultiplied else mode,
-        )
+        content = values.transpose(1, 2, 0).tobytes()
+        layout = "RGBa" if mode == "RGBA" and premultiplied else mode
         return Image.frombytes(mode, (self.width, self.height), content, "raw", layout)
 
 
