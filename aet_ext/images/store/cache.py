@@ -1,7 +1,9 @@
 """Decodes each file once. A file is known by its stamp, so only new and changed ones are read again."""
 
 import hashlib
+import itertools
 import os
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -16,7 +18,7 @@ from ..decode.pillow import openers
 from ..originals import Files
 from ..workers import map_ahead, worker_count
 from . import cache_folder
-from .cache_folder import RECORD, CacheEntry, CacheWriter
+from .cache_folder import RECORD, CacheEntry, Chunk
 
 _DECODER_VERSION = 3  # Raise it whenever the same file would give other pixels, or be refused.
 _PARTS_KEPT = 3  # Earlier subsets of one split.
@@ -49,50 +51,50 @@ def read_files(
             if (found >= 0).sum() > (places >= 0).sum():
                 entry, places = candidate, found
 
-        with closing(CacheWriter(slot, split + ("whole" if whole else "part"), row_bytes)) as writer:
-            problems = _decode_into(
-                writer, files, rows, stamps, np.flatnonzero(places < 0), format, row_bytes
-            )
-            if not writer.is_empty:
-                if entry is not None:
-                    _copy_into(writer, entry, np.unique(places[places >= 0]))
-                entry = writer.finish()
+        problems: dict[int, str] = {}
+        unread = np.flatnonzero(places < 0)
+        with closing(_decode_chunks(files, rows, stamps, unread, format, row_bytes, problems)) as decoded:
+            if first := next(decoded, None):
+                chunks = itertools.chain([first], decoded, _cached_chunks(entry, places) if entry else ())
+                entry = cache_folder.write_entry(
+                    slot, split + ("whole" if whole else "part"), row_bytes, chunks
+                )
                 places = _locate(stamps, entry)
                 cache_folder.keep_newest(f"{slot}-{split}part", 0 if whole else _PARTS_KEPT, entry)
                 if whole:
                     cache_folder.keep_newest(f"{slot}-{split}whole", 0, entry)
         if entry is not None:
             os.utime(entry.path)
-    if entry is not None and not writer.is_empty:
+    if entry is not None and first:
         cache_folder.trim(entry)
     places[list(problems)] = -1
     return entry, places, problems
 
 
-def _decode_into(
-    writer: CacheWriter,
+def _decode_chunks(
     files: Files,
     rows: np.ndarray,
     stamps: np.ndarray,
     positions: np.ndarray,
     format: ImageFormat,
     row_bytes: int,
-) -> dict[int, str]:
+    problems: dict[int, str],
+) -> Generator[Chunk, None, None]:
+    """The files at `positions` that can be read. It adds the others to `problems`."""
     # Large enough to hide the cost of a task, small enough to keep every worker busy to the end.
     size = max(8, min(256, len(positions) // (8 * worker_count() + 1), _CHUNK_BYTES // (row_bytes + 1)))
     chunks = [positions[start : start + size] for start in range(0, len(positions), size)]
     tasks = ([files.path(row) for row in rows[chunk]] for chunk in chunks)
     openers()  # Once here, instead of in every worker.
     results = map_ahead(partial(_decode_chunk, format=format, row_bytes=row_bytes), tasks)
-    problems = {}
     verb = "reading" if row_bytes else "checking"
     with messages.progress(f"{verb} images", len(positions), "file", any_process=True, delay=1) as progress:
         for chunk, (records, pixels, reasons) in zip(chunks, results, strict=True):
             problems.update({int(chunk[index]): reason for index, reason in reasons.items()})
             records["stamp"] = np.delete(stamps[chunk], list(reasons))
-            writer.append(records, pixels)
             progress.update(len(chunk))
-    return problems
+            if len(records):
+                yield records, pixels
 
 
 def _decode_chunk(
@@ -114,11 +116,12 @@ def _decode_chunk(
     return np.array(records, RECORD), pixels[: len(records)], reasons
 
 
-def _copy_into(writer: CacheWriter, entry: CacheEntry, places: np.ndarray) -> None:
+def _cached_chunks(entry: CacheEntry, places: np.ndarray) -> Iterator[Chunk]:
+    places = np.unique(places[places >= 0])
     size = 1 + _CHUNK_BYTES // (entry.row_bytes + 1)
     for start in range(0, len(places), size):
         chunk = places[start : start + size]
-        writer.append(entry.records[chunk], entry.read(chunk))
+        yield entry.records[chunk], entry.read(chunk)
 
 
 def _locate(stamps: np.ndarray, entry: CacheEntry) -> np.ndarray:

@@ -14,10 +14,9 @@ import tempfile
 import time
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import xxhash
@@ -33,6 +32,7 @@ _UNUSED_SECONDS = 30 * 24 * 3600
 RECORD = np.dtype(
     [("stamp", "<u8"), ("checksum", "<u4"), ("remarks", "<u2"), ("aspect", "<f4"), ("hash", "<u8")]
 )
+Chunk = tuple[np.ndarray, np.ndarray]  # Some images' records, and their pixels.
 
 
 class CacheEntry:
@@ -120,58 +120,34 @@ def open_entries(slot: str, row_bytes: int) -> Iterator[CacheEntry]:
     for path in sorted(cache_folder().glob(f"{slot}-*")):
         try:
             yield CacheEntry(path, row_bytes)
-        except (
-            Exception
-        ):  # Left by a killed writer, or damaged since, in which case NumPy may raise anything.
+        except Exception:  # Left by a killed writer, or damaged since: NumPy may then raise anything.
             shutil.rmtree(path, ignore_errors=True)
 
 
-class CacheWriter:
+def write_entry(slot: str, owner: str, row_bytes: int, chunks: Iterable[Chunk]) -> CacheEntry:
     """Call under the slot's lock. The entry appears whole, by a rename, or not at all."""
-
-    def __init__(self, slot: str, owner: str, row_bytes: int) -> None:
-        self._partial = cache_folder() / f"{slot}-partial"
-        self._name = f"{slot}-{owner}-{uuid.uuid4().hex}"
-        self._row_bytes = row_bytes
-        self._unsynced = 0
-        self._records: list[np.ndarray] = []
-        self._file: IO[bytes] | None = None
-
-    def append(self, records: np.ndarray, pixels: np.ndarray) -> None:
-        if not len(records):
-            return
-        if self._file is None:
-            shutil.rmtree(self._partial, ignore_errors=True)
-            self._partial.mkdir()
-            # Not through a map, where a full disk is a crash instead of an error.
-            self._file = (self._partial / "pixels").open("wb")
-        self._file.write(np.ascontiguousarray(pixels).data)
-        self._unsynced += pixels.nbytes
-        if self._unsynced > _SYNC_BYTES:  # The disk works while the workers do, instead of after them.
-            os.fsync(self._file.fileno())
-            self._unsynced = 0
-        self._records.append(records)
-
-    @property
-    def is_empty(self) -> bool:
-        return self._file is None
-
-    def finish(self) -> CacheEntry:
-        assert self._file is not None
-        records = np.concatenate(self._records)
-        with self._file, (self._partial / "records.npy").open("wb") as index:
-            np.save(index, records)
-            for file in (self._file, index):
-                file.flush()
-                os.fsync(file.fileno())
-        final = self._partial.rename(self._partial.with_name(f"{self._name}-{_hash(records)}"))
-        return CacheEntry(final, self._row_bytes)
-
-    def close(self) -> None:
-        if self._file is not None:
-            with suppress(OSError):  # What could not be flushed is being thrown away.
-                self._file.close()
-            shutil.rmtree(self._partial, ignore_errors=True)
+    partial = cache_folder() / f"{slot}-partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        # Not through a map, where a full disk is a crash instead of an error.
+        with (partial / "pixels").open("wb") as file, (partial / "records.npy").open("wb") as index:
+            parts, synced = [], 0
+            for records, pixels in chunks:
+                parts.append(records)
+                file.write(np.ascontiguousarray(pixels).data)
+                # The disk works while the workers do, instead of after them.
+                if file.tell() > synced + _SYNC_BYTES:
+                    os.fsync(file.fileno())
+                    synced = file.tell()
+            np.save(index, records := np.concatenate(parts))
+            for each in (file, index):
+                each.flush()
+                os.fsync(each.fileno())
+        name = f"{slot}-{owner}-{uuid.uuid4().hex}-{_hash(records)}"
+        return CacheEntry(partial.rename(partial.with_name(name)), row_bytes)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def keep_newest(prefix: str, count: int, spare: CacheEntry) -> None:
