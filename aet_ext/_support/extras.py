@@ -11,11 +11,10 @@ _PACKAGES = {
     "tensorboard": ("tensorboard",),
     "timm": ("timm",),
 }
-_IMPORTED_AS = {"pillow-heif": "pillow_heif"}
 
 
 def installed(extra: str) -> bool:
-    return all(importlib.util.find_spec(_IMPORTED_AS.get(name, name)) for name in _PACKAGES[extra])
+    return all(importlib.util.find_spec(name.replace("-", "_")) for name in _PACKAGES[extra])
 
 
 def advice(extra: str) -> str:

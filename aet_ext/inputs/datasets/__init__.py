@@ -7,19 +7,15 @@ from ..._support.errors import InputError
 from ..listing import Catalog
 from . import cifar, idx, svhn
 
-_FORMATS = {
-    "CIFAR": (cifar.FILE, cifar.read),
-    "SVHN": (svhn.FILE, svhn.read),
-    "IDX": (idx.FILE, idx.read),
-}
+_FORMATS = {"CIFAR": cifar, "SVHN": svhn, "IDX": idx}
 
 
 def read_packed(paths: Iterable[Path]) -> Catalog | None:
     """None if these files are no such data set."""
     groups: dict[tuple[str, Path], list[Path]] = {}
     for path in sorted(paths):
-        for name, (pattern, _) in _FORMATS.items():
-            if pattern.fullmatch(path.name) and path.is_file() and cifar.is_marker(path):
+        for name, reader in _FORMATS.items():
+            if reader.FILE.fullmatch(path.name) and path.is_file() and cifar.is_marker(path):
                 groups.setdefault((name, path.parent), []).append(path)
     # torchvision leaves CIFAR's archive beside the folder that it unpacked.
     for name, folder in list(groups):
@@ -33,4 +29,4 @@ def read_packed(paths: Iterable[Path]) -> Catalog | None:
         places = ", ".join(f"{name} in {folder}" for name, folder in groups)
         raise InputError(f"found several data sets ({places}): give a folder that holds one")
     (((name, _), files),) = groups.items()
-    return _FORMATS[name][1](files)
+    return _FORMATS[name].read(files)

@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 
 from ..._support.errors import InputError, reading
 from ..listing import Catalog, Listing
-from .svhn import load_matlab
 
 _VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_\d{8}")
 _DEVKIT = "ILSVRC2012_devkit_t12"
@@ -63,8 +62,10 @@ def _validation_labels(folder: Path) -> dict[str, str] | None:
 
 
 def _from_devkit(meta: bytes, ground_truth: bytes) -> dict[str, str]:
+    from scipy.io import loadmat
+
     # The devkit's numbers are not the order of the sorted folders, so they are turned into names.
-    synsets = load_matlab(io.BytesIO(meta))["synsets"].ravel()
+    synsets = loadmat(io.BytesIO(meta))["synsets"].ravel()
     names = {int(synset["ILSVRC2012_ID"].item()): str(synset["WNID"].item()) for synset in synsets}
     return {
         f"ILSVRC2012_val_{line:08}": names[int(label)] for line, label in enumerate(ground_truth.split(), 1)

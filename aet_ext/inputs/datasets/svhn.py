@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import IO, Any
 
 from ..._support.errors import reading
 from ..listing import Catalog, Listing
@@ -11,10 +10,12 @@ FILE = re.compile(r"(train|test)_32x32\.mat")
 
 
 def read(paths: list[Path]) -> Catalog:
+    from scipy.io import loadmat
+
     splits = {}
     for path in paths:
         with reading(path, "SVHN"), path.open("rb") as file:
-            content = load_matlab(file)
+            content = loadmat(file)
             images = content["X"].transpose(3, 2, 0, 1).copy()
             labels = content["y"].ravel().astype(int)
             labels[labels == 10] = 0  # MATLAB counts from 1, so the digit 0 comes last.
@@ -23,9 +24,3 @@ def read(paths: list[Path]) -> Catalog:
             )
     extra = paths[0].with_name("extra_32x32.mat")
     return Catalog("SVHN", splits, [f"left out {extra.name}"] if extra.exists() else [])
-
-
-def load_matlab(file: IO[bytes]) -> dict[str, Any]:
-    from scipy.io import loadmat
-
-    return loadmat(file)

@@ -40,12 +40,10 @@ def read_arrays(root: Path, names: list[str]) -> Catalog:
     splits = {}
     for split, title in images.items():
         originals = Arrays(title, channels_first(arrays[title], f"{root / title}"))
+        classes = None
         if split in labels:
-            splits[split] = Listing.of(
-                originals, classes_in_order(arrays[labels[split]], len(originals), f"{root / labels[split]}")
-            )
-        else:
-            splits[split] = Listing.of(originals)
+            classes = classes_in_order(arrays[labels[split]], len(originals), f"{root / labels[split]}")
+        splits[split] = Listing.of(originals, classes)
     used = [each[split] for split in images for each in (images, labels) if split in each]
     unused = [title for title in arrays if title not in used]
     if len(splits) == 1 and len(names) == 1:  # One array, given by name, is all there is, whatever its name.
