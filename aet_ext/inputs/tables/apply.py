@@ -1,4 +1,4 @@
-"""Labels, however they were given, put on the images found in place of any that they had."""
+"""Labels, groups and splits, however they were given, put on the images in place of any that they had."""
 
 import csv
 import io
@@ -17,10 +17,10 @@ import torch
 
 from ..._support import messages
 from ..._support.errors import InputError, reading
+from ...images.originals import Files
 from ..annotations import UNLABELLED
 from ..discover.folders import split_named
-from ..listing import Catalog, Listing
-from .groups import check_groups, with_groups, with_splits
+from ..listing import SPLITS, Catalog, Listing
 from .names import NameMatcher, Position
 from .parse import Columns, LabelRow, LabelTable, columns_present, read_table, read_text
 
@@ -176,10 +176,10 @@ def _apply_tables(
         if not chosen[role] and any(role in table.roles for table in tables.values()):
             raise InputError(f"the {role} column of {origin} is empty")
     if chosen["group"]:
-        catalog = with_groups(catalog, by_position("group"))
+        catalog = _with_groups(catalog, by_position("group"))
     if chosen["split"]:
-        catalog = with_splits(catalog, by_position("split"))
-    check_groups(catalog)
+        catalog = _with_splits(catalog, by_position("split"))
+    _check_groups(catalog)
     return catalog
 
 
@@ -218,11 +218,10 @@ def _rows_by_image(
         else:
             row = row._replace(split=split_named(row.split) or "") if row.split else row
             for role, verb in _VERBS.items():
-                value = getattr(row, role)
-                if (
-                    value
-                    and (other := getattr(earlier := chosen[role].setdefault(images[0], row), role)) != value
-                ):
+                if not (value := getattr(row, role)):
+                    continue
+                earlier = chosen[role].setdefault(images[0], row)
+                if (other := getattr(earlier, role)) != value:
                     problem = f"{row.image!r} {verb} {value!r}, but {other!r} on {earlier.where}"
         if problem:
             problems.append(f"  {row.where}: {problem}")
@@ -247,3 +246,56 @@ def _label_problem(row: LabelRow, spellings: dict[str, LabelRow]) -> str | None:
     if earlier.label != row.label:
         return f"{row.label!r} is spelt {earlier.label!r} on {earlier.where}"
     return None
+
+
+def _with_groups(catalog: Catalog, groups: Mapping[Position, str]) -> Catalog:
+    names = tuple(sorted(set(groups.values())))
+    numbers = {name: number for number, name in enumerate(names)}
+    splits = {}
+    for split, listing in catalog.splits.items():
+        codes = [numbers.get(groups.get((split, row), ""), -1) for row in range(len(listing))]
+        splits[split] = listing.with_annotations(
+            groups=torch.tensor(codes, dtype=torch.int64), group_names=names
+        )
+    return Catalog(f"{catalog.description}, {len(names):,} groups", splits, catalog.remarks)
+
+
+def _with_splits(catalog: Catalog, marks: Mapping[Position, str]) -> Catalog:
+    """An image with no mark stays where it is."""
+    parts: dict[str, list[Listing]] = {}
+    for split, listing in catalog.splits.items():
+        wanted = np.array([marks.get((split, row), split) for row in range(len(listing))])
+        for name in SPLITS:
+            if (wanted == name).any():
+                parts.setdefault(name, []).append(listing.subset(wanted == name))
+    splits = {name: _joined(listings, name) for name, listings in parts.items()}
+    return Catalog(f"{catalog.description}, split as the table says", splits, catalog.remarks)
+
+
+def _check_groups(catalog: Catalog) -> None:
+    seen: dict[str, str] = {}
+    for split, listing in catalog.splits.items():
+        for group in sorted(listing.annotations.present_groups()):
+            if seen.setdefault(group, split) != split:
+                raise InputError(
+                    f"the group {group!r} has images in both {seen[group]} and {split}: "
+                    f"move them to one side, or leave out {messages.option('group_column')}"
+                )
+
+
+def _joined(parts: list[Listing], split: str) -> Listing:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if not isinstance(first.originals, Files):
+        raise InputError(f"{messages.option('split_column')} cannot join rows of several arrays into {split}")
+    paths = [
+        part.originals.relative(row)
+        for part in parts
+        if isinstance(part.originals, Files)
+        for row in part.rows
+    ]
+    tensors = [part.annotations.tensors() for part in parts]
+    joined = {name: torch.cat([each[name] for each in tensors]) for name in tensors[0]}
+    files = Files(first.originals.root, paths, f"marked {split}")
+    return Listing(files, np.arange(len(paths)), first.annotations).with_annotations(**joined)

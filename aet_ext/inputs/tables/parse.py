@@ -107,17 +107,13 @@ def columns_present(text: str, columns: Columns) -> Columns:
     # Below that header, a class's name is a label, and not a one-hot column.
     start = as_suggested[0] if as_suggested else text[:_HEADER_REACH]
     cells = {_plain(cell) for each in _DELIMITERS + " " for _, row in _lines(start, each) for cell in row}
-    return Columns(
-        **{
-            role: name
-            for role, name in columns.named().items()
-            if (
-                not as_suggested
-                if name.isdecimal()
-                else not cells.isdisjoint(map(_plain, (name, *name.split(","))))
-            )
-        }
-    )
+
+    def is_present(name: str) -> bool:
+        if name.isdecimal():
+            return not as_suggested
+        return not cells.isdisjoint(map(_plain, (name, *name.split(","))))
+
+    return Columns(**{role: name for role, name in columns.named().items() if is_present(name)})
 
 
 def read_table(text: str, origin: str, columns: Columns) -> list[LabelTable]:
@@ -135,12 +131,10 @@ def read_table(text: str, origin: str, columns: Columns) -> list[LabelTable]:
             ]
             if table := _under_header(lines, header, places, origin):
                 return [table]
-    tables = []
-    if all(name.isdecimal() for name in named.values()):
+    if all(name.isdecimal() and int(name) > 0 for name in named.values()):
         places = {role: [int(name) - 1] for role, name in named.items()}
-        tables = _without_header(text, origin, places) if min(places.values(), default=[0]) >= [0] else []
-    if tables:
-        return tables
+        if tables := _without_header(text, origin, places):
+            return tables
     first = text.strip().partition("\n")[0].strip()[:200]
     flags = f"{messages.option('path_column', ...)} and {messages.option('label_column', ...)}"
     present = columns_present(text, columns).named()
@@ -240,13 +234,9 @@ def _under_header(
         )
     for place in unused:
         _say_if_useful(header[place], [cell for cell in column(place) if cell], places, origin)
-    labels_from = None
-    if places["label"]:
-        labels_from = (
-            f"column {header[places['label'][0]]!r} of "
-            if len(places["label"]) == 1
-            else "the one-hot columns of "
-        )
+    labels_from = "the one-hot columns of " if places["label"] else None
+    if len(places["label"]) == 1:
+        labels_from = f"column {header[places['label'][0]]!r} of "
     return LabelTable(
         [_row(line, cells, header, places, origin) for line, cells in lines], labels_from, True, tuple(places)
     )
