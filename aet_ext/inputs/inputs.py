@@ -2,42 +2,14 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .._support import messages
 from ..images import ImageFormat, load_images
 from .annotations import Examples
-from .discover import find_images
-from .discover.walk import FolderRules
+from .discover import Given
 from .listing import Catalog, Listing
-from .tables.parse import NO_COLUMNS, Columns
-
-
-@dataclass(frozen=True)
-class Given:
-    """A caller's images and labels, and how to read them. Most are the arguments of `find_images`."""
-
-    images: Any
-    labels: Any = None
-    columns: Columns = NO_COLUMNS
-    skip_bad: bool = False
-    no_labels: bool = False
-    usual_columns: Columns = NO_COLUMNS
-    rules: FolderRules | None = None
-
-    def find(self) -> Catalog:
-        """The images, with the labels that their folders or a table give them."""
-        return find_images(
-            self.images,
-            self.labels,
-            columns=self.columns,
-            usual_columns=self.usual_columns,
-            no_labels=self.no_labels,
-            rules=self.rules,
-        )
 
 
 class Inputs:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,43 +27,47 @@ _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".
 _KINDS = "a path, a list of paths or Pillow images, an array or a tensor"
 
 
-def find_images(
-    images: Any,
-    labels: Any = None,
-    *,
-    columns: Columns = NO_COLUMNS,
-    usual_columns: Columns = NO_COLUMNS,
-    no_labels: bool = False,
-    rules: FolderRules | None = None,
-) -> Catalog:
-    """Lists images without decoding them.
+@dataclass(frozen=True)
+class Given:
+    """A caller's images and labels, and how to read them.
 
-    Args:
+    Attributes:
         images: The path of a folder, an image, a file of arrays or a data set; a list of paths; a Pillow
             image, an array or a tensor, or a list of those.
         labels: In place of folder names or a data set's own: the path of a table or of a folder of tables, a
             DataFrame, a mapping from path to class, or a sequence in the images' order.
-        columns: Those that the table must have.
-        usual_columns: A run's own, which apply if the table has them.
-        no_labels: Whether to drop the labels that folder names or a data set give.
-        rules: A run's own, so that it finds the images that it was trained on.
     """
-    if isinstance(images, str | os.PathLike):
-        root, catalog = _read_path(Path(os.path.expanduser(images)), rules or FolderRules())
-    else:
-        root, catalog = Path(), _read_memory(images)
-    if no_labels:
-        catalog = relabelled(catalog, {})
-    if labels is None:
-        refuse_columns(columns)
-    else:
-        catalog = apply_labels(catalog, root, labels, columns, usual_columns)
-    if no_labels and catalog.classes:
-        raise InputError(
-            f"give {messages.option('no_labels', True)} or {messages.option('labels')}, not both"
-        )
-    _check_spelling(catalog)
-    return catalog
+
+    images: Any
+    labels: Any = None
+    columns: Columns = NO_COLUMNS  # Those that the table must have.
+    skip_bad: bool = False
+    no_labels: bool = False  # Whether to drop the labels that folder names or a data set give.
+    usual_columns: Columns = NO_COLUMNS  # A run's own, which apply if the table has them.
+    rules: FolderRules | None = None  # A run's own, so that it finds the images that it was trained on.
+
+    def find(self) -> Catalog:
+        """Lists the images without decoding them."""
+        if isinstance(self.images, str | os.PathLike):
+            root, catalog = _read_path(Path(os.path.expanduser(self.images)), self.rules or FolderRules())
+        else:
+            root, catalog = Path(), _read_memory(self.images)
+        if self.no_labels:
+            catalog = relabelled(catalog, {})
+        if self.labels is None:
+            refuse_columns(self.columns)
+        else:
+            catalog = apply_labels(catalog, root, self.labels, self.columns, self.usual_columns)
+        if self.no_labels and catalog.classes:
+            raise InputError(
+                f"give {messages.option('no_labels', True)} or {messages.option('labels')}, not both"
+            )
+        _check_spelling(catalog)
+        return catalog
+
+
+def find_images(images: Any, labels: Any = None, **options: Any) -> Catalog:
+    return Given(images, labels, **options).find()
 
 
 def demo_path() -> Path:
