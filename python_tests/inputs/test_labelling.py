@@ -1,6 +1,8 @@
 import csv
 import io
 import random
+import subprocess
+import sys
 import unicodedata
 
 import numpy as np
@@ -251,3 +253,7 @@ def test_random_tables_give_the_labels_that_were_written(label):
     for seed in range(200):
         content, expected = random_table(random.Random(seed))
         assert labels_of(label(content).train) == expected, seed
+
+
+def test_the_tables_can_be_imported_first():
+    subprocess.run([sys.executable, "-c", "import aet_ext.inputs.tables.parse"], check=True)

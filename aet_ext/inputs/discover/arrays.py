@@ -9,9 +9,8 @@ from ..._support.errors import InputError, reading
 from ...images.decode.deep import channels_first
 from ...images.decode.image_format import MOST_CHANNELS
 from ...images.originals import Arrays
-from ..listing import Catalog, Listing
+from ..listing import IMAGE_WORDS, SPLIT_WORDS, Catalog, Listing, words
 from ..tables.apply import classes_in_order
-from .folders import IMAGE_WORDS, SPLIT_WORDS, words
 
 SUFFIXES = (".npy", ".npz")
 _LABEL_WORDS = frozenset(["y", "label", "labels", "target", "targets"])

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from ..._support.errors import InputError, reading
 from ...images.decode.pillow import is_heif
 from ...images.decode.tiff import TIFF_STARTS
-from .folders import IMAGE_WORDS, Folder
+from ..listing import IMAGE_WORDS
+from .folders import Folder
 
 _IMAGE_SUFFIX = re.compile("jpe?g|jpe|jfif|png|bmp|webp|tiff?|gif|hei[cf]|hif|avif|jp2|p[pgbn]m")
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")

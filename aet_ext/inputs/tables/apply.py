@@ -19,8 +19,7 @@ from ..._support import messages
 from ..._support.errors import InputError, reading
 from ...images.originals import Files
 from ..annotations import UNLABELLED
-from ..discover.folders import split_named
-from ..listing import SPLITS, Catalog, Listing
+from ..listing import SPLITS, Catalog, Listing, split_named
 from .names import NameMatcher, Position
 from .parse import Columns, LabelRow, LabelTable, columns_present, read_table, read_text
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ...images.originals import Arrays
-from ..discover.folders import split_named
-from ..listing import Catalog
+from ..listing import Catalog, split_named
 
 Position = tuple[str, int]  # A split, and a row of it.
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..._support import messages
 from ..._support.errors import InputError
-from ..discover.folders import split_named
+from ..listing import split_named
 
 _DELIMITERS = ",;\t|"
 _HEADER_REACH = 100_000  # Characters in which the header must lie.
