@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,6 +44,10 @@ class Run:
     def __init__(self, path: PathLike, *, trust: Trust = ()) -> None:
         self._open, self._trust = open_run(as_path(path, "the run")), as_list(trust)
         self._folder = self._open.folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """scikit-learn copies an estimator's arguments, and a run may be one. Its networks stay behind."""
+        return partial(Run, trust=self._trust), (self.path,)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"

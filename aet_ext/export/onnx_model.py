@@ -19,6 +19,7 @@ from .. import __version__
 from .._support.errors import InputError, Stopped
 from .._support.messages import option
 from ..config.schema import ImageSettings
+from ..transforms import Preprocessing
 from ..transforms.units import Units
 
 # The first with antialiased resizing.
@@ -189,15 +190,13 @@ def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> float
     with _in_onnxruntime("does not load"):
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     generator = np.random.default_rng(0)
-    errors = []
+    errors, reading = [], Preprocessing(size=images.size, units=Units(images.format()))
     for shape in shapes:
         pixels = torch.from_numpy(_trial_images(images, shape, generator))
         with _in_onnxruntime(f"fails on images of {tuple(pixels.shape)}"):
             answers = session.run(None, {"images": pixels.numpy()})
         with torch.no_grad():
-            for answer, expected in zip(
-                answers, outputs(Units(images.format()).convert(pixels)), strict=True
-            ):
+            for answer, expected in zip(answers, outputs(reading._fit(pixels)), strict=True):
                 errors.append(
                     (torch.from_numpy(answer) - expected).abs().max() / (expected.abs().max() + 1e-12)
                 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._support import messages
 from .._support.errors import InputError
-from .decode import decode
+from .decode import READERS, decode
 from .decode.image_format import BadImage, ImageFormat, check_fit
 from .decode.samples import OVERSHOOT, Remark
 from .images import Images
@@ -103,8 +103,8 @@ def _white_of_file(images: np.ndarray, title: str, format: ImageFormat) -> float
         if low >= -OVERSHOOT * white and high <= (1 + OVERSHOOT) * white and high - low >= white / 4:
             messages.note(f"{title} holds {low:.4g} to {high:.4g}: taking 0 as black and {white} as white")
             return white
-    if format.reader == "format-1":
-        messages.note(f"{title} holds {low:.4g} to {high:.4g}: stretching each image to full range")
+    if treatment := READERS[format.reader].treatment:
+        messages.note(f"{title} holds {low:.4g} to {high:.4g}: {treatment}")
     return None
 
 

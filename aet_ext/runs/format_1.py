@@ -48,7 +48,7 @@ class _FirstSeries(Tiff):
 class Format1Reader(Reader):
     """Each deep image is stretched on its own, with no colour profile and no value for missing data."""
 
-    tiff = _FirstSeries
+    tiff, treatment = _FirstSeries, "stretching each image to full range"
 
     def holds_data(self, image: Image.Image, format: ImageFormat) -> bool:
         return image.mode in DEEP_MODES

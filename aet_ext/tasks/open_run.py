@@ -42,10 +42,6 @@ class OpenRun:
         self.path, self.config = folder.path, folder.config
         self._built: dict[str, tuple[object, Any]] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        """scikit-learn copies an estimator's arguments, and a run may be one."""
-        return vars(self) | {"_built": {}}
-
     def own(self) -> Networks:
         return self._once("own", lambda: own_network(self.folder))
 

@@ -15,7 +15,7 @@ def clothes(tmp_path_factory):
     folder, truth = tmp_path_factory.mktemp("clothes"), {}
     for row, pixels in enumerate(load_images(listing, ImageFormat(28, 28, 1)).read(torch.arange(600))):
         Image.fromarray(pixels[0].numpy()).save(folder / f"{row:03}.png")
-        truth[f"{row:03}.png"] = listing.classes[listing.labels[row]]
+        truth[f"{row:03}.png"] = listing.annotations.classes[listing.labels[row]]
     return folder, truth
 
 

@@ -47,9 +47,9 @@ def test_json_is_one_repeatable_object_with_both_accuracies(options, root):
 
 
 def test_without_splits_the_images_that_a_classifier_would_hold_out_are_scored(root):
-    split = scored_split(RunFolder(root / "avt"), KNN(), Inputs(root / "classes"))
-    assert set(split.test.names) == RunFolder(root / "supervised").split().held_out.keys()
-    assert not set(split.train.names) & set(split.test.names)
+    split = scored_split(RunFolder(root / "avt"), Inputs(Given(root / "classes")), KNN())
+    assert set(split.test.images.names) == RunFolder(root / "supervised").split().held_out.keys()
+    assert not set(split.train.images.names) & set(split.test.images.names)
 
 
 def test_a_classifier_is_scored_on_what_its_run_held_out_even_after_the_folder_changes(root, tmp_path):
@@ -60,7 +60,7 @@ def test_a_classifier_is_scored_on_what_its_run_held_out_even_after_the_folder_c
         path.rename(path.with_name(f"new {path.name}"))
     shutil.copy(root / "split/test/down/down000.png", changed / "down")
     test = scored_split(RunFolder(root / "supervised"), Inputs(Given(changed)), KNN()).test
-    assert {name.replace("new ", "") for name in test.names} == stored.held_out.keys()
+    assert {name.replace("new ", "") for name in test.images.names} == stored.held_out.keys()
     scores = aet("evaluate", root / "supervised", changed, "--json").json()
     assert scores["protocol"] == "classifier"
     assert scores["accuracy"] > 0.9 > scores["untrained_accuracy"]
@@ -159,8 +159,8 @@ def test_a_copy_of_an_image_is_never_both_fitted_on_and_scored(root, tmp_path):
     twice = shutil.copytree(root / "classes", tmp_path / "twice")
     for path in list(twice.rglob("*.png")):
         shutil.copy(path, path.with_name(f"copy {path.name}"))
-    scored = scored_split(RunFolder(root / "avt"), KNN(), Inputs(Given(twice)))
-    bank, test = scored.train, scored.test
+    scored = scored_split(RunFolder(root / "avt"), Inputs(Given(twice)), KNN())
+    bank, test = scored.train.images, scored.test.images
     assert not set(bank.digests()) & set(test.digests())
     assert len(bank) == 2 * (60 - len(set(test.digests())))
 

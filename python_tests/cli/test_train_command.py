@@ -16,7 +16,7 @@ def data(tmp_path_factory):
 
 def test_progress_and_choices_go_to_stderr_and_the_result_to_stdout(data, tmp_path):
     result = train(data, tmp_path)
-    for expected in ("3 classes", "contrastive-aet on small", "3x16x16", "4 steps of 8", "4/4 [00:"):
+    for expected in ("3 classes", "contrastive-aet on residual", "3x16x16", "4 steps of 8", "4/4 [00:"):
         assert expected in result.err
     assert result.out.startswith(f"{tmp_path}: contrastive-aet, 4 steps")
 
@@ -66,15 +66,15 @@ def test_a_label_table_makes_pseudo_label_sat_the_default(data, tmp_path):
     ]
     (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))
     result = train(data, tmp_path / "run", "--labels", tmp_path / "labels.csv")
-    assert "pseudo-label-sat on small" in result.err
+    assert "pseudo-label-sat on residual" in result.err
     assert load(tmp_path / "run").classes == ("high", "low")
 
 
-@pytest.mark.parametrize("more", [[], ["--labels-per-class", 2], ["--set", "model.turn_weight=0"]])
+@pytest.mark.parametrize("more", [[], ["--labels-per-class", 2], ["--set", "model.turn_weight=2"]])
 def test_no_up_reaches_either_default_method(more, data, tmp_path):
     result = train(data, tmp_path / "run", "--no-up", *more)
     assert load(tmp_path / "run").upright is False
-    assert " --no-up on small" in result.err
+    assert " --no-up on residual" in result.err
     exported = aet("export", tmp_path / "run", "--format", "state-dict", "--out", tmp_path / "weights.pt")
     assert ("does not turn images" in exported.out) == (not more)
 

@@ -75,8 +75,12 @@ def signatures():
         for name in importlib.import_module(module).__all__:
             member = getattr(importlib.import_module(module), name)
             is_class = inspect.isclass(member)
-            found[f"{module}.{name}"] = [] if is_class and issubclass(member, Exception) else parameters(member)
-            ours = [base for base in member.__mro__ if base.__module__.startswith("aet_ext")] if is_class else []
+            found[f"{module}.{name}"] = (
+                [] if is_class and issubclass(member, Exception) else parameters(member)
+            )
+            ours = (
+                [base for base in member.__mro__ if base.__module__.startswith("aet_ext")] if is_class else []
+            )
             for key in {key for base in ours for key in vars(base) if not key.startswith("_")}:
                 value = getattr(member, key)
                 found[f"{module}.{name}.{key}"] = parameters(value) if inspect.isfunction(value) else []
@@ -88,7 +92,9 @@ def signatures():
 def in_the_manual(names):
     """Only what the release's manual shows in code is promised."""
     root = Path(aet_ext.__file__).parents[1]
-    manual = "".join(page.read_text(encoding="utf-8") for page in [root / "README.md", *root.glob("docs/*.md")])
+    manual = "".join(
+        page.read_text(encoding="utf-8") for page in [root / "README.md", *root.glob("docs/*.md")]
+    )
     shown = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", manual, re.DOTALL))))
     return {name: value for name, value in names.items() if name.rpartition(".")[2] in shown}
 

@@ -75,8 +75,15 @@ def test_a_source_with_clusters_of_its_own_is_dropped():
     )
     known = Annotations(few(labels, 5), tuple("abcd"))
     assert best_fit([misleading, good], known).shares == [0, 1]
-    # Two sources that are as good as each other get equal shares.
-    assert best_fit([good, blobs([200] * 4, 1)[0]], known).shares == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("noise", "shares"), [(0, [0.8, 0.2]), (0.25, [0.5, 0.5])])
+def test_like_sources_get_equal_shares_unless_the_first_is_enough(noise, shares, seed):
+    generator = torch.Generator().manual_seed(seed)
+    (first, labels), (second, _) = blobs([200] * 4, seed), blobs([200] * 4, seed + 10)
+    parts = [each + noise * torch.randn(each.shape, generator=generator) for each in (first, second)]
+    assert best_fit(parts, Annotations(few(labels, 25), tuple("abcd"))).shares == shares
 
 
 def test_cross_validation_sees_neither_the_label_nor_its_group():

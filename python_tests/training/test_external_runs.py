@@ -15,7 +15,9 @@ from aet_ext.config.build import build_model, pretrained_weights
 from aet_ext.config.tables import merge, read_preset
 from aet_ext.inputs.discover import find_images
 from aet_ext.runs.folder import RunFolder
-from aet_ext.tasks.plan.network import choose_network
+from aet_ext.tasks.plan import Plan
+from aet_ext.tasks.plan.choose import choose_settings
+from aet_ext.tasks.registry import find_task
 from aet_ext.training import PRESETS
 from python_tests.support import aet, class_folder, finish, python
 
@@ -109,7 +111,9 @@ def planned(tmp_path, shape, name, *layers, pretrained=True, preset="quick-avt")
     given = merge(
         read_preset(preset, PRESETS), {"backbone": {"name": name, "pretrained": pretrained}}, *layers
     )
-    return choose_network(given, find_images(tmp_path / "images.npy").train, torch.device("cpu"))
+    plan = Plan(given, find_images(tmp_path / "images.npy").train, torch.device("cpu"))
+    choose_settings(plan, find_task("classify"))
+    return plan.config
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from aet_ext import load
+from aet_ext._support import tensors
 from aet_ext.runs.folder import RunFolder, lock
-from aet_ext.training import checkpoints
 from python_tests.support import TINY, aet, at_step, class_folder, finish, python, train
 
 
@@ -107,7 +107,7 @@ def wait_for(path, process):
 def test_a_full_disk_leaves_the_last_checkpoint_whole(failing_write, data, tmp_path, monkeypatch):
     options = ["--set", "training.checkpoint_seconds=0", "--device", "cpu"]
     train(data, tmp_path / "whole", *options, steps=8)
-    write, calls = checkpoints.write_atomically, []
+    write, calls = tensors.write_atomically, []
 
     def filling(path, content):
         calls.append(path)
@@ -119,7 +119,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(failing_write, data, tmp_p
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(checkpoints, "write_atomically", filling)
+    monkeypatch.setattr(tensors, "write_atomically", filling)
     assert "No space left" in train(data, tmp_path / "broken", *options, steps=8, expect=1).err
     assert not list((tmp_path / "broken").glob("*.partial"))
     aet("train", "--resume", tmp_path / "broken", "--device", "cpu")

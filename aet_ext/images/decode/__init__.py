@@ -96,6 +96,7 @@ class Reader:
     """How an original becomes a picture. A stored run may need the rules that it was trained by."""
 
     tiff = Tiff
+    treatment = ""  # What the user is told that `develop` does to values beyond 8 bits.
 
     def read(self, image: Original, format: ImageFormat) -> tuple[Picture, int, Remark]:
         checksum, remarks = 0, Remark.NONE

@@ -28,9 +28,11 @@ def choose_views(plan: Plan) -> None:
     spelled, (height, width) = spell_model(config.model), config.images.size
     if height != width or config.preprocessing.get("crop"):
         choose("a crop, or the turn of an oblong frame, shrinks the image", {"antialias": True})
-    elif not config.upright:
+    elif not config.upright and config.model.get("turn_weight"):
         # With one vote an image is turned twice, and an oblong one would be stretched each time.
         choose("enough for square images", {"voting_turns": 1})
+    if spelled["method"] == "contrastive-aet" and not config.upright:
+        choose('decoding turns makes features worse where there is no "up"', {"turn_weight": 0.0})
     matches = spelled.get("decoding") == "matching"
     is_cropped_rotnet = spelled["method"] == "rotnet" and spelled["smallest_area"] < 1
     strong = _MATCHING if matches else _ROTNET if is_cropped_rotnet else {}
