@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from aet_ext.cli import main
@@ -49,6 +50,14 @@ def split_folder(root, train=12, test=4, size=(16, 16)):
     class_folder(root / "train", train, size, seed=1)
     class_folder(root / "test", test, size, seed=2)
     return root
+
+
+def hub_file(name):
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return hub.hf_hub_download(f"timm/{name}", "model.safetensors")
+    except Exception as error:
+        pytest.skip(f"timm/{name} cannot be downloaded: {error}")
 
 
 def examples(images, format, labels=None):

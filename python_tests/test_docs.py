@@ -6,7 +6,9 @@ another folder, so that the two can show the same thing. Both folders start with
 
 - A block whose first line is a comment such as `# nets.py` or `# mine.toml` is saved as that file instead.
 - A block straight after `<!-- not run: WHY -->` is only parsed, as are commands that match `NEEDS_MORE`.
-- Every run is cut to two steps of a tiny network, whatever the page asks for.
+- Every run is cut to two steps of a tiny network, whatever the page asks for. Pretrained weights are real.
+- Each line of a `console` block must be one that the page's commands printed, or wrote to a table. Its
+  numbers and class names may differ, and `...` stands for anything.
 """
 
 import doctest
@@ -29,13 +31,16 @@ from aet_ext import cli
 from aet_ext.config.tables import merge
 from aet_ext.protocols import evaluate
 from aet_ext.tasks.plan.request import Request
-from python_tests.support import CLASSES, SMALL, aet, class_folder, picture
+from python_tests.support import CLASSES, SMALL, aet, class_folder, hub_file, picture
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_MORE = re.compile(r"^torchrun |--pretrained|--download|^aet (reproduce|demo)")
+NEEDS_MORE = re.compile(r"^torchrun |--download|^aet (reproduce|demo)")
 BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 FILE_NAME = re.compile(r"# (\w+\.(?:py|toml))\n")
+VARYING = re.compile(
+    r"(?P<anything>\.\.\.)|(?P<number>\d(?:[\d,.]*\d)?(?:e-\d+)?)|Forest|Industrial|\w+Crop|River|SeaLake"
+)
 MODULES = [importlib.import_module(f"aet_ext{name}") for name in ("", ".models", ".transforms", ".ops")]
 PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}
 
@@ -72,6 +77,22 @@ def commands(page):
     return found
 
 
+def pattern(shown):
+    parts, end = [], 0
+    for match in VARYING.finditer(shown):
+        free = {"anything": ".*", "number": r"\d[\d,.]*(e-\d+)?", None: "|".join(CLASSES)}[match.lastgroup]
+        parts += [re.escape(shown[end : match.start()]), f"({free})"]
+        end = match.end()
+    return "".join([*parts, re.escape(shown[end:])])
+
+
+def not_printed(shown, printed):
+    lines = printed.splitlines()
+    return [
+        each for each in shown.splitlines() if not any(re.fullmatch(pattern(each), line) for line in lines)
+    ]
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text(encoding="utf-8")), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
@@ -91,10 +112,13 @@ def start(tmp_path_factory):
     class_folder(folder / "cells")
     (folder / "photos").mkdir()
     rows = ["path,label"]
-    for number in range(1, 49):
+    for number in range(1, 61):
         Image.fromarray(picture(number, rng)).save(folder / "photos" / f"{number:04}.jpg")
-        if number <= 36:
-            rows.append(f"{number:04}.jpg,{CLASSES[number % 3]}")
+        if number <= 45:
+            rows.append(f"{number:04}.jpg,{CLASSES[(number + (number == 45)) % 3]}")
+    # With that wrong label, something of each kind for an audit to find.
+    shutil.copy(folder / "photos/0060.jpg", folder / "photos/0061.jpg")
+    Image.new("RGB", (16, 16), "red").save(folder / "photos/0062.jpg")
     (folder / "labels.csv").write_text("\n".join(rows) + "\n")
     aet_ext.train(
         folder / "photos", folder / "runs" / "mine", labels=folder / "labels.csv", steps=2, settings=SMALL
@@ -133,6 +157,11 @@ def workspace(start, tmp_path, monkeypatch):
 
 
 def prepare(page, trains_mine):
+    if re.search(
+        "--pretrained|pretrained=True", "".join(block.text for block in blocks(page, "sh", "python"))
+    ):
+        for name in ("vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k"):
+            hub_file(name)
     if trains_mine:
         shutil.rmtree("runs/mine")
     for block in blocks(page, "python", "toml"):
@@ -140,7 +169,7 @@ def prepare(page, trains_mine):
             Path(named[1]).write_text(block.text)
 
 
-@each_page([*PAGES, *sorted((ROOT / "benchmarks" / "results").glob("*.md"))])
+@each_page([*PAGES, ROOT / "CHANGELOG.md", *sorted((ROOT / "benchmarks" / "results").glob("*.md"))])
 def test_links_lead_somewhere(page):
     for name, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8")):
         target = page.parent / name if name else page
@@ -148,6 +177,7 @@ def test_links_lead_somewhere(page):
         assert not heading or heading in anchors(target), f"{name}#{heading}"
 
 
+@pytest.mark.slow
 @each_page([page for page in PAGES if blocks(page, "python")])
 @pytest.mark.usefixtures("workspace")
 def test_the_python_runs(page):
@@ -161,10 +191,11 @@ def test_the_python_runs(page):
             exec(code, namespace)
 
 
+@pytest.mark.slow
 @each_page([page for page in PAGES if commands(page)])
 @pytest.mark.usefixtures("workspace")
-def test_the_commands_run(page, monkeypatch):
-    found = commands(page)
+def test_the_commands_run_and_print_what_is_shown(page, monkeypatch):
+    found, printed = commands(page), ""
     prepare(page, any(runs and "--out runs/mine " in " ".join([*words, ""]) for _, words, runs in found))
     for variables, words, runs in found:
         if not runs:
@@ -173,11 +204,21 @@ def test_the_commands_run(page, monkeypatch):
         with monkeypatch.context() as patch:
             for name, value in variables.items():
                 patch.setenv(name, value)
-            aet(*words)
+            result = aet(*words)
+        printed += result.out + result.err
         if "--out" in words:
             assert Path(words[words.index("--out") + 1]).exists(), words
+    printed += "".join(path.read_text() for path in Path().glob("*.csv"))
+    assert not_printed("".join(block.text for block in blocks(page, "console")), printed) == []
 
 
+def test_only_numbers_and_class_names_may_differ_from_what_is_shown():
+    shown = "accuracy 97.06% on 1,500 images of Forest, ..."
+    assert not not_printed(shown, "accuracy 5.0% on 12 images of down, and more")
+    assert not_printed(shown, "accuracy 5.0% on 12 pictures of down, and more") == [shown]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PUBLIC if examples(name)])
 @pytest.mark.usefixtures("workspace")
 def test_the_docstring_examples_run(name):

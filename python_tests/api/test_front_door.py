@@ -122,6 +122,7 @@ def test_the_caller_s_state_is_left_alone(data, tmp_path, capsys):
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.slow
 def test_notes_and_bars_show_by_default_and_logging_turns_them_off(data, tmp_path):
     script = f"""
 import logging, sys, aet_ext
@@ -177,6 +178,7 @@ def test_every_option_has_an_old_meaning(run):
         assert run.settings[name].keys() - required == OLD_MEANINGS[name].keys(), name
 
 
+@pytest.mark.slow
 def test_calls_follow_one_another_under_torchrun(data, tmp_path):
     exact_fifth = SMALL | {"labels.stable_split": False}
     (tmp_path / "script.py").write_text(f"""

@@ -36,6 +36,7 @@ def test_it_is_a_feature_extractor_without_labels():
     assert pipeline.fit(X[:24], Y[:24]).score(X[24:], Y[24:]) > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["supervised", "contrastive-aet"])
 @pytest.mark.parametrize("classes", [[2, 10, 7], ["b", "c", "a"], [2.0, 10.0, 7.0]])
 def test_minus_one_is_unlabelled_and_columns_follow_classes(classes, method):

@@ -55,6 +55,7 @@ def data(tmp_path_factory):
     return class_folder(tmp_path_factory.mktemp("data"))
 
 
+@pytest.mark.slow
 def test_a_class_trains_resumes_evaluates_exports_and_reports(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         at_step(patch, 5, lambda _: signal.raise_signal(signal.SIGINT))

@@ -11,6 +11,8 @@ from aet_ext.tasks.classify.learning_curve import Point, with_twice_the_labels
 from aet_ext.tasks.classify.suggest import choose_rows
 from python_tests.support import aet, picture
 
+pytestmark = pytest.mark.slow
+
 
 def rows_of(path):
     with path.open(encoding="utf-8") as file:

@@ -13,6 +13,8 @@ from sklearn.metrics import balanced_accuracy_score, recall_score
 import aet_ext
 from python_tests.support import SMALL, aet, class_folder, train
 
+pytestmark = pytest.mark.slow
+
 
 def first(truth, count):
     return dict(list(truth.items())[:count])

@@ -1,6 +1,7 @@
 import dataclasses
 import re
 
+import pytest
 import torch
 from PIL import Image
 
@@ -11,6 +12,7 @@ from aet_ext.report.warps import decoded_warps
 from python_tests.support import aet
 
 
+@pytest.mark.slow
 def test_a_short_demo_learns_from_the_shipped_images_and_never_overwrites(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)

@@ -76,7 +76,7 @@ def test_no_up_reaches_either_default_method(more, data, tmp_path):
     assert load(tmp_path / "run").upright is False
     assert " --no-up on residual" in result.err
     exported = aet("export", tmp_path / "run", "--format", "state-dict", "--out", tmp_path / "weights.pt")
-    assert ("does not turn images" in exported.out) == (not more)
+    assert ("does not turn images" in exported.out) == ("model.turn_weight=2" in more)
 
 
 def test_a_preset_that_names_no_method_gets_the_default(data, tmp_path):
@@ -101,6 +101,7 @@ def test_a_bad_image_stops_before_there_is_a_run_unless_skipped(tmp_path):
     assert "cut.png" in train(data, tmp_path / "run", "--skip-bad").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["sat", "pseudo-label-sat", "supervised", "mean-teacher"])
 def test_from_starts_at_the_other_run_s_encoder(method, data, tmp_path):
     train(data, tmp_path / "first", "--size", 12)

@@ -46,6 +46,7 @@ def test_every_released_flag_and_preset_is_still_there(folder):
     assert set(surface["presets"]) <= set(pin.presets())
 
 
+@pytest.mark.slow
 @each_release
 def test_every_released_json_key_is_still_printed(folder, tmp_path):
     today = pin.json_keys(folder, tmp_path)

@@ -68,6 +68,7 @@ def test_features_are_not_held_in_memory(unlabelled_run, tmp_path, monkeypatch):
     assert peak < np.load(tmp_path / "f.npz")["features"].nbytes / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "name"), [("embed", "features.npz"), ("predict", "labels.csv")])
 def test_two_processes_write_each_image_once(unlabelled_run, data, tmp_path, command, name):
     # Splits of 9 and 1 images leave one process short, and then with nothing of its own.

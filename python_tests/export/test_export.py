@@ -15,6 +15,8 @@ from python_tests.support import aet, train
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def exported(classifier_run, tmp_path_factory):

@@ -74,6 +74,7 @@ def test_exif_orientation_comes_out_upright(tmp_path, name, turn):
     assert abs(view(tmp_path) - scene).max() <= 2
 
 
+@pytest.mark.slow
 def test_heic_is_read_upright_with_the_extra_and_names_it_without(tmp_path):
     pytest.importorskip("pillow_heif").register_heif_opener()
     exif = Image.Exif()

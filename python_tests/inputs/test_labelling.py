@@ -255,5 +255,6 @@ def test_random_tables_give_the_labels_that_were_written(label):
         assert labels_of(label(content).train) == expected, seed
 
 
+@pytest.mark.slow
 def test_the_tables_can_be_imported_first():
     subprocess.run([sys.executable, "-c", "import aet_ext.inputs.tables.parse"], check=True)

@@ -112,6 +112,7 @@ def two_compiled_steps(name):
     return model, first, second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["avt", "sat"])
 def test_a_step_compiles_as_one_graph(name):
     model, first, second = two_compiled_steps(name)
@@ -119,6 +120,7 @@ def test_a_step_compiles_as_one_graph(name):
     assert model.decoder.head.weight.grad.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "term"), [("no up", "relative_turn"), ("pseudo-label-sat", "turn")])
 def test_a_step_on_strong_views_compiles_as_one_graph(name, term):
     model, first, second = two_compiled_steps(name)

@@ -81,6 +81,7 @@ def inputs_for_every_operator(device, count=2, size=(6, 7)):
     return [x.to(device) for x in (images, *points, torch.rand_like(images))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("compiler", "dynamic"), [("inductor", False), ("aot_eager", True)])
 def test_compiles_as_one_graph(device, compiler, dynamic):
     torch.compiler.reset()

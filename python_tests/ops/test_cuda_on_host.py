@@ -12,6 +12,8 @@ import torch
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 
+pytestmark = pytest.mark.slow
+
 
 def runtime(name):
     path = Path(subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip())

@@ -145,6 +145,7 @@ class EveryOperator(torch.nn.Module):
         return *results, ops.reparameterize(0 * images, 0 * images)
 
 
+@pytest.mark.slow
 def test_onnx_runtime_computes_the_same_at_another_batch_size():
     runtime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")

@@ -9,6 +9,8 @@ from aet_ext.ops import gaussian_nll, reparameterize, twins, warp_perspective
 from aet_ext.ops.views import sample_crops
 from python_tests.ops.samples import assert_close, drawn_key, gradients, pixels, seeded, shift
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _enough_memory():

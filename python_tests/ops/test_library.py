@@ -37,6 +37,7 @@ def test_the_public_names():
     ]
 
 
+@pytest.mark.slow
 def test_the_environment_forces_an_instruction_set():
     code = "from aet_ext.ops.diagnosis import describe_build; print(describe_build()['instruction_set'])"
     assert run_python(code, AET_INSTRUCTION_SET="portable").stdout == "portable\n"
@@ -55,6 +56,7 @@ def test_choosing_an_instruction_set_changes_the_code_that_runs():
     assert_close(*noises)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damaged", "message"), [("_build_info*.so", "is missing"), ("libaet_cpu.so", "does not load")]
 )

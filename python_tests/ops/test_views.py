@@ -75,6 +75,7 @@ def test_any_size(backend, count, size):
     assert_like_twin(images, random_crops(count, 2), projective(count, size), size, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_thin_tile_that_reads_the_whole_crop(backend):
     matrices = torch.tensor([[[0.0, 0, 300], [0, 300, 0], [1, 0, 0.5]]]).repeat(2, 1, 1)
     images = torch.linspace(0, 1, 2100, device=backend).expand(2, 1, 600, 2100)

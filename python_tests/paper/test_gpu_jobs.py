@@ -7,6 +7,8 @@ from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import jobs, pack
 from python_tests.support import picture
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):

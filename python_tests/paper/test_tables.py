@@ -61,6 +61,7 @@ def reproduce(root, table, *options, out="out", expect=0):
     return aet("reproduce", table, *place, "--budget", root / "tiny.toml", *options, expect=expect)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("numeral", NUMERALS)
 def test_every_table_runs_through(numeral, root):
     printed = reproduce(root, numeral).out
@@ -94,6 +95,7 @@ def test_sat_and_dat_get_the_same_saved_balanced_labels(root):
     assert len(sat) == 2 * 100
 
 
+@pytest.mark.slow
 def test_work_is_shared_reused_and_resumed(root, monkeypatch):
     take, steps = trainer.Trainer._step, []
 

@@ -23,6 +23,7 @@ def blobs(count, seed):
     return torch.randn(count, 8, generator=generator) + torch.eye(8)[labels], labels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
 def test_every_k_from_one_pass_over_a_bank_in_pieces(metric, weights):

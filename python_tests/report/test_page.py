@@ -11,6 +11,8 @@ from PIL import Image
 
 from python_tests.support import CLASSES, aet, class_folder, split_folder, train
 
+pytestmark = pytest.mark.slow
+
 
 class Page(HTMLParser):
     def __init__(self, run, *arguments):

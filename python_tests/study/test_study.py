@@ -35,6 +35,7 @@ def write_plan(path, lines, presets):
     return path
 
 
+@pytest.mark.slow
 def test_one_command_runs_the_plans_and_a_second_redoes_only_what_is_missing(data, tmp_path):
     unlabeled = ["seeds = [0, 1]", "turned = true", 'protocols = ["knn", "linear"]']
     labeled = ["seeds = [0]", "labels_per_class = 4", 'protocols = ["classifier"]']

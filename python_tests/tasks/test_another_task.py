@@ -48,6 +48,7 @@ def test_it_works_through_the_commands(folder, tmp_path):
     assert "cannot suggest" in aet("suggest", run, photos, "--out", tmp_path / "next.csv", expect=2).err
 
 
+@pytest.mark.slow
 def test_it_gets_frozen_features_a_report_and_an_onnx_file_for_nothing(folder, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     photos = folder / "photos"

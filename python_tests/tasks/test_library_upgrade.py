@@ -12,6 +12,8 @@ from python_tests.support import class_folder
 timm = pytest.importorskip("timm")
 NAME = "test_efficientnet"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def train(tmp_path):

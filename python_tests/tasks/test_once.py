@@ -52,6 +52,7 @@ def counted(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["pretrained", "own", "own pretrained"])
 def test_each_command_builds_each_network_once(route, folder, pretrained, counted, tmp_path):
     once, data, run = dict.fromkeys(route.split(), 1), folder / "data", tmp_path / "run"

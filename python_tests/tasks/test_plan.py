@@ -9,6 +9,7 @@ from aet_ext.config.tables import leaves
 from python_tests.support import class_folder, train
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--no-up", "--labels-per-class", 4], ["--method", "avt"]], ids=str)
 def test_the_plan_has_what_was_chosen_and_nothing_that_was_given(flags, tmp_path):
     said = train(class_folder(tmp_path / "data"), tmp_path / "run", *flags).err

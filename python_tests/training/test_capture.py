@@ -32,6 +32,7 @@ class Owner:
         return {"loss": batch[0].sum()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps_before", [0, 3], ids=["first step", "capture"])
 def test_a_discarded_graph_is_freed_first(steps_before):
     discarded, alive = [], []

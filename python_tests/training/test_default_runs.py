@@ -34,6 +34,7 @@ def images(data):
     return torch.from_numpy(np.stack([Image.open(path) for path in sorted(data.glob("*/*"))])).movedim(3, 1)
 
 
+@pytest.mark.slow
 def test_the_head_answers_alike_for_every_turn_and_in_every_form(run, data, images, tmp_path):
     model = aet_ext.load(run)
     assert isinstance(model, PseudoLabelSAT) and isinstance(model.backbone, Residual)

@@ -70,6 +70,7 @@ def published(monkeypatch):
     return weights, calls
 
 
+@pytest.mark.slow
 def test_pretrained_weights_start_a_run_once_and_go_back_into_torchvision(data, tmp_path, published):
     weights, calls = published
     run = tmp_path / "run"
@@ -197,6 +198,7 @@ def test_timm_is_asked_for_weights_only_at_the_start(tmp_path, monkeypatch):
     assert asked == [True, False]
 
 
+@pytest.mark.slow
 def test_a_vit_exports_to_onnx_and_back_into_timm(data, tmp_path):
     timm, _ = pytest.importorskip("timm"), pytest.importorskip("onnxscript")
     train(data, tmp_path / "run", "timm:test_vit", "--method", "sat", "--size", "32x48")
@@ -258,6 +260,7 @@ def test_faults_in_own_code_are_explained(data, tmp_path, monkeypatch, name, arg
     assert said in train(data, "run", f"python:{name}", *arguments, expect=2).err
 
 
+@pytest.mark.slow
 def test_an_unused_head_does_not_stall_two_processes(data, tmp_path):
     (tmp_path / "nets.py").write_text(OWN)
     arguments = ("train", data, "--out", "run", "--backbone", "python:nets.py:Net", "--steps", 3, *BATCHES)

@@ -13,18 +13,12 @@ from aet_ext import InputError
 from aet_ext.features.pretrained import PretrainedFeatures, as_colour
 from aet_ext.images import ImageFormat, load_images
 from aet_ext.inputs.discover import demo_path, find_images
-from python_tests.support import SMALL, TINY, aet, at_step, class_folder, finish, python
+from python_tests.support import SMALL, TINY, aet, at_step, class_folder, finish, hub_file, python
 
 DINO, RESNET = "vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k"
 QUICK = {"pretrained.size": [42, 42]}
 
-
-def hub_file(name):
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        return hub.hf_hub_download(f"timm/{name}", "model.safetensors")
-    except Exception as error:
-        pytest.skip(f"timm/{name} cannot be downloaded: {error}")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,8 @@ import pytest
 import aet_ext
 from aet_ext.inputs.discover import demo_path
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("labels_per_class", [None, 20])
 def test_a_default_method_beats_the_untrained_network(labels_per_class, tmp_path):

@@ -32,6 +32,7 @@ def test_warnings():
     assert "collapsed" in warnings({"rank": 3, "untrained_rank": 100})[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turned", [False, True])
 def test_images_with_no_up_are_noticed(turned, tmp_path):
     rng = np.random.default_rng(0)

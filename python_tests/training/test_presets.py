@@ -47,6 +47,7 @@ def test_a_break_falls_between_two_steps_and_a_shorter_run_stretches_the_schedul
     assert [schedule.rate(step, 450) for step in (347, 348)] == [1e-2, 1e-5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PAPER)
 def test_each_paper_preset_takes_real_steps_with_its_own_network(name, data, tmp_path):
     small = ["--set", "training.batch_size=2", "--set", "training.labeled_batch_size=2"]

@@ -26,6 +26,8 @@ from python_tests.support import TINY, aet, class_folder, finish, python, split_
 OPTIONS = ("--set", "training.optimizer=sgd", "--device", "cpu")
 PROTOCOLS = ("knn", "linear", "classifier")
 
+pytestmark = pytest.mark.slow
+
 
 class WithoutBatchNorm(Backbone):
     def classifier_trunk(self):

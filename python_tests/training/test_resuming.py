@@ -23,6 +23,7 @@ def same_weights(a, b):
     return all(torch.equal(ours[name], theirs[name]) for name in theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "options"),
     [
@@ -56,6 +57,7 @@ def test_a_signal_saves_and_resuming_ends_bit_for_bit_as_an_unbroken_run(
     assert (tmp_path / "whole/metrics.jsonl").read_text() == (tmp_path / "broken/metrics.jsonl").read_text()
 
 
+@pytest.mark.slow
 # AET_KILLS=20 is the full trial; each kill costs a start of Python.
 def test_kill_9_at_random_moments(data, tmp_path):
     options = [
@@ -103,6 +105,7 @@ def wait_for(path, process):
         time.sleep(0.0002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing_write", [1, 5, 6, 16])
 def test_a_full_disk_leaves_the_last_checkpoint_whole(failing_write, data, tmp_path, monkeypatch):
     options = ["--set", "training.checkpoint_seconds=0", "--device", "cpu"]
@@ -136,6 +139,7 @@ def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(steps, data,
     assert all(parameter.isfinite().all() for parameter in load(tmp_path).parameters())
 
 
+@pytest.mark.slow
 def test_resuming_follows_moved_data_and_refuses_changed_data_or_a_run_in_use(tmp_path, monkeypatch):
     data, out = class_folder(tmp_path / "data"), tmp_path / "run"
     with monkeypatch.context() as patch:

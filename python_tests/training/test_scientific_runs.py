@@ -18,6 +18,7 @@ def write_classes(root, images, no_data=None):
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [1, 13], ids=["brightness", "the ninth band"])
 def test_classes_that_differ_in_one_channel_s_level_are_told_apart(tmp_path, channels):
     images = np.random.default_rng(0).integers(1000, 2000, (100, channels, 16, 16), np.uint16)
@@ -30,6 +31,7 @@ def test_classes_that_differ_in_one_channel_s_level_are_told_apart(tmp_path, cha
     assert run.evaluate(data)["accuracy"] >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "no_data"), [("uint16", 0), ("float32", -9999), ("uint8", None)])
 def test_every_way_of_using_a_run_sees_what_training_saw(tmp_path, dtype, no_data):
     generator = np.random.default_rng(0)

@@ -9,6 +9,8 @@ import aet_ext
 from aet_ext.runs.folder import RunFolder
 from python_tests.support import SMALL, aet, at_step, class_folder, finish, python, train
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):

@@ -35,7 +35,7 @@ class Plan:
 
     def named(self, table: str) -> Table:
         """What was given of one table."""
-        return convert(self.given.get(table, {}), Table, table)
+        return convert(self.given.get(table) or {}, Table, table)
 
     def choose(self, reason: str, **settings: Any) -> None:
         """For those of `settings` that were not given. A later choice replaces an earlier one."""
