@@ -28,7 +28,8 @@ class Predictor(nn.Module):
         representation: What `embed` gives and the protocols score: the space of a run that is a head on
             frozen features, and otherwise its own network's map.
         features: What `head` reads: the space if there is one, and otherwise that map.
-        head: From `features` to `answer`'s input. A run with nothing to predict has none.
+        head: From `features` to `answer`'s input. A run with nothing to predict has none. A `LinearMap` is
+            saved, and for any other fitted module a subclass extends `tensors` and `load`.
         labels_only: If `head` learned from unannotated images too, its baseline that did not.
     """
 
@@ -75,6 +76,8 @@ class Predictor(nn.Module):
         heads = {
             name: head.state_dict() for name in _HEADS if isinstance(head := getattr(self, name), LinearMap)
         }
+        if self.head and "head" not in heads and type(self).tensors is Predictor.tensors:
+            raise TypeError(f"a head of {type(self.head).__name__} would not be saved: use a LinearMap")
         return prefixed(
             heads
             | {

@@ -13,9 +13,9 @@ from ..config.tables import from_keywords, plain, present
 from ..inputs.inputs import Given
 from ..inputs.tables.parse import Columns
 from ..models import Model
-from ..tasks import train as job
 from ..tasks.monitor import describe_measurement, last_measurement, verdicts
 from ..tasks.plan.request import Request
+from ..tasks.train import train_new, train_on
 from .keywords import AnyImages, AnyLabels, Column, Device, PathLike, Trust, as_bands, as_list
 from .run import Run
 
@@ -122,7 +122,7 @@ def train(
             teacher=tutor._open.warn_if_unfinished() if tutor else None,
         )
         columns = Columns.of(path_column, label_column, group_column, split_column)
-        job.train(Given(data, labels, columns, skip_bad, no_labels), request, as_path(out, "out"), chosen)
+        train_new(Given(data, labels, columns, skip_bad, no_labels), request, as_path(out, "out"), chosen)
     return _announced(Run(out, trust=code))
 
 
@@ -149,7 +149,7 @@ def resume(
     """
     run = _as_run(run, trust)
     with run._working(device) as chosen:
-        job.resume(run._open, Given(data, labels), chosen)
+        train_on(run._open, Given(data, labels), chosen)
     return _announced(run)
 
 

@@ -11,6 +11,7 @@ _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
 
 
 def write_table(file: BinaryIO | None, header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
+    """Numbers get four decimals. For any other form, give text."""
     if file is None:
         return
     # With "./" before it, a path is text to a spreadsheet and still opens the same file.

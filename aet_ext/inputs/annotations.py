@@ -48,10 +48,13 @@ class Annotations:
         return replace(self, **taken)
 
     def only(self, rows: Tensor) -> Self:
-        """With every other row unlabelled."""
-        return replace(
-            self, labels=torch.full_like(self.labels, UNLABELLED).index_put((rows,), self.labels[rows])
-        )
+        """With every other row unlabelled, and zero in a subclass's tensors. Groups stay."""
+        kept: dict[str, Any] = {
+            name: torch.full_like(each, UNLABELLED if name == "labels" else 0).index_put((rows,), each[rows])
+            for name, each in self.tensors().items()
+            if name != "groups"
+        }
+        return replace(self, **kept)
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}

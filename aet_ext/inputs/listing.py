@@ -114,6 +114,8 @@ class Catalog:
         return None
 
     def _renumbered(self, listing: Listing) -> Listing:
+        if (listing.labels >= len(listing.annotations.classes)).any():
+            raise ValueError("an annotated row's label must be the number of one of its classes")
         numbers = {name: number for number, name in enumerate(self.classes)}
         renumber = np.array([*(numbers[name] for name in listing.annotations.classes), UNLABELLED], np.int64)
         return listing.with_annotations(

@@ -20,23 +20,21 @@ class Split:
     """Rows of one set of examples. The last three are disjoint.
 
     Attributes:
-        unlabeled: All that training may look at, labelled or not.
+        seen: All that training may look at, labelled or not.
         labeled: Those whose labels may be learned, or that make up the monitor's kNN bank.
         monitor: Those that progress is scored on.
         held_out: Those kept from training altogether, for `aet evaluate`.
     """
 
-    unlabeled: Tensor
+    seen: Tensor
     labeled: Tensor
     monitor: Tensor
     held_out: Tensor
 
     def holding_out(self, marked: Tensor) -> "Split":
         """With the rows that are `marked` as the held-out ones."""
-        unlabeled, labeled, monitor = (
-            rows[~marked[rows]] for rows in (self.unlabeled, self.labeled, self.monitor)
-        )
-        return Split(unlabeled, labeled, monitor, marked.nonzero().squeeze(1))
+        seen, labeled, monitor = (rows[~marked[rows]] for rows in (self.seen, self.labeled, self.monitor))
+        return Split(seen, labeled, monitor, marked.nonzero().squeeze(1))
 
 
 def split_examples(

@@ -22,7 +22,7 @@ from ..runs.folder import RECORD, lock
 from ..tasks.open_run import OpenRun
 from ..tasks.plan.request import Request
 from ..tasks.registry import open_run
-from ..tasks.train import resume, train
+from ..tasks.train import train_new, train_on
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class Measurement:
 
     def finished_run(self, device: torch.device) -> OpenRun:
         if processes.from_first((self.run_folder / RECORD).exists()):
-            resume(open_run(self.run_folder), Given(self.train_data), device)
+            train_on(open_run(self.run_folder), Given(self.train_data), device)
         else:
-            train(Given(self.train_data), Request(preset=self.settings), self.run_folder, device)
+            train_new(Given(self.train_data), Request(preset=self.settings), self.run_folder, device)
         return open_run(self.run_folder)
 
     def _stored(self) -> Scores:

@@ -53,7 +53,11 @@ class Task(ABC):
     monitor: ClassVar[type[Monitor]] = Monitor
 
     def read(self, given: Given) -> Catalog:
-        """The images and their annotations, for every command. `given.labels` may be None."""
+        """The images and their annotations, for every command. `given.labels` may be None.
+
+        `given.find()` reads a table's label column as names of classes. A task with other annotations puts
+        them in a subclass of `Annotations`, and gives annotated rows the label 0 of one stand-in class.
+        """
         return given.find()
 
     def default_method(self, labelled: bool) -> str:
@@ -83,14 +87,21 @@ class Task(ABC):
     def evaluate(
         self, run: "OpenRun", given: Given, device: torch.device, protocol: str | None, changes: list[Table]
     ) -> Scores:
-        """Plain values, as JSON has them. `scored_split` says which images can be scored honestly."""
+        """Plain values, as JSON has them. `changes` are the caller's settings for `protocol`.
+
+        `protocols.scored_split`, given `run.inputs.to_score(given)`, says what can be scored honestly.
+        """
 
     def describe_scores(self, scores: Scores) -> str:
         return "\n".join(f"{key}: {value}" for key, value in scores.items())
 
     @abstractmethod
     def predict(self, run: "OpenRun", request: "PredictRequest", device: torch.device) -> Any:
-        """An object with `paths` and their answers. It writes them to `request.out`, if any."""
+        """An object with `paths` and their answers, for the images of `run.inputs.find`.
+
+        It writes them to any `request.out`, with `export.output.new_file` and `export.tables.write_table`.
+        Here and in `evaluate`, a task refuses the options that it does not use.
+        """
 
     def describe_prediction(self, prediction: Any) -> str:
         return f"{len(prediction.paths):,} rows"

@@ -65,7 +65,7 @@ class Job:
         """What a head may learn from: the annotations that are trained on, and some other images."""
         known = Examples(self.examples.images, self.examples.annotations.only(self.split.labeled))
         size = self.config.head.pool_size if self.config.head else POOL_SIZE
-        return known.subset(pool_of(known, size, among=self.split.unlabeled))
+        return known.subset(pool_of(known, size, among=self.split.seen))
 
     @cached_property
     def network_examples(self) -> Examples:
@@ -79,9 +79,9 @@ class Job:
     def feed(self) -> Feed:
         method, training, streams = method_of(self.config), self.config.training, []
         if method.uses_unlabeled:
-            taught = None if self.answers is None else self.answers[self.split.unlabeled]
+            taught = None if self.answers is None else self.answers[self.split.seen]
             streams.append(
-                Stream(self.network_examples.images.subset(self.split.unlabeled), training.batch_size, taught)
+                Stream(self.network_examples.images.subset(self.split.seen), training.batch_size, taught)
             )
         if method.uses_labels:
             known = self.network_examples.subset(self.split.labeled)

@@ -34,7 +34,7 @@ class Monitor:
     """
 
     def __init__(self, networks: Networks, examples: Examples, split: Split, work: int) -> None:
-        self.config, seen = networks.config, examples.subset(split.unlabeled)
+        self.config, seen = networks.config, examples.subset(split.seen)
         untrained, form = networks.untrained(seen.images), seen.images.format
         allowed = max(_SHARE_OF_WORK * work, _FREE_PIXELS / (form.height * form.width))
         allowed /= 1 + untrained.orienting_passes

@@ -29,7 +29,7 @@ from .plan.request import Request
 from .registry import TASKS, find_task, open_run
 
 
-def train(given: Given, request: Request, out: Path, device: torch.device) -> None:
+def train_new(given: Given, request: Request, out: Path, device: torch.device) -> None:
     require_unused(out)
     inputs = Inputs(given, find_task(request.task_name(TASKS)).read)
     # A fault in any of this leaves no folder behind.
@@ -72,7 +72,7 @@ def prepare(inputs: Inputs, request: Request, device: torch.device) -> tuple[Job
     return job, plan
 
 
-def resume(run: OpenRun, given: Given, device: torch.device) -> None:
+def train_on(run: OpenRun, given: Given, device: torch.device) -> None:
     """Goes on from the last checkpoint. `given` has the images and labels again, if they have moved."""
     folder, origin, checkpoints = run.folder, run.folder.record.source, run.folder.checkpoints
     if processes.from_first(checkpoints.weights_are_damaged()):

@@ -43,8 +43,9 @@ RUNS = {method: f"data --method {method} {SMALL}" for method in METHODS.split()}
 # Later formats pin what is new in them. These runs are finished, and so have what is fitted at the end.
 FINISHED = {
     "calibrated": f"data --method pseudo-label-sat {SMALL}",
-    "head": "data --pretrained --method avt --set backbone.width=2 --set pretrained.name=timm:test_efficientnet "
-    "--set pretrained.weights=random.pt --set pretrained.size=[32,32] --set pretrained.bfloat16=false",
+    "head": "data --pretrained --method avt --set backbone.width=2 "
+    "--set pretrained.name=timm:test_efficientnet --set pretrained.weights=random.pt "
+    "--set pretrained.size=[32,32] --set pretrained.bfloat16=false",
     "pool-head": "data --no-up --method pseudo-label-sat --backbone residual --set backbone.width=2",
 }
 

@@ -35,7 +35,7 @@ def test_the_parts_are_disjoint_lose_no_label_and_leave_every_class_one_to_train
     rows = torch.cat([parts.labeled, parts.monitor, parts.held_out]).tolist()
     assert sorted(rows) == [row for row, label in enumerate(labels) if label >= 0]
     assert set(images.labels[parts.labeled].tolist()) == set(range(len(images.classes)))
-    assert sorted(torch.cat([parts.unlabeled, parts.held_out]).tolist()) == list(range(len(labels)))
+    assert sorted(torch.cat([parts.seen, parts.held_out]).tolist()) == list(range(len(labels)))
 
 
 def test_few_labels_are_balanced_nested_and_seeded_and_the_held_out_fifth_never_moves(tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from aet_ext import InputError
 from aet_ext.export.output import new_file
 from aet_ext.export.tables import write_table
 from aet_ext.features.space import FeatureSpace, LinearMap
@@ -58,11 +59,15 @@ class Measure(Task):
         return Predictor(job.networks, job.classes, space=space, head=head)
 
     def evaluate(self, run, given, device, protocol, changes):
+        if protocol or any(changes):
+            raise InputError("measurements are scored in one way, with no settings")
         test = scored_split(run.folder, run.inputs.to_score(given)).test
         errors = torch.cat([*run.predictor(device).answers(test.images)])[:, 0] - test.annotations.values
         return {"mean_error": float(errors.abs().mean()), "test_images": len(test)}
 
     def predict(self, run, request, device):
+        if request.examples or request.details:
+            raise InputError("measurements have no examples or details")
         with new_file(request.out, request.overwrite) as file:
             parts = run.inputs.find(request.images).every_split(run.config.images.format())
             batches = [batch for part in parts for batch in run.predictor(device).answers(part.images)]

@@ -4,12 +4,14 @@ import csv
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import aet_ext
+from aet_ext.predictor import Predictor
 from aet_ext.tasks.registry import TASKS
 from python_tests.support import SMALL, aet, train
-from python_tests.tasks.measure import Measure
+from python_tests.tasks.measure import Measure, Numbers
 
 GREYS = np.random.default_rng(0).uniform(40, 200, 120).round(2)
 
@@ -46,6 +48,17 @@ def test_it_works_through_the_commands(folder, tmp_path):
     assert np.abs(predicted - GREYS)[80:].mean() < 20
 
     assert "cannot suggest" in aet("suggest", run, photos, "--out", tmp_path / "next.csv", expect=2).err
+
+
+def test_a_head_that_would_be_lost_is_refused(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(Measure, "fit", lambda _, job: Predictor(job.networks, head=torch.nn.Linear(1, 1)))
+    with pytest.raises(TypeError, match="would not be saved"):
+        aet_ext.train(folder / "photos", tmp_path, steps=1, settings=SMALL | {"task": "measure"})
+
+
+def test_hiding_a_row_hides_all_that_is_known_of_it():
+    known = Numbers(torch.tensor([0, 0]), ("value",), values=torch.tensor([3.0, 4.0])).only(torch.tensor([1]))
+    assert (known.labels.tolist(), known.values.tolist()) == ([-1, 0], [0, 4])
 
 
 @pytest.mark.slow

@@ -23,13 +23,11 @@ def steer_pseudo_labels(plan: Plan, job: Job) -> None:
     network, split = job.network, job.split
     if not isinstance(network, PseudoLabelSAT) or network.class_shares:
         return
-    if len(split.unlabeled) - len(split.labeled) < _FEWEST_UNLABELLED:
+    if len(split.seen) - len(split.labeled) < _FEWEST_UNLABELLED:
         return
     images, annotations = job.network_examples.images, job.examples.annotations
     known = Examples(images, annotations.only(scrambled(split.labeled, _IMAGES // 3)))
-    pool = known.subset(
-        pool_of(known, _IMAGES, among=split.unlabeled[~torch.isin(split.unlabeled, split.labeled)])
-    )
+    pool = known.subset(pool_of(known, _IMAGES, among=split.seen[~torch.isin(split.seen, split.labeled)]))
     untrained = Networks(job.config, job.networks.untrained(pool.images))
     features, labels, classes = (
         FeatureSpace.fit(untrained.sources, pool.images).of(pool.images),

@@ -22,7 +22,7 @@ def fit(job: Job) -> ClassPredictor:
     else:
         predictor, seen = (
             ClassPredictor(job.networks, job.classes),
-            job.examples.images.subset(job.split.unlabeled),
+            job.examples.images.subset(job.split.seen),
         )
     if job.config.calibrate or job.config.pool_head:
         predictor.scale = _calibration(predictor, job.examples.subset(job.split.monitor))

@@ -34,7 +34,7 @@ def choose_settings(
     if frozen and parent:  # Its networks stay as they are, and are fed as they were.
         theirs = msgspec.to_builtins(parent.config)
         plan.given = merge({key: theirs[key] for key in theirs if key not in _NOT_INHERITED}, plan.given)
-    elif frozen:
+    elif frozen:  # It takes no step, but every run's settings have these two tables.
         plan.given = merge({"model": {}, "training": read_preset("quick", PRESETS)["training"]}, plan.given)
         choose_shape(plan)
         choose_range(plan)
@@ -63,7 +63,7 @@ def choose_batches_and_steps(plan: Plan, job: Job) -> None:
     """What only the split and the network itself can decide. `job` gets the final settings."""
     if job.config.frozen:
         return
-    _choose_batches(plan, len(job.split.unlabeled))
+    _choose_batches(plan, len(job.split.seen))
     job.networks = replace(job.networks, config=(config := plan.config))
     rehearse(
         job.network,
