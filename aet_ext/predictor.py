@@ -12,7 +12,7 @@ from .config.build import seeded, units_of
 from .features.base import Features, device_of, finite
 from .features.networks import Networks
 from .features.novelty import Novelty
-from .features.own import POOL, LayerFeatures, pooled
+from .features.own import POOL, LayerFeatures, PooledMaps, pooled
 from .features.space import FeatureSpace, LinearMap
 from .images import Images
 from .models import Backbone, Model
@@ -109,21 +109,39 @@ class Predictor(nn.Module):
 
         return (finite(batch, self.output).cpu() for batch in self.features.batches(images, settled))
 
+    def unseen_answers(self, images: Images) -> Iterator[Tensor]:
+        """`answers`, but for an image whose label was learned, that of a fit which left it out."""
+        return self.answers(images)
+
+    def left_out(self) -> set[str]:
+        """The digests of the images that `unseen_answers` has such answers for."""
+        return set()
+
     def vectors(self, pool: int = POOL, layer: str | None = None, draws: int = 0) -> Features:
         """The representation, or another layer, averaged down to at most `pool` x `pool` and flattened."""
         chosen = LayerFeatures(self.model(), layer, pool, draws)
         return self.representation if self.representation is self.space else chosen
 
+    def embedding(self, pool: int | None) -> Features:
+        """What `embed` gives. A space has no map, so with `pool` its sources' maps stand in."""
+        if pool and self.space and self.representation is self.space:
+            return PooledMaps([self.networks.sources[name] for name in self.space.sources], pool)
+        return self.vectors(pool or POOL)
+
     def space_for(self, images: Images) -> FeatureSpace:
         """In which to fit a head: the representation if it is such a space, or one fitted to `images`."""
         if isinstance(self.representation, FeatureSpace):
             return self.representation
-        return FeatureSpace.fit(self.networks.sources, images)
+        return FeatureSpace.fit(self.networks, images)
 
     def with_head(self, head: nn.Module, classes: tuple[str, ...]) -> Self:
         """With another head, which reads the representation."""
         space = self.space if self.representation is self.space else None
         return type(self)(self.networks, classes, space=space, head=head, novelty=self.novelty)
+
+    def baseline(self) -> Self | None:
+        """With `labels_only` as its head."""
+        return None if self.labels_only is None else self.with_head(self.labels_only, self.classes)
 
     def untrained(self, images: Images) -> Self:
         """As it was before the run learned anything. A pretrained network was there already, and stays."""
@@ -151,6 +169,7 @@ class Predictor(nn.Module):
         # Each source crops and normalises in its own way.
         unit = Preprocessing(
             size=images.size,
+            whole=images.format().whole,
             mean=(0.0,) * images.channels,
             std=(1.0,) * images.channels,
             units=units_of(self.config) if in_own_units else None,
@@ -161,7 +180,7 @@ class Predictor(nn.Module):
         """What `aet_ext.load` returns. It takes these networks over."""
         return self.model(in_own_units=True)
 
-    def to_onnx(self, pool: int) -> tuple[bytes, list[str]]:
+    def to_onnx(self, pool: int | None) -> tuple[bytes, list[str]]:
         """The file's content, and lines that say how to feed it."""
         from .export.onnx_model import to_onnx  # It needs the extra.
 
@@ -170,16 +189,18 @@ class Predictor(nn.Module):
 
 
 class _Outputs(nn.Module):
-    def __init__(self, predictor: Predictor, pool: int) -> None:
+    def __init__(self, predictor: Predictor, pool: int | None) -> None:
         super().__init__()
-        self.predictor, self.pool = predictor, pool
+        self.predictor, self.pool = predictor, pool or POOL
+        self.maps = maps if isinstance(maps := predictor.embedding(pool), PooledMaps) else None
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         predictor = self.predictor
         representation = predictor.representation(images)
+        embedding = self.maps(images) if self.maps else pooled(representation, self.pool)
         if predictor.head is None:
-            return (pooled(representation, self.pool),)
+            return (embedding,)
         features = (
             representation if predictor.features is predictor.representation else predictor.features(images)
         )
-        return predictor.answer(features), pooled(representation, self.pool)
+        return predictor.answer(features), embedding

@@ -19,7 +19,7 @@ from .study.variants import write_variant
 def trained(data: Path, out: Path, changes: dict[str, float], **keywords: Any) -> aet_ext.Run:
     if out.exists():
         return aet_ext.resume(out)
-    return aet_ext.train(data, out, settings=EVERY_LABEL | changes, **keywords)
+    return aet_ext.train(data, out, pretrained=False, settings=EVERY_LABEL | changes, **keywords)
 
 
 def main() -> None:

@@ -9,7 +9,6 @@ _PACKAGES = {
     "heic": ("pillow-heif",),
     "onnx": ("onnx", "onnxscript", "onnxruntime"),
     "tensorboard": ("tensorboard",),
-    "timm": ("timm",),
 }
 
 

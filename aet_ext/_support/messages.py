@@ -16,7 +16,8 @@ from . import processes
 logger = logging.getLogger("aet_ext")
 _from_command: ContextVar[bool] = ContextVar("from_command", default=False)
 
-_FLAGS = {"start_from": "--from", "settings": "--set", "upright": "--no-up"}
+_FLAGS = {"start_from": "--from", "settings": "--set"}
+_OPPOSITES = {"upright": "--no-up", "pretrained": "--no-pretrained"}
 _PLACEHOLDERS = {"labels": "FILE", "examples": "DATA", "start_from": "RUN", "teacher": "RUN"}
 
 
@@ -87,6 +88,7 @@ def either(command: str, python: str) -> str:
 def option(keyword: str, value: object = None) -> str:
     """`option("skip_bad", True)` is `--skip-bad` or `skip_bad=True`. The value `...` stands for any."""
     flag = _FLAGS.get(keyword, "--" + keyword.replace("_", "-"))
+    flag = _OPPOSITES.get(keyword, flag) if value is False else flag
     if value is None:
         return either(flag, keyword)
     if value is ...:

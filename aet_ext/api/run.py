@@ -16,7 +16,6 @@ from .._support.user_code import trusting
 from ..config.tables import from_keywords, plain, present
 from ..export.arrays import Embedding
 from ..export.output import new_file
-from ..features.own import POOL
 from ..inputs.inputs import Given
 from ..inputs.tables.parse import Columns
 from ..tasks.base import Finding, PredictRequest, Suggestion
@@ -135,7 +134,8 @@ class Run:
 
         Args:
             out: An `.npz` file to write them to. The result then maps that file, and takes no memory.
-            pool: The side that the feature map is averaged down to. The default is 4.
+            pool: The side that the feature map is averaged down to. The default is 4, but a run with
+                a head gives the head's own whitened vectors unless a side is named.
             overwrite: Replace `out` if it exists.
 
         Returns:
@@ -147,7 +147,7 @@ class Run:
             True
         """
         out = None if out is None else as_path(out, "out", ".npz")
-        side = POOL if pool is None else as_count(pool, "pool")
+        side = None if pool is None else as_count(pool, "pool")
         with self._using(device) as (run, chosen):
             return run.embed(Given(images, skip_bad=skip_bad), side, chosen, out, overwrite)
 

@@ -31,11 +31,11 @@ def train(
     split_column: Column = None,
     no_labels: bool = False,
     labels_per_class: int | None = None,
-    upright: bool = True,
+    upright: bool | None = None,
     method: Code | None = None,
     backbone: Code | None = None,
     transform: Code | None = None,
-    pretrained: bool = False,
+    pretrained: bool | None = None,
     frozen: bool = False,
     preset: PathLike | None = None,
     steps: int | None = None,
@@ -52,7 +52,9 @@ def train(
     device: Device = None,
     trust: Trust = (),
 ) -> Run:
-    """Trains on images, with or without labels, and stores the result as a run.
+    """Learns from images, with or without labels, and stores the result as a run.
+
+    With no options it fits a head on DINOv2, and trains a network of its own only where that may help.
 
     Args:
         data: A folder or an array file, a list of paths or Pillow images, an array or a tensor.
@@ -66,18 +68,18 @@ def train(
         no_labels: Do not take folder names as classes.
         labels_per_class: Train on only this many labels of each class.
         upright: False for images with no natural orientation, like most from microscopes and satellites.
-        method: A name such as "avt", or your own subclass of `Model`. By default it is the preset's, or else
-            "pseudo-label-sat" with `labels` or `labels_per_class` and "contrastive-aet" without.
+            By default it tests the images and labels.
+        method: A name such as "avt", or your own subclass of `Model`. It trains that from scratch.
         backbone: A name such as "nin" or "timm:resnet18", or your own class or function.
         transform: What "aet", "avt" and "sat" decode: a name such as "affine", or your own class or function.
-        pretrained: Download DINOv2, and fit a head on its features and those learned here. With a `backbone`,
-            fine-tune that from its library's weights instead.
-        frozen: Train no network. Fit only a head, on the features of `pretrained`, `start_from` or both.
+        pretrained: False downloads nothing. True insists on DINOv2, beside any `method`. With a `backbone`
+            it fine-tunes that from its library's weights instead.
+        frozen: Train no network. Fit only a head, on the features of DINOv2, `start_from` or both.
         preset: A name such as "cifar10-avt", or a TOML file.
         steps: How many batches to train for. Of `steps`, `epochs` and `minutes`, the shortest counts.
         epochs: How many passes over the images to train for.
         minutes: How long to train. The default is 10 minutes or 200 epochs, whichever is less.
-        start_from: A run whose encoder to start from.
+        start_from: A run whose networks to start from.
         teacher: A run to distil. The new run is a small, quick network that learns to answer as it does.
         size: The side, or `(height, width)`, that images are scaled to. By default it suits the machine.
         channels: Which of the images' channels to use, counted from 1, such as `[4, 3, 2]`. By default, all.
@@ -114,7 +116,6 @@ def train(
             [keywords, *from_keywords(settings)],
             method=None if method is None else name_of_method(method),
             preset=None if preset is None else os.fspath(preset),
-            draws_labels=labels_per_class is not None,
             upright=upright,
             pretrained=pretrained,
             frozen=frozen,

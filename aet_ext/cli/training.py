@@ -3,7 +3,7 @@
 import itertools
 import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -28,15 +28,21 @@ def train(parser: ArgumentParser) -> Command:
         "--method",
         help="aet, avt, sat, contrastive-aet, pseudo-label-sat, supervised, dat, rotnet, mean-teacher, "
         "or your own as python:FILE.py:NAME "
-        "(default: the preset's; else pseudo-label-sat with --labels or --labels-per-class, "
-        "and contrastive-aet without)",
+        "(default: a head on DINOv2, and a network of our own where that helps)",
     )
-    parser.add_argument(
+    up = parser.add_mutually_exclusive_group()
+    up.add_argument(
+        "--upright",
+        action="store_true",
+        default=None,
+        help="never turn the images (default: it tests the images and labels)",
+    )
+    up.add_argument(
         "--no-up",
         action="store_false",
         dest="upright",
-        help="the images have no natural orientation, like most from microscopes and satellites; "
-        "for the default methods, aet and avt",
+        default=None,
+        help="the images have no natural orientation, like most from microscopes and satellites",
     )
     parser.add_argument("--preset", metavar="NAME", help="a preset such as cifar10-avt, or a .toml file")
     parser.add_argument(
@@ -52,14 +58,14 @@ def train(parser: ArgumentParser) -> Command:
     )
     parser.add_argument(
         "--pretrained",
-        action="store_true",
-        help="download DINOv2, and fit a head on its features and those learned here; "
-        "with --backbone, fine-tune that from its library's weights instead",
+        action=BooleanOptionalAction,
+        help="--no-pretrained downloads nothing; --pretrained insists on DINOv2, beside any --method, "
+        "and with --backbone fine-tunes that from its library's weights instead",
     )
     parser.add_argument(
         "--frozen",
         action="store_true",
-        help="train no network: fit a head on the features of --pretrained or --from",
+        help="train no network: fit a head on the features of DINOv2 or of --from",
     )
     options.add_length(parser, "the preset's; else 10 minutes or 200 epochs, whichever is less")
     options.add_labels(parser)
@@ -68,7 +74,7 @@ def train(parser: ArgumentParser) -> Command:
         "--labels-per-class", type=options.positive_int, metavar="N", help="use only N labels a class"
     )
     parser.add_argument(
-        "--from", type=options.path, dest="start_from", metavar="RUN", help="start from this run's encoder"
+        "--from", type=options.path, dest="start_from", metavar="RUN", help="start from this run's networks"
     )
     parser.add_argument(
         "--teacher",
@@ -101,9 +107,8 @@ def train(parser: ArgumentParser) -> Command:
 
         for name, value in keywords.items():
             if name not in _FREE_ON_RESUMING and value != parser.get_default(name):
-                raise InputError(
-                    f"--resume goes on with the stored settings, so it does not take {option(name)}"
-                )
+                flag = option(name, False if value is False else None)
+                raise InputError(f"--resume goes on with the stored settings, so it does not take {flag}")
         aet_ext.resume(resume, **{name: keywords[name] for name in _FREE_ON_RESUMING})
 
     return command

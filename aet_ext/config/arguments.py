@@ -19,6 +19,7 @@ _SUPPLIED = (
     "preprocessing",
     "in_channels",
     "size",
+    "whole",
     "units",
 )
 

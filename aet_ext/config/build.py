@@ -53,6 +53,10 @@ TRANSFORMS: dict[str, Callable[..., transforms.Transformation]] = {
 }
 
 
+class NoWeights(Stopped):
+    """A download has failed."""
+
+
 def method_of(config: Config) -> type[models.Model]:
     return find_method(config.model.get("method"))
 
@@ -121,6 +125,7 @@ def build_model(
                 config.preprocessing,
                 "preprocessing",
                 size=config.network_images.size,
+                whole=config.images.format().whole,
                 units=units,
             ),
         }
@@ -139,7 +144,7 @@ def build_pretrained(config: Config, *, fetch: bool) -> External:
     options = {"name": network.name, "in_channels": 3, "size": network.size, "pretrained": fetch}
     remedy = (
         f"\nWith no connection, copy its weights file here and add {setting('pretrained.weights', 'FILE')}; "
-        f"or train without {option('pretrained', True)}"
+        f"or train with {option('pretrained', False)}"
     )
     weights = _weights_file(network.weights) if fetch else None
     with seeded(config), torch.no_grad(), _fetching(network.name, remedy) if fetch else nullcontext():
@@ -169,7 +174,7 @@ def _fetching(name: str, remedy: str = "") -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Each library's download fails in its own way.
-        raise Stopped(f"cannot get the pretrained weights of {name}: {error}{remedy}") from error
+        raise NoWeights(f"cannot get the pretrained weights of {name}: {error}{remedy}") from error
 
 
 def _weights_file(given: str | None) -> Path | None:

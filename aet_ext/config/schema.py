@@ -89,6 +89,8 @@ class ImageSettings(Settings, frozen=True):
     channels: Count
     resize: bool = True
     random_window: bool = False
+    # Whether an image of another shape is padded to this one, and not cut.
+    whole: bool = False
     # The channels to keep, counted from 1, of images that have `band_count`. All of them by default.
     bands: tuple[Count, ...] = ()
     band_count: Count | None = None
@@ -107,6 +109,7 @@ class ImageSettings(Settings, frozen=True):
             self.channels,
             resize=self.resize,
             random_window=self.random_window,
+            whole=self.whole and self.resize and not self.random_window,
             bands=self.bands,
             band_count=self.band_count,
             range=ValueRange(self.low, self.high, self.fill, self.dtype, self.no_data)
@@ -124,6 +127,14 @@ class LabelSettings(Settings, frozen=True):
     monitor: Fraction = 0.1
     # Whether an image keeps its side when labels change. If not, each class gives its exact share.
     stable_split: bool = True
+
+
+class Symmetry(Settings, frozen=True):
+    """Which changes to an image keep its label. Turning does unless it is `upright`."""
+
+    upright: bool = True
+    mirror: bool = True
+    color: Literal["free", "mild", "fixed"] = "free"
 
 
 class PretrainedSettings(Settings, frozen=True):
@@ -157,6 +168,9 @@ class Config(Settings, frozen=True, kw_only=True):
     preprocessing: dict[str, Any] = {}
     images: ImageSettings
     labels: LabelSettings = LabelSettings()
+    symmetry: Symmetry = Symmetry()
+    # Whether the plan tests the images and labels for what `symmetry` leaves open.
+    find_symmetry: bool = False
     training: Training
     tensorboard: bool = False
     pretrained: PretrainedSettings | None = None

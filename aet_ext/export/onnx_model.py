@@ -19,6 +19,7 @@ from .. import __version__
 from .._support.errors import InputError, Stopped
 from .._support.messages import option
 from ..config.schema import ImageSettings
+from ..images.decode.image_format import NEARLY_FILLS
 from ..transforms import Preprocessing
 from ..transforms.units import Units
 
@@ -28,29 +29,36 @@ _LARGEST_BYTES = 2**31
 # Of each output's largest value. Float32 sums in another order stay well below it.
 TOLERANCE = 1e-3
 
-# `Preprocessing._fit` for any size: scale to cover, with antialiasing, and cut the centre. Tracing it
-# would fix the size that was traced.
+# `Preprocessing._fit` for any size: scale with antialiasing, and cut the centre or pad. Tracing it would
+# fix the size that was traced.
 _FIT = """
 <ir_version: {ir_version}, opset_import: ["": {opset}]>
 fit ({type}[batch, {given_channels}, {sides}] images) => (float[batch, {channels}, {height}, {width}] fitted)
-<int64[2] size = {{{height}, {width}}}, int64[2] axes = {{2, 3}}, int64 two = {{2}}>
+<int64[2] size = {{{height}, {width}}}, int64[2] axes = {{2, 3}}, int64 two = {{2}}, double one = {{1}},
+ double fills = {{{fills}}}>
 {{
     sides = Shape <start = 2> (images)
     real_sides = Cast <to = 11> (sides)
     real_size = Cast <to = 11> (size)
     factors = Div (real_size, real_sides)
-    factor = ReduceMax (factors)
+    factor = {reduce} (factors)
     scaled = Mul (real_sides, factor)
     rounded = Round (scaled)
-    covering = Cast <to = 7> (rounded)
+    some = Max (rounded, one)
+    enough = Mul (real_size, fills)
+    is_short = Less (scaled, enough)
+    filling = Max (some, real_size)
+    chosen = Where (is_short, some, filling)
+    covering = Cast <to = 7> (chosen)
     {to_unit}
     leading = Shape <end = 2> (unit)
     shape = Concat <axis = 0> (leading, covering)
     resized = Resize <mode = "linear", antialias = 1, exclude_outside = 1> (unit, , , shape)
-    margin = Sub (covering, size)
-    start = Div (margin, two)
-    end = Add (start, size)
-    fitted = Slice (resized, start, end, axes)
+    margin = Sub (size, covering)
+    before = Div (margin, two)
+    after = Sub (margin, before)
+    pads = Concat <axis = 0> (before, after)
+    fitted = Pad (resized, pads, , axes)
 }}
 """
 
@@ -76,7 +84,8 @@ def to_onnx(
         onnx.helper.set_model_props(graph, {"classes": json.dumps(classes, ensure_ascii=False)})
     content = graph.SerializeToString()
     size = "{} x {}".format(*images.size)
-    sides = f"H x W, scaled and cropped to {size} inside" if images.resize else size
+    cut = "padded" if images.format().whole else "cropped"
+    sides = f"H x W, scaled and {cut} to {size} inside" if images.resize else size
     return content, [
         f"input: images, {input_type(images)}, N x {images.format().given_channels} x {sides}",
         f"outputs: {', '.join(names)}",
@@ -113,6 +122,8 @@ def _fitting(images: ImageSettings, ir_version: int) -> onnx.ModelProto:
     text = _FIT.format(
         ir_version=ir_version,
         opset=_OPSET,
+        reduce="ReduceMin" if images.format().whole else "ReduceMax",
+        fills=NEARLY_FILLS,
         type={"float32": "float", "float64": "double"}.get(input_type(images), input_type(images)),
         given_channels=images.format().given_channels,
         to_unit="\n".join(steps),
@@ -190,7 +201,8 @@ def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> float
     with _in_onnxruntime("does not load"):
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     generator = np.random.default_rng(0)
-    errors, reading = [], Preprocessing(size=images.size, units=Units(images.format()))
+    errors, format = [], images.format()
+    reading = Preprocessing(size=images.size, whole=format.whole, units=Units(format))
     for shape in shapes:
         pixels = torch.from_numpy(_trial_images(images, shape, generator))
         with _in_onnxruntime(f"fails on images of {tuple(pixels.shape)}"):

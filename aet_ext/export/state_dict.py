@@ -7,6 +7,7 @@ import torch
 
 from .._support.messages import option
 from ..config.schema import Config
+from ..features.pretrained import PretrainedFeatures
 from ..models import Backbone, Model
 from ..models.backbones.external import External
 
@@ -25,19 +26,20 @@ def to_state_dict(backbone: Backbone, *, as_safetensors: bool) -> bytes:
     return buffer.getvalue()
 
 
-def describe_state_dict(model: Model, config: Config) -> list[str]:
+def describe_state_dict(model: Model | PretrainedFeatures, config: Config) -> list[str]:
     preprocessing = model.preprocessing
-    height, width = preprocessing.crop or config.network_images.size
+    height, width = preprocessing.crop or preprocessing.size or config.images.size
+    name = config.backbone["name"] if isinstance(model, Model) else model.settings.name
     description = [
-        f"the weights of the backbone {config.backbone['name']}, with no head",
-        f"input: N x {config.images.channels} x {height} x {width} in [0, 1], "
+        f"the weights of the backbone {name}, with no head",
+        f"input: N x {model.backbone.in_channels} x {height} x {width} in [0, 1], "
         f"minus {preprocessing.mean}, divided by {preprocessing.std}",
     ]
     if (images := config.images).bands:
         description.append(f"its channels are {images.bands} of the images', counted from 1")
     if images.dtype:
         description.append(f"0 is {images.low} and 1 is {images.high}, in the images' own units")
-    if model.turns_images:
+    if isinstance(model, Model) and model.turns_images:
         description.append(
             f'it does not turn images to the learned "up" as this run does; {option("format", "onnx")} does'
         )

@@ -17,7 +17,9 @@ from torch import Tensor
 from .._support import messages
 from ..images import Images
 from ..images.store.cache_folder import cache_root
+from ..transforms import Preprocessing
 from .base import Features, finite
+from .views import View
 
 SIZE_LIMIT = 8 << 30  # Bytes, for all networks together.
 # Images that are looked up at once, and those that go through a network at once.
@@ -31,9 +33,24 @@ class CachedFeatures(Features):
     The weights are hashed once, so make it after they have stopped changing.
     """
 
+    preprocessing: Preprocessing
+
     def __init__(self) -> None:
         super().__init__()
         self._caches: dict[str, FeatureCache] = {}
+
+    def feature_map(self, images: Tensor) -> Tensor:
+        """The network's last map, which the vectors sum up."""
+        raise NotImplementedError
+
+    def emphasis(self, upright: bool) -> Tensor | float:
+        """The weight of each column, once they are standardised."""
+        return 1.0
+
+    def of_view(self, view: View, pixels: Tensor) -> Tensor:
+        """Warped at the size that the network takes, so that a view is as sharp as its image."""
+        fitted = self.preprocessing._fit(pixels if pixels.is_floating_point() else pixels / 255)
+        return self.compute(view.of(fitted))
 
     def describe(self) -> str:
         """All but the weights that decides the output."""
@@ -43,7 +60,9 @@ class CachedFeatures(Features):
         return self(pixels)
 
     def batch_size(self, images: Images) -> int:
-        return min(_CHUNK, 1 + _MOST_CHUNK_VALUES // math.prod(images.format.shape))
+        channels, *read = images.format.shape
+        pixels = max(math.prod(read), math.prod(self.preprocessing.size or read))
+        return min(_CHUNK, 1 + _MOST_CHUNK_VALUES // (channels * pixels))
 
     def compute(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
         rounded, kind = self.is_rounded and not exact, pixels.device.type

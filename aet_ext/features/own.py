@@ -1,8 +1,10 @@
 """Features from a run's own network: a layer's map, and a summary of the last one for a linear head."""
 
+from collections.abc import Iterable
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._support.errors import choose
 from ..models import Model
@@ -44,6 +46,9 @@ class SummaryFeatures(CachedFeatures):
     def describe(self) -> str:
         return f"{self.backbone} {self.preprocessing} {self.upright}"
 
+    def feature_map(self, images: Tensor) -> Tensor:
+        return self.backbone(self.preprocessing.prepare(images))
+
     def forward(self, images: Tensor) -> Tensor:
         views = self.preprocessing.prepare(images, dtype=next(self.parameters()).dtype)
         if self.upright:
@@ -53,6 +58,17 @@ class SummaryFeatures(CachedFeatures):
         turned = (side.rot90(count, (2, 3)) for side in sides for count in turns)
         maps = (self.backbone(each.contiguous(memory_format=torch.channels_last)) for each in turned)
         return torch.stack([_statistics(each) for each in maps]).mean(0)
+
+
+class PooledMaps(Features):
+    """Each source's last map, averaged down to at most `pool` x `pool`, one after the other."""
+
+    def __init__(self, sources: Iterable[CachedFeatures], pool: int) -> None:
+        super().__init__()
+        self.sources, self.pool = nn.ModuleList(sources), pool
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([pooled(each.feature_map(images), self.pool) for each in self.sources], 1)  # type: ignore[operator]
 
 
 def layer_name(network: Model, name: str | None) -> str:

@@ -11,36 +11,45 @@ from torch import Tensor, nn
 
 from .._support.devices import bfloat16_is_faster
 from ..config.arguments import construct, takes
-from ..config.schema import PretrainedSettings
+from ..config.schema import Config, PretrainedSettings
 from ..config.tables import Settings
 from ..models.backbones.external import External
 from ..transforms import Preprocessing
 from .base import device_of
 from .cache import CachedFeatures
 
-Reading = Literal["last", "sizes", "stages", "blocks"]
+Reading = Literal["last", "sizes", "stages", "blocks", "tokens"]
+_MOST_PASSES = 6
+_MIDDLE = 0.35  # The deviation of the weights on the middle of a map, in half sides.
+# Upright pictures are most often of objects. This gained 2.5 points on CIFAR-10, and lost 2 on cells.
+_DEPTH_EMPHASIS = (0.25, 0.5, 1.0, 2.0)
 
 
 class Recipe(Settings, frozen=True):
-    """Which layers are averaged. A run stores it, since what a library offers changes with its version.
+    """Which layers are summed up. A run stores it, since what a library offers changes with its version.
 
     Attributes:
         reading: The last map; the last of each size, from a plain sequence of layers; or, from timm, the
-            `layers` among a convolutional network's stages or a transformer's blocks.
-        width: The length of the result.
+            `layers` among a convolutional network's stages or a transformer's blocks. Each gives its mean.
+            With `tokens` a block gives its peak, its spread and the mean of its middle too.
+        width: The length of one pass's result.
+        passes: How many times the network runs, each time on three of the bands.
     """
 
     reading: Reading
     layers: tuple[int, ...]
     width: int
+    passes: int = 1
 
 
 class PretrainedFeatures(CachedFeatures):
-    def __init__(self, backbone: External, settings: PretrainedSettings, recipe: Recipe) -> None:
+    def __init__(self, backbone: External, config: Config, recipe: Recipe) -> None:
         super().__init__()
+        settings = config.pretrained
+        assert settings is not None
         self.backbone, self.settings, self.recipe = backbone.eval(), settings, recipe
         feeding = {"size": settings.size, "mean": settings.mean, "std": settings.std}
-        self.preprocessing = construct(Preprocessing, feeding, "pretrained")
+        self.preprocessing = construct(Preprocessing, feeding, "pretrained", whole=config.images.whole)
         self._in_bfloat16: dict[torch.device, External] = {}
 
     @property
@@ -56,36 +65,60 @@ class PretrainedFeatures(CachedFeatures):
     def forward(self, images: Tensor) -> Tensor:
         return self._through(self.backbone, images)
 
+    def feature_map(self, images: Tensor) -> Tensor:
+        return torch.cat([self.backbone(views) for views in self._passes(self.backbone, images)], 1)
+
+    def emphasis(self, upright: bool) -> Tensor | float:
+        if not (upright and self.recipe.reading == "tokens" and len(self.recipe.layers) == 4):
+            return 1.0
+        return (
+            torch.tensor(_DEPTH_EMPHASIS).repeat_interleave(self.recipe.width // 4).repeat(self.recipe.passes)
+        )
+
+    def deepest(self, vectors: Tensor) -> Tensor:
+        """The last block's class token and mean, which know objects and not a camera's grain. Or all."""
+        if self.recipe.reading != "tokens":
+            return vectors
+        block = vectors.unflatten(1, (self.recipe.passes, len(self.recipe.layers), -1))[:, :, -1]
+        return block[:, :, : 2 * self.backbone.out_channels].flatten(1)
+
     def run(self, pixels: Tensor, rounded: bool) -> Tensor:
         if rounded and pixels.device not in self._in_bfloat16:
             self._in_bfloat16[pixels.device] = copy.deepcopy(self.backbone).bfloat16()
         return self._through(self._in_bfloat16[pixels.device] if rounded else self.backbone, pixels)
 
     def _through(self, backbone: External, images: Tensor) -> Tensor:
-        colour = as_colour(images if images.is_floating_point() else images / 255)
-        views = self.preprocessing.prepare(colour, dtype=next(backbone.parameters()).dtype)
-        return torch.cat(_averages(backbone, views, self.recipe.reading, self.recipe.layers), 1).float()
+        reading, layers = self.recipe.reading, self.recipe.layers
+        parts = (_averages(backbone, views, reading, layers) for views in self._passes(backbone, images))
+        return torch.cat([part for each in parts for part in each], 1).float()
+
+    def _passes(self, backbone: External, images: Tensor) -> Iterator[Tensor]:
+        unit = images if images.is_floating_point() else images / 255
+        for bands in unit.tensor_split(self.recipe.passes, 1) if self.recipe.passes > 1 else [unit]:
+            yield self.preprocessing.prepare(as_colour(bands), dtype=next(backbone.parameters()).dtype)
 
 
 @torch.no_grad()
-def recipes(backbone: External, settings: PretrainedSettings) -> Iterator[Recipe]:
+def recipes(backbone: External, settings: PretrainedSettings, bands: int = 3) -> Iterator[Recipe]:
     """Those that the network, as its library makes it today, can be read by. The best comes first."""
     assert settings.size is not None
     network: Any = backbone.eval().network
     blank = torch.zeros(1, 3, *settings.size, device=device_of(backbone))
 
+    passes = min(_MOST_PASSES, math.ceil(bands / 3))
+
     def measured(reading: Reading, layers: Iterable[int] = ()) -> Recipe:
         parts = _averages(backbone, blank, reading, layers := tuple(layers))
-        return Recipe(reading, layers, sum(part.shape[1] for part in parts))
+        return Recipe(reading, layers, sum(part.shape[1] for part in parts), passes)
 
     if isinstance(network, nn.Sequential) and not hasattr(network, "forward_intermediates"):
         yield measured("sizes")
     elif hasattr(network, "forward_intermediates") and takes(
         network.forward_intermediates, "return_prefix_tokens"
     ):
-        yield measured(
-            "blocks", sorted({math.ceil(len(network.blocks) * part / 4) - 1 for part in range(1, 5)})
-        )
+        blocks = sorted({math.ceil(len(network.blocks) * part / 4) - 1 for part in range(1, 5)})
+        yield measured("tokens", blocks)
+        yield measured("blocks", blocks)
     elif hasattr(network, "forward_intermediates"):
         count = len(network.forward_intermediates(blank, intermediates_only=True))
         yield measured("stages", range(count)[:: -max(1, count // 4)][:5])
@@ -119,19 +152,21 @@ def _averages(backbone: External, views: Tensor, reading: Reading, layers: tuple
     if reading == "stages":
         maps = network.forward_intermediates(views, intermediates_only=True)
         return [maps[layer].mean((2, 3)) for layer in layers]
-    if reading == "blocks":
+    if reading in ("blocks", "tokens"):
         blocks = network.forward_intermediates(
             views,
             list(layers),
             return_prefix_tokens=True,
             norm=True,
-            output_fmt="NLC",
+            output_fmt="NCHW",
             intermediates_only=True,
         )
-        if isinstance(blocks[0], Tensor):  # It has no class token.
-            return [patches.float().mean(1) for patches in blocks]
-        pairs = ((first[:, :1], patches) for patches, first in blocks)
-        return [tokens.float().mean(1) for pair in pairs for tokens in pair if tokens.shape[1]]
+        parts = []
+        for block in blocks:
+            patches, first = (block, None) if isinstance(block, Tensor) else block
+            parts += [] if first is None or not first.shape[1] else [first[:, 0].float()]
+            parts += _summary(patches.float()) if reading == "tokens" else [patches.float().mean((2, 3))]
+        return parts
     by_size = {}
     # Swin's blocks keep their channels last, so it stays whole.
     for child in [network] if hasattr(network, "permute") else network:
@@ -139,3 +174,15 @@ def _averages(backbone: External, views: Tensor, reading: Reading, layers: tuple
             views = layer(views)
             by_size[views.shape[2:]] = views.mean((2, 3)) if views.ndim == 4 else views
     return list(by_size.values())
+
+
+def _summary(patches: Tensor) -> list[Tensor]:
+    """The peak sees a small thing anywhere, the spread a texture, and the middle a centred subject."""
+    rows, columns = (
+        (torch.linspace(-1, 1, side, device=patches.device).square() / (-2 * _MIDDLE**2)).softmax(0)
+        for side in patches.shape[2:]
+    )
+    tokens = patches.flatten(2).mT
+    mean = tokens.mean(1)
+    spread = (tokens - mean[:, None]).square().mean(1).sqrt()
+    return [mean, tokens.amax(1), spread, (rows[:, None] * columns).flatten() @ tokens]

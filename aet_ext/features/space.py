@@ -1,20 +1,28 @@
-"""The space that heads are fitted in: each source's vectors, whitened and joined."""
+"""The space that heads are fitted in: each source's vectors, steadied against warps, whitened and joined."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .._support.tensors import under
+from ..config.schema import Symmetry
 from ..images import Images
 from .base import Features, device_of
+from .cache import CachedFeatures
+from .networks import Networks
+from .views import views_for
 
-COMPONENTS = 256
-_WHITENING_IMAGES = 6000
+_MOST_COMPONENTS, _NUISANCES = 256, 256
+_WHITENING_IMAGES, _WARPED_IMAGES, _MOST_VALUES = 6000, 500, 2**26
+# A direction is halved in variance when views differ along it by this share of the nuisances' mean.
+_FLOOR = 0.3
 # Shares of the pretrained and the run's own features, by how many there are. The first is the default: equal
 # shares cost three points on satellite tiles, and own features alone were never much ahead.
-MIXTURES = {1: [[1.0]], 2: [[0.8, 0.2], [0.5, 0.5], [1.0, 0.0], [0.0, 1.0]]}
+MIXTURES = {1: [[1.0]], 2: [[0.8, 0.2], [0.5, 0.5], [1.0], [0.0, 1.0]]}
 
 
 class LinearMap(nn.Module):
@@ -48,16 +56,25 @@ class FeatureSpace(Features):
         self.to(device_of(self.sources))
 
     @staticmethod
-    def fit(sources: Mapping[str, Features], images: Images) -> "FeatureSpace":
-        """With the default shares."""
-        some = images.subset(scrambled(torch.arange(len(images)), _WHITENING_IMAGES))
-        whitenings = [whitening(source.of(some)) for source in sources.values()]
+    def fit(networks: Networks, images: Images, labels: int = 0, classes: int = 0) -> "FeatureSpace":
+        """With the default shares, and as many components as suit so many images, labels and classes."""
+        wanted = max(round(4 * math.sqrt(len(images))), labels // 3, 4 * classes)
+        sources, symmetry = networks.sources, networks.config.symmetry
+        whitenings = [
+            _learn(source, images, symmetry, min(wanted, _MOST_COMPONENTS)) for source in sources.values()
+        ]
         return FeatureSpace(sources, whitenings, MIXTURES[len(sources)][0])
 
     @staticmethod
     def load(sources: Mapping[str, Features], tensors: Mapping[str, Tensor]) -> "FeatureSpace":
-        whitenings = [LinearMap(**under(f"{number}.", tensors)) for number in range(len(sources))]
-        return FeatureSpace(sources, whitenings, tensors["shares"].tolist())
+        """A space that left its second source out has only the first."""
+        shares = tensors["shares"].tolist()
+        whitenings = [LinearMap(**under(f"{number}.", tensors)) for number in range(len(shares))]
+        return FeatureSpace(dict(list(sources.items())[: len(shares)]), whitenings, shares)
+
+    def with_shares(self, shares: Sequence[float]) -> "FeatureSpace":
+        """One share leaves a second source out."""
+        return self.load(dict(self.sources.items()), self.tensors() | {"shares": torch.tensor(shares)})  # type: ignore[arg-type]
 
     def tensors(self) -> dict[str, Tensor]:
         return self.whitenings.state_dict() | {"shares": self.shares}
@@ -88,14 +105,35 @@ def mix(parts: Sequence[Tensor], shares: Sequence[float] | Tensor) -> Tensor:
     return torch.cat([F.normalize(part) * shares[number] ** 0.5 for number, part in enumerate(parts)], 1)
 
 
-def whitening(vectors: Tensor) -> LinearMap:
-    """Standardises, keeps the main principal components, and halves the spread of their scales."""
-    mean, std = column_statistics(vectors)
-    values, axes = principal_axes((vectors - mean) / std, COMPONENTS + 16)
+def _learn(source: CachedFeatures, images: Images, symmetry: Symmetry, components: int) -> LinearMap:
+    rows = torch.arange(len(images))
+    warped = images.subset(scrambled(rows, _WARPED_IMAGES))
+    plain, views = source.of(warped), views_for(symmetry, images.format.height == images.format.width)
+    others = [source.of(warped, partial(source.of_view, view)) for view in views]
+    pool = images.subset(scrambled(rows, min(_WHITENING_IMAGES, _MOST_VALUES // plain.shape[1])))
+    stack = torch.stack([plain, *others])
+    vectors = stack.mean(0) if len(pool) <= len(warped) else source.of(pool)
+    return whitening(vectors, stack, components, source.emphasis(symmetry.upright))
+
+
+def whitening(vectors: Tensor, views: Tensor, components: int, emphasis: Tensor | float = 1.0) -> LinearMap:
+    """The directions that tell images apart, and not the views of one. `views` is `views x images x D`.
+
+    It standardises, damps the main directions in which views differ, keeps the principal components of
+    `vectors` that are left, and halves the spread of their scales.
+    """
+    mean, std = vectors.mean(0), column_statistics(views.flatten(0, 1))[1] / emphasis
+    sizes, nuisances = principal_axes(((views - views.mean(0)) / std).flatten(0, 1), _NUISANCES)
+    floor = _FLOOR * sizes.square().mean() + 1e-6
+    removed = 1 - (floor / (sizes.square() + floor)).sqrt()
+
+    def steadied(rows: Tensor) -> Tensor:
+        return rows - (rows @ nuisances * removed) @ nuisances.T
+
+    values, axes = principal_axes(steadied((vectors - mean) / std), components + 16)
     # A small pool has fewer directions than that, and the rest are rounding.
     gains = torch.where(values > 1e-4 * values[0], (values / values[0]).rsqrt(), 0)
-    weight = (axes * gains / std[:, None]).T[:COMPONENTS]
-    weight = F.pad(weight, (0, 0, 0, min(COMPONENTS, vectors.shape[1]) - len(weight)))
+    weight = steadied((axes * gains).T[:components]) / std
     return LinearMap(weight, -weight @ mean)
 
 

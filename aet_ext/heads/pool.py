@@ -51,24 +51,29 @@ class Fit:
 
 @dataclass(frozen=True)
 class BestFit:
-    """The fit that cross-validation chose, and the head that the labels alone give on the same features."""
+    """The fit that cross-validation chose, and the one that the labels alone give on the same features."""
 
     shares: list[float]
     uses_pool: bool
     fit: Fit
-    labels_only: LinearMap
+    labels_only: Fit
 
 
 def best_fit(parts: Sequence[Tensor], annotations: Annotations, testable: Tensor | None = None) -> BestFit:
-    """The default mixture of sources and the pool, unless the labels show that something else is better."""
+    """The default mixture of sources and the pool, unless the labels show that something else is better.
+
+    A second source stays only if it lowers the cross-validated loss. Otherwise there is one share.
+    """
     mixtures, labels, groups = MIXTURES[len(parts)], annotations.labels, annotations.groups
-    pools = [Pool(mix(parts, shares), len(annotations.classes)) for shares in mixtures]
+    pools = [Pool(mix(parts[: len(shares)], shares), len(annotations.classes)) for shares in mixtures]
     fits = [pool.fit(labels, groups=groups, testable=testable) for pool in pools]
     rivals = [number for number, fit in enumerate(fits) if fit.beats(fits[0], _TO_REMIX)]
     best = min(rivals, key=lambda number: float(fits[number].losses.mean()), default=0)
+    if len(parts) > 1 and fits[first := mixtures.index([1.0])].beats(fits[best], 0):
+        best = first
     alone = pools[best].fit(labels, use_pool=False, groups=groups, testable=testable)
     uses_pool = not alone.beats(fits[best], _TO_DROP_POOL)
-    return BestFit(mixtures[best], uses_pool, fits[best] if uses_pool else alone, alone.head)
+    return BestFit(mixtures[best], uses_pool, fits[best] if uses_pool else alone, alone)
 
 
 def pool_of(examples: Examples, size: int = POOL_SIZE, among: Tensor | None = None) -> Tensor:
@@ -183,13 +188,16 @@ def _ridge(features: Tensor, targets: Tensor) -> LinearMap:
     weights = targets @ targets.mean(0).reciprocal() / targets.shape[1]
     mean, share = weights @ features / len(features), 1 / targets.shape[1]
     centred, wanted = (each * weights.sqrt()[:, None] for each in (features - mean, targets - share))
-    if len(centred) < centred.shape[1]:
-        weight = centred.T @ torch.linalg.solve(
-            centred @ centred.T + _RIDGE * torch.eye(len(centred)), wanted
-        )
-    else:
-        weight = torch.linalg.solve(centred.T @ centred + _RIDGE * torch.eye(len(mean)), centred.T @ wanted)
+    weight = solve_ridge(centred, wanted, _RIDGE)
     return LinearMap(weight.T, share - mean @ weight)
+
+
+def solve_ridge(rows: Tensor, targets: Tensor, penalty: float) -> Tensor:
+    """The weights, with no bias, from whichever of the two systems is smaller."""
+    count, width = rows.shape
+    if count < width:
+        return rows.T @ torch.linalg.solve(rows @ rows.T + penalty * torch.eye(count), targets)
+    return torch.linalg.solve(rows.T @ rows + penalty * torch.eye(width), rows.T @ targets)
 
 
 def _discriminant(features: Tensor, members: Tensor, moments: Tensor) -> LinearMap:
@@ -212,5 +220,8 @@ def folds(labels: Tensor, groups: Tensor | None) -> list[Tensor]:
     rows = rows[labels[rows].argsort(stable=True)]
     numbers = torch.arange(len(rows))
     if groups is not None:
-        numbers = torch.where(groups[rows] < 0, numbers, groups[rows].unique(return_inverse=True)[1])
+        # Groups are dealt out in the order of their first rows, which spreads each class as far as it can.
+        names = torch.where(groups[rows] < 0, -1 - numbers, groups[rows]).unique(return_inverse=True)[1]
+        firsts = torch.full_like(numbers, len(rows)).scatter_reduce(0, names, numbers, "amin")
+        numbers = firsts[names].unique(return_inverse=True)[1]
     return [rows[numbers % _FOLDS == fold] for fold in range(_FOLDS)]

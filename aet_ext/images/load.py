@@ -134,7 +134,7 @@ def _say_remarks(images: Images, records: np.ndarray) -> None:
     }.items():
         say(records["remarks"] & remark.value, what)
 
-    if format.resize and not format.random_window:
+    if format.resize and not (format.random_window or format.whole):
         ratio = records["aspect"] / (format.width / format.height)
         lost = 1 - np.minimum(ratio, 1 / ratio)
         if (cut := lost > 0.1).any():

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -46,6 +47,13 @@ class Annotations:
         rows = torch.from_numpy(as_positions(indices, len(self.labels)))
         taken: dict[str, Any] = {name: each[rows] for name, each in self.tensors().items()}
         return replace(self, **taken)
+
+    def balanced(self, most: int, of_a_class: int) -> Tensor:
+        """Annotated rows, taken from the classes in turn."""
+        labels, order = self.labels[self.rows].sort(stable=True)
+        turn = torch.arange(len(labels)) - torch.searchsorted(labels, labels)
+        taken = turn.argsort(stable=True)[:most]
+        return self.rows[order[taken[turn[taken] < of_a_class]]]
 
     def only(self, rows: Tensor) -> Self:
         """With every other row unlabelled, and zero in a subclass's tensors. Groups stay."""
@@ -93,6 +101,23 @@ class Examples:
 
     def annotated(self) -> "Examples":
         return self.subset(self.annotations.rows)
+
+    def with_copies_grouped(self) -> Annotations:
+        """The annotations, with byte-for-byte copies in one group, and their groups joined."""
+        from scipy.sparse import coo_array, csgraph  # Here, since predicting does without it.
+
+        groups, (_, contents) = (
+            self.annotations.groups,
+            np.unique(self.images.checksums(), return_inverse=True),
+        )
+        if groups is None and contents.max() + 1 == len(self):
+            return self.annotations
+        # A graph of contents and groups, in which each image with a group joins the two.
+        named = np.zeros(0, int) if groups is None else np.flatnonzero(groups.numpy() >= 0)
+        ends = (contents[named], len(self) + (named if groups is None else groups.numpy()[named]))
+        size = len(self) + len(self.annotations.group_names)
+        joined = csgraph.connected_components(coo_array((np.ones(len(named)), ends), (size, size)))[1]
+        return replace(self.annotations, groups=torch.from_numpy(joined[contents]).long())
 
     def fingerprint(self) -> str:
         """A hash of the names, contents and annotations, which survives moving or copying the folder."""

@@ -17,7 +17,7 @@ from ..protocols.evaluate import make_protocol
 from ..protocols.protocol import Protocol
 from ..runs.folder import RECORD, RunFolder
 from ..tasks.plan.request import Request
-from ..tasks.train import prepare
+from ..tasks.prepare import prepare
 from ..training.rehearsal import estimate_seconds
 from .budget import Budget
 from .measurement import Measurement, digest

@@ -30,15 +30,15 @@ class OwnClassifier(Protocol, frozen=True):
                 f"none of these images' classes ({', '.join(present[:5])}) is one of the run's "
                 f"({', '.join(predictor.classes[:5])}); {option('protocol', 'knn')} scores any classes"
             )
-        scores = classification_scores(predictor.answers(test.images), predictor.classes, test)
+        scores = classification_scores(predictor.unseen_answers(test.images), predictor.classes, test)
         if unscored := [name for name in predictor.classes if name not in present]:
             scores["unscored_classes"] = unscored
         return scores | ({"unknown_classes": unknown} if unknown else {})
 
     def rivals(self, predictor: Predictor, untrained: Predictor, learned: Examples, test: Examples) -> Scores:
         """A linear head that sees no unlabelled image: on a head's own features, or on untrained ones."""
-        if predictor.labels_only is not None:
-            alone = self.score(predictor.with_head(predictor.labels_only, predictor.classes), learned, test)
+        if baseline := predictor.baseline():
+            alone = self.score(baseline, learned, test)
         elif learned.annotations.class_count > 1 and len(learned) <= _MOST_LABELS_REFITTED:
             alone = Linear().score(untrained, learned, test)
         else:

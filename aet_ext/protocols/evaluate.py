@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from .._support import messages
 from .._support.errors import InputError, choose
@@ -12,6 +13,7 @@ from .._support.messages import option
 from .._support.seeds import Use, reseed
 from ..config.tables import Table, convert, read_preset, with_options
 from ..features.base import device_of
+from ..images import Images
 from ..images.copies import near_copies
 from ..inputs.annotations import Examples
 from ..inputs.inputs import Inputs
@@ -24,7 +26,7 @@ from .knn import KNN
 from .linear import Linear
 from .probes import Probes
 from .protocol import Protocol, Scores
-from .scored_split import ScoredSplit, scored_split
+from .scored_split import CROSS_VALIDATED, ScoredSplit, scored_split
 
 PRESETS = Path(__file__).parent / "presets"
 PROTOCOLS: dict[str, type[Protocol]] = {
@@ -58,7 +60,7 @@ def evaluate(
     with_untrained: bool = True,
     workspace: Path | None = None,
 ) -> Scores:
-    split, untrained = scored_split(run, inputs, protocol), None
+    split, untrained = scored_split(run, inputs, protocol, predictor.left_out()), None
     if protocol.needs_labels and not (protocol.needs_bank or len(split.learned)):
         split = replace(split, learned=_learned_elsewhere(run, split.learned))
     if with_untrained and protocol.needs_labels:
@@ -87,7 +89,7 @@ def score(
     known = (train if protocol.needs_bank else split.learned).images
     # Streamed images would all have to be decoded once more.
     if protocol.needs_labels and known.in_memory and len(known):
-        scores["near_copies"] = len(near_copies(test.images, known).rows)
+        scores["near_copies"] = _near_copies(split, known)
     return scores | {
         "train_images": len(train) if protocol.needs_bank else 0,
         "test_images": len(test),
@@ -96,6 +98,15 @@ def score(
         # Through JSON, so that Python gets the very lists and keys that the command prints.
         "settings": msgspec.json.decode(msgspec.json.encode(protocol)),
     }
+
+
+def _near_copies(split: ScoredSplit, known: Images) -> int:
+    if split.origin != CROSS_VALIDATED:
+        return len(near_copies(split.test.images, known).rows)
+    # Exact copies shared a fold, and so flatter nothing.
+    distinct = split.test.images.subset(np.unique(split.test.images.checksums(), return_index=True)[1])
+    found = near_copies(distinct)
+    return len({*found.rows.tolist(), *found.others.tolist()})
 
 
 def _learned_elsewhere(run: RunFolder, none: Examples) -> Examples:

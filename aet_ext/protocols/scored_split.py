@@ -1,8 +1,10 @@
 """Which of the images given are scored, which may be fitted on, and why the rest are left out."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from .._support import messages
 from .._support.errors import InputError
@@ -33,8 +35,16 @@ class ScoredSplit:
     left_out: dict[str, int]
 
 
-def scored_split(run: RunFolder, inputs: Inputs, protocol: Protocol | None = None) -> ScoredSplit:
-    """The run has learned no scored image, nor its group. With no protocol, nothing is fitted."""
+CROSS_VALIDATED = "each by a head that had not learned it"
+
+
+def scored_split(
+    run: RunFolder, inputs: Inputs, protocol: Protocol | None = None, validated: Collection[str] = ()
+) -> ScoredSplit:
+    """No answer for a scored image rests on its label, nor its group's. With no protocol, nothing is fitted.
+
+    `validated` is `Predictor.left_out`: images whose labels were learned, but which can be scored anyway.
+    """
     catalog, data, stored = inputs.catalog, inputs.title, run.split()
     needs_labels, needs_bank = (protocol.needs_labels, protocol.needs_bank) if protocol else (True, False)
     if needs_labels and not any(len(each.annotations.rows) for each in catalog.splits.values()):
@@ -55,6 +65,8 @@ def scored_split(run: RunFolder, inputs: Inputs, protocol: Protocol | None = Non
         train = known = (
             inputs.train(form).annotated() if needs_labels and len(catalog.train) else test.subset([])
         )
+    elif not (needs_bank or stored.held_out) and _is_much_of(known.images.among(validated), validated):
+        train, origin = known.subset([]), CROSS_VALIDATED
     else:
         train, test, origin = _divide(known, needs_bank, stored, run.config.labels.stable_split)
         left_out["on the training side of the split"] = len(train)
@@ -62,8 +74,11 @@ def scored_split(run: RunFolder, inputs: Inputs, protocol: Protocol | None = Non
     learned = known.subset([])
     if stored.labeled and needs_labels:
         learned = known.subset(known.images.among(stored.labeled.values()))
-        trained_on = test.images.among(stored.labeled.values())
-        related = test.annotations.in_groups(set(stored.groups)) & ~trained_on
+    # A protocol that fits for itself uses nothing that only the run's head has learned.
+    if needs_labels and (taught := stored.learned_by_network(run.config) if needs_bank else stored.labeled):
+        exempt = test.images.among(validated if origin == CROSS_VALIDATED else ())
+        trained_on = test.images.among(taught.values()) & ~exempt
+        related = test.annotations.in_groups(set(stored.groups)) & ~trained_on & ~exempt
         if (trained_on | related).all():
             raise InputError(
                 f"{run.path} was trained on the labels of all the images that {data} offers for scoring"
@@ -77,13 +92,17 @@ def scored_split(run: RunFolder, inputs: Inputs, protocol: Protocol | None = Non
     return ScoredSplit(train, test, learned, origin, {why: count for why, count in left_out.items() if count})
 
 
+def _is_much_of(found: Tensor, stored: Collection[str]) -> bool:
+    """A few of the run's images among many new ones do not make this its own data."""
+    return bool(found.any()) and int(found.sum()) >= min(len(stored) / 2, len(found) / 10)
+
+
 def _divide(
     known: Examples, needs_bank: bool, stored: StoredSplit, stable: bool
 ) -> tuple[Examples, Examples, str]:
     held_out = set(stored.held_out.values())
     kept_back = known.images.among(held_out)
-    # A few held-out images among many new ones do not make this the run's own data.
-    if kept_back.any() and int(kept_back.sum()) >= min(len(held_out) / 2, len(known) / 10):
+    if _is_much_of(kept_back, held_out):
         return known.subset(~kept_back), known.subset(kept_back), "held out by the run"
     if not needs_bank:
         return known.subset([]), known, "all of them, since nothing is fitted"

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 RECORD, SPLIT, LOCK = "run.json", "split.json", ".lock"
 PRETRAINED, FITTED = "pretrained.safetensors", "fitted.safetensors"
-ANSWERS = "teacher.safetensors"
+ANSWERS, FIRST = "teacher.safetensors", "first.safetensors"
 
 
 class _Version(msgspec.Struct):

@@ -46,6 +46,8 @@ def migrate_record(stored: Any) -> Record:
         config["images"]["reader"] = ""
     for name in ("model", "backbone", "transform"):
         config[name] = _with_old_options(config.get(name, {}))
+    upright, mirror = config["model"].get("upright", True), config["preprocessing"]["flip"]
+    config.setdefault("symmetry", {"upright": upright, "mirror": mirror})
     return msgspec.convert(stored | {"config": OLD_MEANINGS["config"] | config}, Record)
 
 
@@ -64,9 +66,8 @@ def recipe_of(record: Record, backbone: External, fitted: Mapping[str, Tensor]) 
     assert settings is not None
     if record.recipe:
         return record.recipe if can_follow(backbone, settings, record.recipe) else None
-    fitting = (
-        each for each in recipes(backbone, settings) if whitening is None or each.width == whitening.shape[1]
-    )
+    known = (each for each in recipes(backbone, settings) if each.reading != "tokens")
+    fitting = (each for each in known if whitening is None or each.width == whitening.shape[1])
     return next(fitting, None)
 
 

@@ -39,4 +39,4 @@ def by_own_recipe(run: RunFolder, backbone: External) -> PretrainedFeatures:
             f"{settings.name} no longer gives the features that {run.path} was fitted on. Install the "
             f"version of its library that the run was made with ({run.record.written_by}), or train again"
         )
-    return PretrainedFeatures(backbone, settings, recipe)
+    return PretrainedFeatures(backbone, run.config, recipe)

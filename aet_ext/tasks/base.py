@@ -51,6 +51,8 @@ class Task(ABC):
     # What a run's `fitted.safetensors` is loaded as, and what watches its own network train.
     predictor: ClassVar[type[Predictor]] = Predictor
     monitor: ClassVar[type[Monitor]] = Monitor
+    # Whether `fit` scores a head by cross-validation, so that no annotation need be held out from it.
+    cross_validates: ClassVar[bool] = False
 
     def read(self, given: Given) -> Catalog:
         """The images and their annotations, for every command. `given.labels` may be None.
@@ -64,11 +66,15 @@ class Task(ABC):
         """What trains the run's own network, if the caller names nothing."""
         return "contrastive-aet"
 
+    def suits_a_head(self, annotations: Annotations, per_class: int | None) -> bool:
+        """With nothing pretrained, whether to learn features first and fit a head on them."""
+        return False
+
     def student_method(self, teacher: Predictor) -> str:
         return "feature-student"
 
     def choose(self, plan: "Plan") -> None:
-        """Adds to the plan of a network that will be trained, before any image is read."""
+        """Adds to the plan of a network that will be trained, before it is built."""
         return None
 
     def learns(self, config: Config, annotations: Annotations) -> bool:
@@ -82,6 +88,14 @@ class Task(ABC):
     @abstractmethod
     def fit(self, job: "Job") -> Predictor:
         """After the steps, if there are any. It may learn only from `job.pool`, or as `job.split` allows."""
+
+    def estimated_error(self, predictor: Predictor) -> float | None:
+        """From 0 to 1, if the fit knows it. With little left to gain, no network is trained."""
+        return None
+
+    def describe_fit(self, predictor: Predictor) -> str:
+        """What training ends by saying of it, if anything."""
+        return ""
 
     @abstractmethod
     def evaluate(

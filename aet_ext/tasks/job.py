@@ -13,13 +13,14 @@ from .._support import messages, processes
 from .._support.devices import bfloat16_is_faster
 from .._support.errors import InputError
 from ..config.build import method_of
-from ..config.schema import POOL_SIZE, Config
+from ..config.schema import POOL_SIZE, Config, ImageSettings
 from ..features.networks import Networks
 from ..heads.pool import pool_of
 from ..inputs.annotations import Examples
 from ..inputs.inputs import Inputs
 from ..inputs.splits import Split
 from ..models import Model
+from ..predictor import Predictor
 from ..runs.record import StoredSplit
 from ..training import loop
 from ..training.checkpoints import Checkpoints, Metrics
@@ -39,6 +40,7 @@ class Job:
         examples: The training images, as the run reads them.
         stored: `split` by name and content, with the labels that a parent or a teacher has learned.
         answers: For a student, its teacher's row for each image.
+        first: What the pretrained network alone gives, if that has been fitted already.
     """
 
     task: Task
@@ -50,6 +52,7 @@ class Job:
     networks: Networks
     device: torch.device
     answers: Tensor | None = None
+    first: Predictor | None = None
 
     @property
     def config(self) -> Config:
@@ -70,9 +73,13 @@ class Job:
     @cached_property
     def network_examples(self) -> Examples:
         """`examples` at the size that the run's own network takes."""
-        found = self.inputs.train(self.config.network_images.format())
-        if len(found) != len(self.examples):
-            raise InputError("some images can be read at only one of images.size and head.network_size")
+        return self.read_as(self.config.network_images)
+
+    def read_as(self, images: ImageSettings) -> Examples:
+        if len(found := self.inputs.train(images.format())) != len(self.examples):
+            raise InputError(
+                f"some images can be read at only one of {images.size} and {self.config.images.size}"
+            )
         return found
 
     @cached_property

@@ -40,6 +40,14 @@ def new_job(
     parent: OpenRun | None = None,
     teacher: OpenRun | None = None,
 ) -> Job:
+    """With any pretrained network. `with_own_network` adds the run's own, once its settings are known."""
+    pretrained = pretrained_for(config, parent)  # First, since the download may fail.
+    if pretrained:
+        size = "x".join(map(str, pretrained.settings.size or ()))
+        bands = (
+            "" if pretrained.recipe.passes == 1 else f", in {pretrained.recipe.passes} passes over the bands"
+        )
+        messages.note(f"frozen features from {pretrained.settings.name}, on {size} images{bands}")
     examples = inputs.train(config.images.format())
     # What a parent's network or a teacher has learned from labels is in the new weights too.
     theirs, taught = (run.folder.split() if run else StoredSplit() for run in (parent, teacher))
@@ -58,9 +66,16 @@ def new_job(
     )
     takes_classes = teacher is not None and issubclass(method_of(config), Classifier)
     classes = teacher.folder.record.classes if teacher and takes_classes else examples.classes
-    networks = replace(_own(config, classes, parent), config=config, pretrained=_pretrained(config, parent))
+    networks = Networks(config, pretrained=pretrained)
     answers = _answers(teacher, inputs, len(examples), device, takes_classes) if teacher else None
     return Job(task, inputs, classes, examples, split, stored, networks.to(device), device, answers)
+
+
+def with_own_network(job: Job, config: Config, parent: OpenRun | None) -> Job:
+    own = _own(config, job.classes, parent if parent and parent.config.has_network else None)
+    return replace(
+        job, networks=replace(own, config=config, pretrained=job.networks.pretrained).to(job.device)
+    )
 
 
 def stored_job(run: OpenRun, inputs: Inputs, device: torch.device) -> Job:
@@ -120,26 +135,20 @@ def _own(config: Config, classes: tuple[str, ...], parent: OpenRun | None) -> Ne
     return networks
 
 
-def _pretrained(config: Config, parent: OpenRun | None) -> PretrainedFeatures | None:
+def pretrained_for(config: Config, parent: OpenRun | None = None) -> PretrainedFeatures | None:
     ours, theirs = config.pretrained, parent.config.pretrained if parent else None
     if ours is None:
         if parent and theirs:
-            flag = option("pretrained", True)
-            messages.warn(f"{parent.path} has a pretrained network, and without {flag} this run has not")
+            messages.warn(f"{parent.path} has a frozen pretrained network, and this run has not")
         return None
     if parent and theirs and msgspec.structs.replace(theirs, bfloat16=ours.bfloat16) == ours:
         kept = parent.pretrained()
         assert kept is not None
-        return PretrainedFeatures(kept.backbone, ours, kept.recipe)
-    size, bands = "x".join(map(str, ours.size or ())), config.images.channels
-    mixing = (
-        ""
-        if bands in (1, 3)
-        else f", whose {bands} channels are averaged in three runs as red, green and blue"
-    )
-    messages.note(f"frozen features from {ours.name}, on {size} images{mixing}")
+        return PretrainedFeatures(kept.backbone, config, kept.recipe)
+    if ours.weights is None:
+        messages.note(f"fetching the weights of {ours.name}, which are downloaded only the first time")
     backbone = build_pretrained(config, fetch=True)
-    return PretrainedFeatures(backbone, ours, next(recipes(backbone, ours)))
+    return PretrainedFeatures(backbone, config, next(recipes(backbone, ours, config.images.channels)))
 
 
 def _answers(teacher: OpenRun, inputs: Inputs, count: int, device: torch.device, with_head: bool) -> Tensor:

@@ -17,13 +17,12 @@ from ..export.output import new_file
 from ..export.state_dict import describe_state_dict, to_state_dict
 from ..export.tables import write_table
 from ..features.networks import Networks
-from ..features.own import POOL
 from ..features.pretrained import PretrainedFeatures
 from ..inputs.inputs import Given
 from ..models import Model
 from ..predictor import Predictor
 from ..report.page import Sections, page
-from ..runs.folder import FITTED, RunFolder
+from ..runs.folder import FIRST, FITTED, RunFolder
 from ..runs.inputs import RunInputs
 from ..runs.networks import own_network, pretrained_network
 from .base import Finding, Suggestion, Task
@@ -71,11 +70,11 @@ class OpenRun:
         return self
 
     def embed(
-        self, given: Given, pool: int, device: torch.device, out: Path | None, overwrite: bool
+        self, given: Given, pool: int | None, device: torch.device, out: Path | None, overwrite: bool
     ) -> Embedding:
         """With `out`, the result maps that file."""
         with new_file(out, overwrite) as file:
-            vectors = self.predictor(device).vectors(pool)
+            vectors = self.predictor(device).embedding(pool)
             parts = [part.images for part in self.inputs.find(given).every_split(self.config.images.format())]
 
             def names() -> Iterator[str]:
@@ -96,8 +95,6 @@ class OpenRun:
         inputs = self.inputs.to_curate(given)
         examples = inputs.train(self.config.images.format())
         found = self.task.suggest(self.predictor(device), examples, count)
-        if inputs.given.labels is None and inputs.catalog.classes:
-            messages.warn("the labels are folder names, which a table would replace: move these images there")
         # A new label needs its group too, or it could land on the other side from the rest of the group.
         column = inputs.given.columns.group or self.folder.record.source.columns.group or ""
         group = [] if examples.annotations.groups is None else [column]
@@ -126,14 +123,13 @@ class OpenRun:
             )
         with new_file(out, overwrite) as file:
             if format == "onnx":
-                content, lines = self.predictor(torch.device("cpu")).to_onnx(pool or POOL)
-            elif network := self.own().own:
-                content = to_state_dict(
-                    network.backbone.cpu(), as_safetensors=out.suffix.lower() == ".safetensors"
-                )
-                lines = describe_state_dict(network, self.config)
+                content, lines = self.predictor(torch.device("cpu")).to_onnx(pool)
             else:
-                raise InputError(f"{self.path} has no network of its own, only a head on a pretrained one")
+                network = self.own().own or self.pretrained()
+                assert network is not None
+                is_safe = out.suffix.lower() == ".safetensors"
+                content = to_state_dict(network.backbone.cpu(), as_safetensors=is_safe)
+                lines = describe_state_dict(network, self.config)
             if file is not None:
                 file.write(content)
         return [f"{out}: {len(content):,} bytes", *lines]
@@ -159,9 +155,15 @@ class OpenRun:
         return page(run, found, describe_images(run.config))
 
     def _load(self, networks: Callable[[], Networks]) -> Predictor:
-        if self.config.head and not self.folder.finished:
+        if not self.config.head or self.folder.finished:
+            built, tensors = networks(), self.folder.fitted()
+        elif (self.path / FIRST).exists():
+            built, tensors = (
+                Networks(self.config, pretrained=pretrained_network(self.folder)),
+                self.folder.tensors(FIRST),
+            )
+        else:
             raise InputError(f"{self.path} has no head yet; go on with: {how_to_resume(self.path)}")
-        built, tensors = networks(), self.folder.fitted()
         try:
             return self.task.predictor.load(built, self.folder.record.classes, tensors)
         except (KeyError, TypeError) as error:

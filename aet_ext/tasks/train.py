@@ -8,24 +8,22 @@ from pathlib import Path
 import torch
 
 from .. import __version__
-from .._support import extras, messages, processes
+from .._support import messages, processes
 from .._support.errors import InputError, Interrupted
 from .._support.messages import how_to_resume, option
 from .._support.tensors import write_tensors
 from ..inputs.inputs import Given, Inputs
-from ..inputs.summary import say_classes, say_split
-from ..runs.folder import ANSWERS, FITTED, PRETRAINED, RunFolder, lock, require_unused
+from ..inputs.summary import say_split
+from ..runs.folder import ANSWERS, FIRST, FITTED, PRETRAINED, RunFolder, lock, require_unused
 from ..runs.inputs import origin_of
 from ..runs.networks import by_own_recipe
 from ..runs.record import Record
 from ..training.checkpoints import WEIGHTS
 from .job import Job
-from .new_job import new_job, stored_job
+from .new_job import new_job, stored_job, with_own_network
 from .open_run import OpenRun
-from .plan import Plan
-from .plan.choose import choose_batches_and_steps, choose_settings
-from .plan.images import choose_normalisation
 from .plan.request import Request
+from .prepare import prepare
 from .registry import TASKS, find_task, open_run
 
 
@@ -53,23 +51,6 @@ def train_new(given: Given, request: Request, out: Path, device: torch.device) -
         run = RunFolder.create(out, record)
         _store_start(run, job, parent)
         _finish(run, job)
-
-
-def prepare(inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:
-    """A job with its final settings. A trial step has shown that they work."""
-    if not len(inputs.catalog.train):
-        raise InputError(f"{inputs.title} has no training images; test and val are never trained on")
-    say_classes(inputs.catalog)
-    task = find_task(name := request.task_name(TASKS))
-    plan = Plan(request.settings(task, inputs) | {"task": name}, inputs.catalog.train, device)
-    choose_settings(plan, task, request.parent, request.teacher)
-    if plan.config.tensorboard:
-        extras.require("tensorboard", "logging to TensorBoard")
-    choose_normalisation(plan, inputs)
-    job = new_job(task, plan.config, inputs, device, request.parent, request.teacher)
-    choose_batches_and_steps(plan, job)
-    messages.note("\n  ".join(["chosen for you:", *map(str, plan.choices())]))
-    return job, plan
 
 
 def train_on(run: OpenRun, given: Given, device: torch.device) -> None:
@@ -101,6 +82,7 @@ def train_on(run: OpenRun, given: Given, device: torch.device) -> None:
                 open_run(Path(path)) if path else None for path in (origin.start_from, origin.teacher)
             )
             job = new_job(run.task, run.config, inputs, device, parent, teacher)
+            job = with_own_network(job, run.config, parent)
             if (fetched := job.networks.pretrained) is not None:
                 job.networks = replace(job.networks, pretrained=by_own_recipe(folder, fetched.backbone))
             _store_start(folder, job, parent.folder if parent else None)
@@ -118,6 +100,11 @@ def _store_start(run: RunFolder, job: Job, parent: RunFolder | None) -> None:
             )
         if job.answers is not None:
             write_tensors(run.path / ANSWERS, {"answers": job.answers})
+        if job.first and not job.config.frozen:
+            write_tensors(run.path / FIRST, job.first.tensors())
+            messages.note(
+                f"{run.path} can be used from now on, and answers from the pretrained network alone"
+            )
         run.store_split(job.stored)
     processes.from_first("the start is stored")
 
@@ -130,10 +117,13 @@ def _finish(run: RunFolder, job: Job) -> None:
         if not run.trained:
             job.take_steps(run.checkpoints)
         if not processes.from_first(run.finished):
-            predictor = job.task.fit(job)
+            predictor = job.first if job.first and job.config.frozen else job.task.fit(job)
             if processes.is_first():
                 write_tensors(run.path / FITTED, predictor.tensors())
+                (run.path / FIRST).unlink(missing_ok=True)
             processes.from_first("the run is finished")
+            if verdict := job.task.describe_fit(predictor):
+                messages.result(verdict)
     except KeyboardInterrupt as error:
         advice = how_to_resume(run.path, with_data=run.record.source.data is None)
         number = error.signal_number if isinstance(error, Interrupted) else signal.SIGINT

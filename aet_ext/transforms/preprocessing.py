@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..images.decode.image_format import size_inside
 from ..ops.views import sample_crops
 from ._geometry import constant
 from .units import Units
@@ -22,6 +23,7 @@ class Preprocessing:
 
     Attributes:
         size: `(height, width)`. Other images are scaled to cover it and cut to it. `None` takes any size.
+        whole: Scale them to fit inside `size` instead, with black on two sides, so that no edge is lost.
         crop: What the network sees of that: a random window in training, the central one otherwise.
         padding: How many black pixels a random window may take in on each side.
         flip: Whether training mirrors half of the images.
@@ -37,6 +39,7 @@ class Preprocessing:
     """
 
     size: tuple[int, int] | None = None
+    whole: bool = False
     crop: tuple[int, int] | None = None
     padding: int = 4
     flip: bool = True
@@ -92,22 +95,28 @@ class Preprocessing:
         height, width = _size(images)
         if self.size is None or (height, width) == self.size:
             return images
-        covering = self._covering((height, width))
-        return _centre(F.interpolate(_as_float(images), covering, mode="bilinear", antialias=True), self.size)
+        scaled = self._scaled((height, width))
+        images = F.interpolate(_as_float(images), scaled, mode="bilinear", antialias=True)
+        if not self.whole:
+            return _centre(images, self.size)
+        rows, columns = self.size[0] - scaled[0], self.size[1] - scaled[1]
+        return F.pad(images, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
 
-    def _covering(self, size: tuple[int, int]) -> tuple[int, int]:
-        """What images of `size` are scaled to, before they are cut."""
+    def _scaled(self, size: tuple[int, int]) -> tuple[int, int]:
+        """What images of `size` are scaled to, before they are cut or padded."""
         if self.size is None:
             return size
+        if self.whole:
+            return size_inside(size, self.size)
         factor = max(self.size[0] / size[0], self.size[1] / size[1])
         return max(self.size[0], round(size[0] * factor)), max(self.size[1], round(size[1] * factor))
 
     def _to_view(self, size: tuple[int, int]) -> tuple[list[list[float]], tuple[int, int]]:
         """The matrix from the pixels of images of `size` to those that `prepare` returns, and their size."""
-        covering, fitted = self._covering(size), self.size or size
+        covering, fitted = self._scaled(size), self.size or size
         window = self._window(fitted)
         (tall, top), (wide, left) = (
-            (scaled / side, (scaled / side - 1) / 2 - (scaled - cut) // 2 - (cut - seen) // 2)
+            (scaled / side, (scaled / side - 1) / 2 - math.trunc((scaled - cut) / 2) - (cut - seen) // 2)
             for side, scaled, cut, seen in zip(size, covering, fitted, window, strict=True)
         )
         return [[wide, 0, left], [0, tall, top], [0, 0, 1]], window

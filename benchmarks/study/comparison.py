@@ -6,12 +6,11 @@ from pathlib import Path
 from aet_ext._support.errors import InputError
 from aet_ext.config.build import METHODS
 from aet_ext.config.tables import Table, merge, read_preset
-from aet_ext.inputs.discover import find_images
-from aet_ext.inputs.listing import Listing
+from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.paper.measurement import Measurement, digest
 from aet_ext.protocols.evaluate import PRESETS, make_protocol
 from aet_ext.tasks.plan import Plan as RunPlan
-from aet_ext.tasks.plan.choose import choose_settings
+from aet_ext.tasks.plan.choose import choose_inputs, choose_training
 from aet_ext.tasks.registry import find_task
 
 from .fixmatch import FixMatch
@@ -35,9 +34,9 @@ class Comparison:
         self.plan, self.out = plan, out
         self.data = write_variant(data, out / "data", validation=plan.validation, turned=plan.turned)
         pace = Pace(self.data, out / "seconds-a-step.json")
-        listing = find_images(self.data).train
+        inputs = Inputs(Given(self.data))
         self.settings = {
-            name: _as_resolved(plan.settings(name), listing, plan.minutes) for name in plan.methods
+            name: _as_resolved(plan.settings(name), inputs, plan.minutes) for name in plan.methods
         }
         self.steps = {method: pace.steps(self.settings[method], plan.minutes) for method in plan.methods}
         self.entries = [self._entry(method, seed) for seed in plan.seeds for method in plan.methods]
@@ -65,10 +64,11 @@ class Comparison:
         return Trial(method, tuple(tasks))
 
 
-def _as_resolved(settings: Table, listing: Listing, minutes: float) -> Table:
+def _as_resolved(settings: Table, inputs: Inputs, minutes: float) -> Table:
     """With what `aet train --minutes` would choose. Runs are named by it, so a changed default shows."""
-    plan = RunPlan(merge(settings, {"training": {"minutes": minutes}}), listing, CPU)
-    choose_settings(plan, find_task("classify"))
+    plan = RunPlan(merge(settings, {"training": {"minutes": minutes}}), inputs.catalog.train, CPU)
+    choose_inputs(plan, task := find_task("classify"), inputs)
+    choose_training(plan, task)
     return merge(settings, {"model": plan.config.model, "backbone": plan.config.backbone})
 
 

@@ -20,7 +20,7 @@ from aet_ext.inputs.discover import find_images
 from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.paper.measurement import digest
 from aet_ext.tasks.plan.request import Request
-from aet_ext.tasks.train import prepare
+from aet_ext.tasks.prepare import prepare
 from aet_ext.training import PRESETS
 from aet_ext.training.trainer import Trainer
 

@@ -23,4 +23,6 @@ def clothes(tmp_path_factory):
 def features(clothes, tmp_path_factory):
     """A run with no labels."""
     settings = {"training.batch_size": 16}
-    return aet_ext.train(clothes[0], tmp_path_factory.mktemp("features"), steps=100, settings=settings)
+    return aet_ext.train(
+        clothes[0], tmp_path_factory.mktemp("features"), pretrained=False, steps=100, settings=settings
+    )

@@ -159,7 +159,8 @@ def answers(run, data, scratch):
         return answer.detach().tolist()
 
     found = {"model": from_model(), "evaluate": json.loads(aet("evaluate", run, data, "--json"))}
-    aet("embed", run, data, "--pool", 1, "--out", scratch / "features.npz")
+    pool = [] if aet_ext.Run(run).settings.get("head") else ["--pool", 1]
+    aet("embed", run, data, *pool, "--out", scratch / "features.npz")
     with np.load(scratch / "features.npz") as embedded:
         found |= {"paths": embedded["paths"].tolist(), "features": embedded["features"][:, :8].tolist()}
     examples = [] if aet_ext.load(run).uses_labels else ["--examples", data]

@@ -49,7 +49,7 @@ class Measure(Task):
         return Catalog(found.description, {name: as_numbers(each) for name, each in found.splits.items()})
 
     def fit(self, job):
-        space, known = FeatureSpace.fit(job.networks.sources, job.pool.images), job.pool.annotated()
+        space, known = FeatureSpace.fit(job.networks, job.pool.images), job.pool.annotated()
         features, values = space.of(known.images), known.annotations.values
         mean = features.mean(0)
         centred = features - mean

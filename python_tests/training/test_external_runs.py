@@ -13,10 +13,10 @@ import aet_ext
 from aet_ext._support.errors import InputError
 from aet_ext.config.build import build_model, pretrained_weights
 from aet_ext.config.tables import merge, read_preset
-from aet_ext.inputs.discover import find_images
+from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.runs.folder import RunFolder
 from aet_ext.tasks.plan import Plan
-from aet_ext.tasks.plan.choose import choose_settings
+from aet_ext.tasks.plan.choose import choose_inputs, choose_training
 from aet_ext.tasks.registry import find_task
 from aet_ext.training import PRESETS
 from python_tests.support import aet, class_folder, finish, python
@@ -112,8 +112,10 @@ def planned(tmp_path, shape, name, *layers, pretrained=True, preset="quick-avt")
     given = merge(
         read_preset(preset, PRESETS), {"backbone": {"name": name, "pretrained": pretrained}}, *layers
     )
-    plan = Plan(given, find_images(tmp_path / "images.npy").train, torch.device("cpu"))
-    choose_settings(plan, find_task("classify"))
+    inputs = Inputs(Given(tmp_path / "images.npy"))
+    plan = Plan(given, inputs.catalog.train, torch.device("cpu"))
+    choose_inputs(plan, task := find_task("classify"), inputs)
+    choose_training(plan, task)
     return plan.config
 
 

@@ -10,7 +10,7 @@ from aet_ext.config.tables import merge, read_preset
 from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.runs.folder import RunFolder
 from aet_ext.tasks.plan.request import Request
-from aet_ext.tasks.train import prepare
+from aet_ext.tasks.prepare import prepare
 from aet_ext.training import PRESETS
 from aet_ext.training.trainer import Trainer
 from python_tests.support import aet, at_step, class_folder, train

@@ -12,6 +12,7 @@ from ..._support.errors import InputError
 CENTRE = (0.5, 0.5)
 MOST_CHANNELS = 64
 LEVELS = 65535  # Of an image that is kept deep.
+NEARLY_FILLS = 0.97  # Stretching by so little does less harm than a thin black line.
 _LARGEST_SIDE = 4096  # Of a square with the most pixels that a model may take.
 
 
@@ -55,6 +56,7 @@ class ImageFormat:
     bands: tuple[int, ...] = ()  # The channels to keep, counted from 1, of images that have `band_count`.
     band_count: int | None = None
     range: ValueRange | None = None  # With one, batches are float32 from 0 to 1. Without, they are uint8.
+    whole: bool = False  # True scales it to fit inside the window instead, with black on two sides.
     reader: str = ""  # A key of `decode.READERS`.
 
     def __post_init__(self) -> None:
@@ -125,10 +127,24 @@ def fit_planes(planes: np.ndarray, format: ImageFormat, place: tuple[float, floa
     return np.broadcast_to(np.stack(windows), format.shape)
 
 
+def size_inside(size: tuple[int, int], window: tuple[int, int]) -> tuple[int, int]:
+    """What an image of `size` is scaled to, so that all of it lies in `window`."""
+    scale = min(window[0] / size[0], window[1] / size[1])
+    first, second = (
+        limit if side * scale >= NEARLY_FILLS * limit else max(1, round(side * scale))
+        for side, limit in zip(size, window, strict=True)
+    )
+    return first, second
+
+
 def _window(image: Image.Image, format: ImageFormat, place: tuple[float, float]) -> Image.Image:
     size = (format.width, format.height)
     if image.size == size:
         return image
+    if format.whole and format.resize:
+        inner = image.resize(size_inside(image.size, size), Image.Resampling.BILINEAR)
+        left, top = (inner.width - format.width + 1) // 2, (inner.height - format.height + 1) // 2
+        return inner.crop((left, top, left + format.width, top + format.height))
     scale = max(format.width / image.width, format.height / image.height) if format.resize else 1.0
     width, height = round(image.width * scale), round(image.height * scale)
     left = int(place[0] * (width - format.width + 1) - 1e-9)  # An odd margin's spare pixel goes last.

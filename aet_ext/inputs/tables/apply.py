@@ -164,13 +164,7 @@ def _apply_tables(
     if sources := [table.labels_from for table in tables.values() if table.labels_from is not None]:
         if not (labels := by_position("label")):
             raise InputError(f"{origin} labels no image")
-        classes = {
-            name: [labels.get((name, row)) for row in range(len(each))]
-            for name, each in catalog.splits.items()
-        }
-        catalog = relabelled(
-            catalog, classes, f", labels from {sources[0] if len(tables) == 1 else ''}{title}"
-        )
+        catalog = _with_labels(catalog, labels, f"{sources[0] if len(tables) == 1 else ''}{title}")
     for role in ("group", "split"):
         if not chosen[role] and any(role in table.roles for table in tables.values()):
             raise InputError(f"the {role} column of {origin} is empty")
@@ -180,6 +174,19 @@ def _apply_tables(
         catalog = _with_splits(catalog, by_position("split"))
     _check_groups(catalog)
     return catalog
+
+
+def _with_labels(catalog: Catalog, labels: Mapping[Position, str], source: str) -> Catalog:
+    """A table that labels images which class folders leave unlabelled adds to those. Any other replaces."""
+    by_folder = {name: each.annotations.names() for name, each in catalog.splits.items()}
+    new = [by_folder[split][row] is None for split, row in labels]
+    shares_names = not set(labels.values()).isdisjoint(catalog.classes)
+    adds = bool(catalog.classes) and (all(new) or (any(new) and shares_names))
+    classes = {
+        split: [labels.get((split, row), name if adds else None) for row, name in enumerate(names)]
+        for split, names in by_folder.items()
+    }
+    return relabelled(catalog, classes, f", labels from {'their names and ' if adds else ''}{source}")
 
 
 def _best_reading(readings: list[LabelTable], match: Callable[[str], list[str]]) -> LabelTable:

@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor
 
-from ..._support import extras
 from ..._support.errors import InputError
 from .base import Backbone
 from .external import External, Traits, tokens_as_map
@@ -43,7 +42,6 @@ def create(
 
 
 def _described(name: str) -> Any:
-    extras.require("timm", f"the backbone timm:{name}")
     import timm
 
     # A name such as hf-hub:... would make timm fetch or read a configuration, even for random weights.

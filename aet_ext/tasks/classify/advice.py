@@ -58,6 +58,7 @@ def advise(predictor: Predictor, splits: list[Examples], scored: ScoredSplit | N
 
 def _curve(space: FeatureSpace, examples: Examples, scored: ScoredSplit) -> list[Point]:
     known = scored.learned or scored.train
+    known = known.subset(~known.images.copies_of(scored.test.images))
     if len(known) > _MOST_LABELS or known.annotations.class_count < 2:
         return []
     taken = {*known.images.names, *scored.test.images.names}

@@ -30,7 +30,7 @@ def steer_pseudo_labels(plan: Plan, job: Job) -> None:
     pool = known.subset(pool_of(known, _IMAGES, among=split.seen[~torch.isin(split.seen, split.labeled)]))
     untrained = Networks(job.config, job.networks.untrained(pool.images))
     features, labels, classes = (
-        FeatureSpace.fit(untrained.sources, pool.images).of(pool.images),
+        FeatureSpace.fit(untrained, pool.images).of(pool.images),
         pool.labels,
         len(pool.classes),
     )

@@ -1,9 +1,9 @@
 """From trained or frozen networks to a classifier: a head, its calibration, and what novelty needs."""
 
-import torch
 from torch import Tensor
 
 from ..._support import messages
+from ...features.networks import Networks
 from ...features.novelty import Novelty
 from ...features.space import FeatureSpace, mix
 from ...heads.calibration import enough_to_calibrate, fit_scale
@@ -12,6 +12,7 @@ from ...inputs.annotations import Examples
 from ..job import Job
 from .class_shares import warn_of_unlabelled_kinds
 from .predictor import ClassPredictor
+from .validation import Validation
 
 
 def fit(job: Job) -> ClassPredictor:
@@ -32,26 +33,44 @@ def fit(job: Job) -> ClassPredictor:
 
 def _fit_head(job: Job) -> ClassPredictor:
     networks, pool = job.networks, job.pool
-    space = FeatureSpace.fit(networks.sources, pool.images)
+    space = FeatureSpace.fit(networks, pool.images, len(pool.annotations.rows), len(job.classes))
     novelty = Novelty.fit(networks, pool.images)
     if len(job.classes) < 2:
         return ClassPredictor(networks, job.classes, space=space, novelty=novelty)
-    parts = space.unmixed(pool.images)
     # Labels that have shaped the features cannot test a head on them.
     testable = ~pool.images.among(job.stored.learned_by_network(job.config).values())
-    best = best_fit(parts, pool.annotations, testable)
-    space.shares.copy_(torch.tensor(best.shares))
-    _say(best, list(networks.sources), pool.labels)
-    warn_of_unlabelled_kinds(mix(parts, best.shares), pool.labels)
+    return with_pool_head(networks, space, pool, novelty, testable)
+
+
+def with_pool_head(
+    networks: Networks,
+    space: FeatureSpace,
+    pool: Examples,
+    novelty: Novelty | None,
+    testable: Tensor | None = None,
+) -> ClassPredictor:
+    parts = space.unmixed(pool.images)
+    best = best_fit(parts, pool.with_copies_grouped(), testable)
+    _say(best, list(space.sources), pool.labels)
+    warn_of_unlabelled_kinds(mix(parts[: len(best.shares)], best.shares), pool.labels)
+    tested = pool.subset(best.fit.tested)
     return ClassPredictor(
-        networks, job.classes, space=space, head=best.fit.head, labels_only=best.labels_only, novelty=novelty
+        networks,
+        pool.classes,
+        space=space.with_shares(best.shares),
+        head=best.fit.head,
+        labels_only=best.labels_only.head,
+        novelty=novelty,
+        validation=Validation.of(
+            tested.images.digests(), tested.labels, best.fit.logits, best.labels_only.logits
+        ),
     )
 
 
 def _replace_classifier(job: Job) -> ClassPredictor:
     """The labels have shaped these features, so they cannot cross-validate the head."""
     pool = job.pool
-    space = FeatureSpace.fit(job.networks.sources, pool.images)
+    space = FeatureSpace.fit(job.networks, pool.images, len(pool.annotations.rows), len(job.classes))
     head = Pool(space.of(pool.images), len(job.classes)).head(pool.labels)
     known = len(pool.annotations.rows)
     messages.note(f"head on the network's features, from {known:,} labels among {len(pool):,} images")
@@ -69,12 +88,12 @@ def _calibration(predictor: ClassPredictor, unseen: Examples) -> float:
 
 
 def _say(best: BestFit, sources: list[str], labels: Tensor) -> None:
-    used = [name for name, share in zip(sources, best.shares, strict=True) if share]
+    used = [name for name, share in zip(sources, best.shares, strict=False) if share]
     known, tested = int((labels >= 0).sum()), best.fit.tested
     unlabelled = (
         f"and {len(labels) - known:,} unlabelled images" if best.uses_pool else "alone, which did better"
     )
+    if len(best.shares) < len(sources):
+        messages.note("the run's own network is left out, since it did not improve cross-validation")
     messages.note(f"head on the {' and '.join(used)} features, from {known:,} labels {unlabelled}")
-    if enough_to_calibrate(len(tested)):
-        accuracy = (best.fit.logits.argmax(1) == labels[tested]).float().mean()
-        messages.result(f"cross-validated accuracy {accuracy:.1%} on {len(tested):,} labels")
+    enough_to_calibrate(len(tested))

@@ -26,7 +26,7 @@ class Mistakes:
 
 
 def mistakes(predictor: Predictor, test: Examples) -> Mistakes:
-    best = [batch.max(1) for batch in predictor.answers(test.images)]
+    best = [batch.max(1) for batch in predictor.unseen_answers(test.images)]
     confidence, numbers = (torch.cat(column) for column in zip(*best, strict=True))
     # By name: the images may have classes that the run never had, or lack some.
     true = [test.classes[label] for label in test.labels.tolist()]

@@ -18,12 +18,15 @@ from ...export.output import new_file
 from ...export.tables import write_table
 from ...features.novelty import Novelty
 from ...features.own import POOL, pooled
+from ...features.space import FeatureSpace
+from ...heads.pool import pool_of
 from ...images import Images
 from ...inputs.inputs import Inputs
 from ...predictor import Predictor
 from ...protocols.linear import Linear
 from ..base import PredictRequest
 from ..open_run import OpenRun
+from .fit import with_pool_head
 
 _CHECKED_FOR_NOVELTY, _MANY_NOVEL = 256, 0.05
 _LABELS_SHOWN = 20
@@ -54,7 +57,7 @@ def predict(run: OpenRun, request: PredictRequest, device: torch.device) -> Pred
     with new_file(request.out and as_path(request.out, "out", ".csv"), request.overwrite) as file:
         predictor, form = run.predictor(device), run.config.images.format()
         if request.examples:
-            predictor = _fitted_to(predictor, run.inputs.find(request.examples))
+            predictor = _fitted_to(run, predictor, run.inputs.find(request.examples))
         if predictor.head is None:
             raise InputError(
                 f"{run.path} has no classifier, so give some labelled images to fit one on: "
@@ -80,8 +83,8 @@ class _Pooled(nn.Module):
         return pooled(features, POOL)
 
 
-def _fitted_to(predictor: Predictor, examples: Inputs) -> Predictor:
-    """With a linear head on the labelled training images given."""
+def _fitted_to(run: OpenRun, predictor: Predictor, examples: Inputs) -> Predictor:
+    """With a head on the training images given. One that replaces the run's own is of the same kind."""
     catalog, config = examples.catalog, predictor.config
     known = examples.load(catalog.train.subset(catalog.train.annotations.rows), config.images.format())
     splits = " (test and val are never fitted on)" if catalog.test or catalog.val else ""
@@ -90,6 +93,12 @@ def _fitted_to(predictor: Predictor, examples: Inputs) -> Predictor:
             f"{examples.title} has labelled examples of fewer than two classes{splits}: "
             f"use class folders, or {option('labels', ...)}"
         )
+    if predictor.head or predictor.space:
+        given = examples.load(catalog.train, config.images.format())
+        pool = given.subset(pool_of(given))
+        space = FeatureSpace.fit(predictor.networks, pool.images, len(known), classes)
+        testable = ~pool.images.among(run.folder.split().learned_by_network(config).values())
+        return with_pool_head(predictor.networks, space, pool, predictor.novelty, testable)
     messages.note(f"fitting a linear head on {len(known):,} examples of {classes:,} classes{splits}")
     head = Linear().fit(predictor.vectors(), known, calibrate=config.calibrate)
     return predictor.with_head(nn.Sequential(_Pooled(), head), known.classes)

@@ -1,14 +1,18 @@
 """A predictor whose answers are the probabilities of classes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from ..._support.tensors import prefixed, under
 from ...features.networks import Networks
+from ...images import Images
 from ...models import Classifier, Model
 from ...predictor import Predictor
+from .validation import Validation
 
 # The odds between two classes that rounding to bfloat16 might overturn.
 _CLOSE_CALL = 2.0
@@ -20,10 +24,16 @@ class ClassPredictor(Predictor):
     output = "probabilities"
 
     def __init__(
-        self, networks: Networks, classes: tuple[str, ...] = (), *, scale: float = 1.0, **parts: Any
+        self,
+        networks: Networks,
+        classes: tuple[str, ...] = (),
+        *,
+        scale: float = 1.0,
+        validation: Validation | None = None,
+        **parts: Any,
     ) -> None:
         super().__init__(networks, classes, **parts)
-        self.scale = scale
+        self.scale, self.validation = scale, validation
         if self.head is None and self.space is None and isinstance(networks.own, Classifier):
             self.head = networks.own.classifier
 
@@ -31,10 +41,32 @@ class ClassPredictor(Predictor):
     def load(
         cls, networks: Networks, classes: tuple[str, ...], tensors: Mapping[str, Tensor], **more: Any
     ) -> Self:
+        if validation := under("validation.", tensors):
+            more["validation"] = Validation(**validation)
         return super().load(networks, classes, tensors, scale=float(tensors.get("scale", 1)), **more)
 
     def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | {"scale": torch.tensor(self.scale)}
+        validation = prefixed({"validation": vars(self.validation) if self.validation else {}})
+        return super().tensors() | validation | {"scale": torch.tensor(self.scale)}
+
+    def left_out(self) -> set[str]:
+        return set(self.validation.rows()) if self.validation else set()
+
+    def unseen_answers(self, images: Images) -> Iterator[Tensor]:
+        if self.validation is None:
+            return self.answers(images)
+        known = self.validation.rows()
+        rows = torch.tensor([known.get(digest, -1) for digest in images.digests()], dtype=torch.long)
+        answers = torch.zeros(len(rows), len(self.classes))
+        answers[rows >= 0] = self.validation.probabilities[rows[rows >= 0]]
+        if (rows < 0).any():
+            answers[rows < 0] = torch.cat(list(self.answers(images.subset(rows < 0))))
+        return iter([answers])
+
+    def baseline(self) -> Self | None:
+        if (alone := super().baseline()) and self.validation:
+            alone.validation = replace(self.validation, probabilities=self.validation.labels_only)
+        return alone
 
     def logits(self, features: Tensor) -> Tensor:
         return super().answer(features) * self.scale

@@ -78,7 +78,9 @@ def examine(run: RunFolder, predictor: Predictor, inputs: Inputs) -> ClassSectio
     if inputs.catalog.classes:
         try:
             split = scored_split(run, inputs, KNN())
+            own = scored_split(run, inputs, None, predictor.left_out()) if predictor.left_out() else split
         except InputError as error:
+            split = None
             found.notes.append(f"No accuracy is shown: {error}")
     else:
         found.notes.append(
@@ -89,7 +91,7 @@ def examine(run: RunFolder, predictor: Predictor, inputs: Inputs) -> ClassSectio
     sample = Sample([split.test, examples.subset(examples.labels < 0)] if split else [examples])
     untrained = predictor.untrained((split.train if split else examples).images)
     if split:
-        _score(found, predictor, untrained, split)
+        _score(found, predictor, untrained, split, own)
     found.advice = advise(predictor, splits, split)
     if decodes_warps(model := predictor.model()):
         shown = sample.parts[0].images
@@ -106,8 +108,11 @@ def examine(run: RunFolder, predictor: Predictor, inputs: Inputs) -> ClassSectio
     return found
 
 
-def _score(found: ClassSections, predictor: Predictor, untrained: Predictor, split: ScoredSplit) -> None:
-    test, found.origin = split.test, split.origin
+def _score(
+    found: ClassSections, predictor: Predictor, untrained: Predictor, split: ScoredSplit, own: ScoredSplit
+) -> None:
+    """`split` is for nearest neighbours, and `own` for the classifier."""
+    test, found.origin = own.test, own.origin
     protocols: dict[str, Protocol] = {f"Nearest neighbours among {len(split.train):,} labelled images": KNN()}
     if predictor.head:
         if set(predictor.classes) & set(test.annotations.names()):
@@ -118,11 +123,11 @@ def _score(found: ClassSections, predictor: Predictor, untrained: Predictor, spl
                 "The classifier is not scored: none of these images' classes is one of its own."
             )
     for name, protocol in protocols.items():
-        scores = score(protocol, predictor, untrained, split)
+        scores = score(protocol, predictor, untrained, split if protocol.needs_bank else own)
         baselines = {title: scores[key] for title, key in _BASELINES.items() if key in scores}
         if not protocol.needs_bank:  # A classifier with random weights is no rival.
             del baselines["untrained"]
-        found.accuracies.append(Accuracy(name, scores["accuracy"], baselines, len(test)))
+        found.accuracies.append(Accuracy(name, scores["accuracy"], baselines, scores["test_images"]))
         found.scores = found.scores or scores
     assert found.scores is not None
     found.omissions = omissions(found.scores)

@@ -28,12 +28,19 @@ from .predict import Prediction, count_labels, predict
 from .predictor import ClassPredictor
 from .suggest import suggest
 
+# From so many labels a class, a network that learns them beats a head on one that does not.
+_MANY_LABELS = 20
+
 
 class Classify(Task):
-    predictor, monitor = ClassPredictor, ClassMonitor
+    predictor, monitor, cross_validates = ClassPredictor, ClassMonitor, True
 
     def default_method(self, labelled: bool) -> str:
         return "pseudo-label-sat" if labelled else super().default_method(labelled)
+
+    def suits_a_head(self, annotations: Annotations, per_class: int | None) -> bool:
+        classes = annotations.class_count
+        return classes > 1 and (per_class or len(annotations.rows) / classes) < _MANY_LABELS
 
     def student_method(self, teacher: Predictor) -> str:
         return "student" if teacher.head else super().student_method(teacher)
@@ -58,6 +65,15 @@ class Classify(Task):
 
     def fit(self, job: Job) -> Predictor:
         return fit(job)
+
+    def estimated_error(self, predictor: Predictor) -> float | None:
+        assert isinstance(predictor, ClassPredictor)
+        return predictor.validation.error() if predictor.validation else None
+
+    def describe_fit(self, predictor: Predictor) -> str:
+        if (error := self.estimated_error(predictor)) is None:
+            return ""
+        return f"cross-validated accuracy {1 - error:.1%} on {len(predictor.left_out()):,} labels"
 
     def evaluate(
         self, run: OpenRun, given: Given, device: torch.device, protocol: str | None, changes: list[Table]

@@ -1,7 +1,7 @@
 """`Plan`: every automatic choice of a new run, with its reason. Resuming and loading never choose.
 
 From weakest to strongest, a setting comes from the choices, a parent run, the preset, and the caller.
-`request.py` gathers the last two, and `choose.py` has the order in which the rest are made.
+`request.py` gathers the last two, and `tasks/prepare.py` has the order in which the rest are made.
 """
 
 from typing import Any
@@ -22,6 +22,7 @@ class Plan:
 
     def __init__(self, given: Table, listing: Listing, device: torch.device) -> None:
         self.given, self.listing, self.device, self.typical = given, listing, device, survey(listing)
+        self.size_is_open = False  # Whether evidence may still enlarge what a pretrained network is fed.
         self._chosen: Table = {"backbone": {}}
         self._reasons: dict[tuple[str, ...], str] = {}
 
@@ -51,6 +52,10 @@ class Plan:
         changed = (key for key, value in leaves(settings).items() if not same(value, before.get(key)))
         self._reasons |= dict.fromkeys(changed, reason)
 
+    def record(self, reason: str, *key: str) -> None:
+        """For a setting that the route has decided."""
+        self._reasons[key] = reason
+
     def spell_out(self) -> None:
         """Checks the settings, and writes every default in. From then on only `overrule` changes them."""
         self.given = msgspec.to_builtins(spell_out(self.config))
@@ -58,5 +63,5 @@ class Plan:
     def choices(self) -> tuple[Choice, ...]:
         values, by_reason = leaves(merge(self._chosen, self.given)), dict[str, Table]()
         for key, reason in self._reasons.items():
-            by_reason.setdefault(reason, {})[".".join(key)] = values[key]
+            by_reason.setdefault(reason, {})[".".join(key)] = values.get(key)
         return tuple(Choice(settings, reason) for reason, settings in by_reason.items())

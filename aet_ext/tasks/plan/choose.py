@@ -8,8 +8,10 @@ from ..._support import messages, processes
 from ..._support.devices import bfloat16_is_faster
 from ..._support.errors import InputError
 from ..._support.messages import option
-from ...config.build import BACKBONES, METHODS, STUDENTS, method_of
-from ...config.tables import leaves, merge, read_preset, same
+from ...config.build import BACKBONES, METHODS, STUDENTS, method_of, trains_on_labels
+from ...config.schema import Symmetry
+from ...config.tables import Table, leaves, merge, read_preset, same
+from ...inputs.inputs import Inputs
 from ...training import PRESETS
 from ...training.rehearsal import count_steps, rehearse
 from ..base import Task
@@ -18,51 +20,63 @@ from ..open_run import OpenRun
 from . import Plan
 from .images import choose_range, choose_shape, inheritable
 from .library import choose_backbone_rate
-from .network import choose_network
+from .network import choose_backbone, choose_network_size
 from .pretrained import choose_feeding
-from .views import choose_views
+from .views import choose_views, follow_symmetry
 
-_NOT_INHERITED = ("labels", "seed", "calibrate", "pool_head", "tensorboard", "description", "unconfirmed")
+_NOT_INHERITED = {
+    *("labels", "symmetry", "seed", "calibrate", "pool_head", "tensorboard", "description", "unconfirmed")
+}
 _BATCHES_AN_EPOCH = 64
 
 
-def choose_settings(
-    plan: Plan, task: Task, parent: OpenRun | None = None, teacher: OpenRun | None = None
+def choose_inputs(
+    plan: Plan, task: Task, inputs: Inputs, parent: OpenRun | None = None, teacher: OpenRun | None = None
 ) -> None:
-    """All that a survey of the images decides."""
+    """How images are read, and which labels are learned. A survey of the images decides it."""
     size_is_given, frozen = "size" in plan.named("images"), plan.named("head").get("frozen")
+    if source := teacher or parent:
+        plan.given = merge({"symmetry": _symmetry_of(source, every_key=source is teacher)}, plan.given)
     if frozen and parent:  # Its networks stay as they are, and are fed as they were.
         theirs = msgspec.to_builtins(parent.config)
-        plan.given = merge({key: theirs[key] for key in theirs if key not in _NOT_INHERITED}, plan.given)
-    elif frozen:  # It takes no step, but every run's settings have these two tables.
-        plan.given = merge({"model": {}, "training": read_preset("quick", PRESETS)["training"]}, plan.given)
+        kept = {key: theirs[key] for key in theirs if key not in _NOT_INHERITED}
+        plan.given = merge(kept, {"find_symmetry": True}, plan.given)
+    elif frozen:  # It takes no step, but every run's settings have these tables.
+        plan.given = merge(read_preset("quick", PRESETS), {"description": "", "model": {}}, plan.given)
         choose_shape(plan)
         choose_range(plan)
     else:
-        if parent:
+        if parent and parent.config.has_network:
             _inherit(plan, parent)
-        if teacher:
-            # The student reads the same channels in the same units, and agrees on mirror images.
+        if teacher:  # The student reads the same channels in the same units.
             images = inheritable(teacher.config.images, plan.typical)
             del images["size"]
-            flip = teacher.config.preprocessing.get("flip", True)
-            plan.given = merge({"images": images, "preprocessing": {"flip": flip}}, plan.given)
+            plan.given = merge({"images": images}, plan.given)
         choose_shape(plan)
         _choose_pace(plan)
-        choose_network(plan)
+        choose_backbone(plan)
         choose_range(plan)
-        choose_views(plan)
-        task.choose(plan)
-        plan.spell_out()
-        choose_backbone_rate(plan)
     if plan.config.head or plan.config.pretrained:
-        choose_feeding(plan, size_is_given)
+        choose_feeding(plan, inputs, size_is_given)
+    if task.cross_validates and plan.config.head and not trains_on_labels(plan.config):
+        plan.choose("cross-validation scores a head, so it learns every label", labels={"held_out": 0.0})
+
+
+def choose_training(plan: Plan, task: Task, *, from_frozen: bool = False) -> None:
+    """The run's own network and its views, once the symmetry is known."""
+    if from_frozen:
+        _choose_pace(plan)
+        choose_backbone(plan)
+    follow_symmetry(plan)
+    choose_network_size(plan)
+    choose_views(plan)
+    task.choose(plan)
+    plan.spell_out()
+    choose_backbone_rate(plan)
 
 
 def choose_batches_and_steps(plan: Plan, job: Job) -> None:
     """What only the split and the network itself can decide. `job` gets the final settings."""
-    if job.config.frozen:
-        return
     _choose_batches(plan, len(job.split.seen))
     job.networks = replace(job.networks, config=(config := plan.config))
     rehearse(
@@ -79,10 +93,19 @@ def choose_batches_and_steps(plan: Plan, job: Job) -> None:
     job.networks = replace(job.networks, config=plan.config)
 
 
+def _symmetry_of(run: OpenRun, every_key: bool) -> Table:
+    """What its caller said. What its plan found is found again, since more labels may show more."""
+    theirs, usual = msgspec.to_builtins(run.config.symmetry), msgspec.to_builtins(Symmetry())
+    found = {key for choice in run.folder.record.plan for key in choice.settings}
+    return {
+        key: value
+        for key, value in theirs.items()
+        if every_key or (f"symmetry.{key}" not in found and (run.config.find_symmetry or value != usual[key]))
+    }
+
+
 def _inherit(plan: Plan, parent: OpenRun) -> None:
     """A parent's weights are of use only in its own network, fed its own kind of input."""
-    if not parent.config.has_network:
-        raise InputError(f"{parent.path} has no network of its own to train on; add {option('frozen', True)}")
     theirs, ours = msgspec.to_builtins(parent.config), plan.named("model")
     fixed = {
         "backbone": theirs["backbone"],

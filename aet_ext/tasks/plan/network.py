@@ -38,7 +38,7 @@ _SIZES = (
 )
 
 
-def choose_network(plan: Plan) -> None:
+def choose_backbone(plan: Plan) -> None:
     if plan.named("backbone").keys() & {"stages", "blocks"}:
         plan.choose(
             "it has the options given", backbone={"name": plan.named("backbone").get("name", "residual")}
@@ -46,20 +46,22 @@ def choose_network(plan: Plan) -> None:
     elif "name" not in plan.named("backbone"):
         fits = (
             plan.named("model").get("method") in _ON_RESIDUAL
-            and min(plan.config.images.size) >= _SMALLEST_SIDE
+            and min(plan.config.network_images.size) >= _SMALLEST_SIDE
         )
         plan.choose(
             "the one tuned for this method and size", backbone={"name": "residual" if fits else "small"}
         )
+    choose_for_library(plan)
+
+
+def choose_network_size(plan: Plan) -> None:
     config = plan.config
-    stem = max(0, round(math.log2(math.sqrt(math.prod(config.images.size)) / _USUAL_SIDE)))
+    stem = max(0, round(math.log2(math.sqrt(math.prod(config.network_images.size)) / _USUAL_SIDE)))
     if config.backbone["name"] == "small":
         plan.choose("for this device and size", backbone={"width": 64 if plan.on_gpu else 32, "stem": stem})
     elif config.backbone["name"] == "residual":
         _choose_residual(plan, stem)
-    else:
-        choose_for_library(plan)
-    plan.choose("an eighth of the side", preprocessing={"padding": min(plan.config.images.size) // 8})
+    plan.choose("an eighth of the side", preprocessing={"padding": min(plan.config.network_images.size) // 8})
 
 
 def _choose_residual(plan: Plan, stem: int) -> None:
@@ -74,7 +76,7 @@ def _choose_residual(plan: Plan, stem: int) -> None:
     sizes = {"width": size.width, "stages": size.stages, "blocks": size.blocks, "stem": stem}
     plan.choose(f"for this machine, the time given and {len(plan.listing):,} images", backbone=sizes)
     tuned: Table = {"training": {"bias_rate": 8.0}, "model": {}}
-    method, side = method_of(config), min(config.preprocessing.get("crop") or config.images.size)
+    method, side = method_of(config), min(config.preprocessing.get("crop") or config.network_images.size)
     if takes(method, "view_scale") and size.stages == 1 and side >= _USUAL_SIDE:
         tuned["model"]["view_scale"] = 0.75
     # These won on upright photographs. They have not been tried with no "up", or under a head.

@@ -6,16 +6,19 @@ import re
 from ..._support.errors import InputError
 from ...config.schema import PretrainedSettings
 from ...config.tables import Table, merge
+from ...inputs.inputs import Inputs
 from ...models.backbones import external_names
 from . import Plan
 from .images import size_within
+from .symmetry import may_be_upright
 
-# The side of a square with the pixels that a frozen network gets. 112 is a quarter of the usual work.
-_SIDE = {"cpu": 112, "cuda": 224}
+# The side of a square with the pixels that a frozen network gets. For 2.3 times the work, 168 gained 3 points
+# on blood cells, which have such detail, and 5 on small photographs. Small satellite tiles gained nothing.
+_SIDES, _MOST_ENLARGED = {"cpu": (112, 168), "cuda": (224, 224)}, 6
 _STRIDE = 32
 
 
-def choose_feeding(plan: Plan, size_is_given: bool) -> None:
+def choose_feeding(plan: Plan, inputs: Inputs, size_is_given: bool) -> None:
     """Images are read as large as the pretrained network can use. The run's own network keeps its size."""
     config = plan.config
     network_size = (config.head and config.head.network_size) or config.images.size
@@ -24,18 +27,28 @@ def choose_feeding(plan: Plan, size_is_given: bool) -> None:
         return
     if not external_names.is_external(network.name):
         raise InputError(f"{network.name} has no pretrained weights; choose a network such as timm:resnet18")
-    side = round(math.sqrt(math.prod(network.size))) if network.size else _SIDE[plan.device.type]
+    side = round(math.sqrt(math.prod(network.size))) if network.size else _SIDES[plan.device.type][1]
+    plan.size_is_open = config.images.resize and not (size_is_given or network.size)
     if config.images.resize and not size_is_given:
         size = max(config.images.size, size_within(plan.typical, side), key=math.prod)
         plan.overrule("as large as the pretrained network can use", images={"size": size})
-    fed = _feeding(network, plan.config.images.size, side)
-    plan.overrule(
-        f"whole patches, in the area of {side}x{side} or more", pretrained={"size": fed.pop("size")}
-    )
+    side, reason = (side, "as given") if network.size else _side(plan, inputs)
+    fed = feeding(network, plan.config.images.size, side)
+    plan.overrule(reason, pretrained={"size": fed.pop("size")})
     plan.overrule("what its weights were trained with", pretrained=fed)
 
 
-def _feeding(network: PretrainedSettings, size: tuple[int, int], side: int) -> Table:
+def _side(plan: Plan, inputs: Inputs) -> tuple[int, str]:
+    (small, large), images = _SIDES[plan.device.type], plan.config.images
+    own = round(math.sqrt(math.prod(images.size)))
+    if own > small or small == large:
+        return min(max(own, small), large), "whole patches, for as much detail as suits this device"
+    if _MOST_ENLARGED * own >= large and may_be_upright(plan, inputs.train(images.format())):
+        return large, "objects in upright pictures are known better when enlarged"
+    return small, "whole patches, and enough for such small images"
+
+
+def feeding(network: PretrainedSettings, size: tuple[int, int], side: int) -> Table:
     """The size and normalisation that it gets, for images of `size`."""
     traits = external_names.traits(network.name)
     patch = re.search(r"patch(\d+)(?!.*window)|:vit_\w_(\d+)", network.name)

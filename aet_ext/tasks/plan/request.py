@@ -1,23 +1,28 @@
 """From a caller's keywords to one table of the settings that were given."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import torch
 
-from ..._support import user_code
+from ..._support import messages, user_code
 from ..._support.errors import InputError, choose
 from ..._support.messages import option
 from ...config.arguments import takes
 from ...config.build import METHODS, STUDENTS, find_method, methods_taking
+from ...config.schema import LabelSettings
 from ...config.tables import Table, convert, merge, read_preset, with_options
 from ...inputs.inputs import Inputs
 from ...training import PRESETS
 from ..base import Task
 from ..open_run import OpenRun
 
-_FREE_WHEN_FROZEN = {"task", "labels", "seed", "head", "pretrained", "images", "description", "calibrate"}
+_FREE_WHEN_FROZEN = {
+    *("task", "labels", "seed", "head", "pretrained", "images", "description", "calibrate"),
+    *("symmetry", "find_symmetry"),
+}
+_NAMING_A_ROUTE = {"model", "backbone", "transform", "pool_head"}
 DEFAULT_NETWORK = "timm:vit_small_patch14_dinov2.lvd142m"
 
 
@@ -31,12 +36,51 @@ class Request:
     options: Sequence[Table] = ()
     method: str | None = None
     preset: str | Table | None = None
-    draws_labels: bool = False  # Whether `labels_per_class` was given.
-    upright: bool = True
-    pretrained: bool = False
+    upright: bool | None = None
+    pretrained: bool | None = None
     frozen: bool = False
     parent: OpenRun | None = None
     teacher: OpenRun | None = None
+    # Whether a head is fitted, and whether a network may follow a frozen one. `routed` sets them.
+    with_head: bool = False
+    may_train: bool = False
+    takes_folders: bool = False  # Whether class folders choose the method, as a table of labels does.
+
+    def routed(self, task: Task, inputs: Inputs) -> "Request":
+        """With the route decided. A caller who names none gets the best."""
+        said, parent = merge({}, *self.options), self.parent and self.parent.config
+        if self.teacher:
+            return self
+        inherits = bool(parent and parent.pretrained) and self.pretrained is not False
+        if self.frozen:
+            pretrained = self.pretrained or (parent is None and self.pretrained is None)
+            return replace(self, pretrained=pretrained, with_head=True)
+        if self.method or self.preset is not None or said.keys() & _NAMING_A_ROUTE:
+            return replace(self, pretrained=self.pretrained or (inherits and not _names_backbone(said)))
+        wants_steps = bool(said.keys() - _FREE_WHEN_FROZEN - {"training"} or _beside_length(said))
+        if parent and parent.head and not wants_steps and not (parent.has_network and "training" in said):
+            if "training" in said:
+                messages.note("no length applies, since the parent run has no network of its own to train")
+            options = [{key: value for key, value in said.items() if key != "training"}]
+            return replace(self, options=options, frozen=True, with_head=True)
+        if parent:
+            return replace(self, pretrained=self.pretrained or inherits, with_head=bool(parent.head))
+        if self.pretrained is False:
+            with_head = task.suits_a_head(inputs.catalog.train.annotations, self.per_class)
+            return replace(self, with_head=with_head, takes_folders=True)
+        return replace(
+            self, pretrained=True, with_head=True, frozen=not wants_steps, may_train=not wants_steps
+        )
+
+    @property
+    def leaves_the_download_open(self) -> bool:
+        """Whether the caller asked for nothing that needs pretrained weights."""
+        asked = self.pretrained is not None or self.frozen or self.parent or self.preset is not None
+        return not (asked or merge({}, *self.options).keys() & {"pretrained", *_NAMING_A_ROUTE})
+
+    @property
+    def per_class(self) -> int | None:
+        return convert(merge({}, *self.options).get("labels", {}), LabelSettings, "labels").per_class
 
     def task_name(self, known: Iterable[str]) -> str:
         """By default that of the teacher or the parent, or else the first that is `known`."""
@@ -47,38 +91,44 @@ class Request:
 
     def settings(self, task: Task, inputs: Inputs) -> Table:
         """The options, in order, on top of their preset or of the default one for their method."""
-        if self.teacher:
-            return self._for_student(task, self.teacher)
+        given = self._for_student(task, self.teacher) if self.teacher else self._for_route(task, inputs)
+        if self.upright is None:
+            return given
+        given = merge(given, {"symmetry": {"upright": self.upright}})
+        if self.frozen:
+            return given
+        if takes(find_method(name := given["model"].get("method")), "upright"):
+            return merge(given, {"model": {"upright": self.upright}})
+        if not self.upright:
+            able = " or ".join(methods_taking("upright"))
+            raise InputError(f"{option('upright', False)} needs the method {able}, not {name}")
+        return given
+
+    def _for_route(self, task: Task, inputs: Inputs) -> Table:
         options = self.options if self.method is None else [{"model": {"method": self.method}}, *self.options]
         if self.frozen:
             if self.preset is not None:
                 raise InputError(
                     f"{option('frozen', True)} trains no network, so it takes no {option('preset')}"
                 )
-            # A pretrained network takes images as they come, and a parent has had its say on their "up".
             return self._with_head(merge({}, *options))
 
         # A table may give only groups or splits.
         has_labels = inputs.given.labels is not None and bool(
             inputs.catalog.classes or not inputs.given.columns.named()
         )
-        given = self._on_preset(options, task.default_method(has_labels or self.draws_labels))
+        has_labels = has_labels or (self.takes_folders and len(inputs.catalog.classes) > 1)
+        given = self._on_preset(options, task.default_method(has_labels or bool(self.per_class)))
         if (name := convert(given["model"], Table, "model").get("method")) in tuple(STUDENTS):
             raise InputError(f"the method {name} needs {option('teacher', ...)}")
-        names_backbone = "name" in convert(given.get("backbone", {}), Table, "backbone")
         if self.pretrained and (
-            names_backbone or (self.parent and self.parent.config.backbone.get("pretrained"))
+            _names_backbone(given) or (self.parent and self.parent.config.backbone.get("pretrained"))
         ):
             given = merge(given, {"backbone": {"pretrained": True}})
-        elif self.pretrained:
+        elif self.pretrained or self.with_head:
             # Features that have seen no label can be cross-validated, and outlive a change of labels.
             given = self._with_head(self._on_preset(options, task.default_method(False)))
-        if self.upright:
-            return given
-        if not takes(find_method(name := given["model"].get("method")), "upright"):
-            able = " or ".join(methods_taking("upright"))
-            raise InputError(f"{option('upright', False)} needs the method {able}, not {name}")
-        return merge(given, {"model": {"upright": False}})
+        return given
 
     def _read(self, preset: str | Table) -> Table:
         return read_preset(preset, PRESETS) if isinstance(preset, str) else preset
@@ -104,12 +154,11 @@ class Request:
             raise InputError(
                 f"{option('teacher', ...)} trains a network in its own way, so it takes no {option(name)}"
             )
-        upright = {} if self.upright else {"upright": False}
-        return given | {"model": {"upright": teacher.config.upright} | given["model"] | upright}
+        return given
 
     def _with_head(self, given: Table) -> Table:
         """With the tables that `pretrained` and `frozen` stand for."""
-        if not (self.pretrained or self.parent):
+        if self.frozen and not (self.pretrained or self.parent):
             raise InputError(
                 f"{option('frozen', True)} trains no network, so it needs the features of "
                 f"{option('pretrained', True)} or of {option('start_from', ...)}"
@@ -120,8 +169,17 @@ class Request:
             inherited = msgspec.to_builtins(self.parent and self.parent.config.pretrained)
             tables["pretrained"] = backbone or inherited or {"name": DEFAULT_NETWORK}
         free = _FREE_WHEN_FROZEN - ({"images"} if self.parent else set())
+        free |= {"training"} if self.may_train else set()
         if self.frozen and (unused := sorted(given.keys() - free)):
             raise InputError(
                 f"{option('frozen', True)} trains no network, so no setting of [{unused[0]}] applies"
             )
         return merge(tables, given)
+
+
+def _names_backbone(given: Table) -> bool:
+    return "name" in convert(given.get("backbone", {}), Table, "backbone")
+
+
+def _beside_length(given: Table) -> set[str]:
+    return convert(given.get("training", {}), Table, "training").keys() - {"steps", "epochs", "minutes"}

@@ -4,8 +4,8 @@ from ...config.arguments import takes
 from ...config.build import method_of, spell_model
 from ...config.tables import Table, convert
 from . import Plan
-from .images import holds_measurements
 
+_FOLLOWING = "only what keeps the label is changed"
 _MATCHING = {"turn_weight": 5.0, "smallest_area": 0.6, "color_strength": 0.5, "gray_share": 0.1}
 _ROTNET = {"color_strength": 0.7, "gray_share": 0.2}
 # Upright pairs are turned as a whole, and not against each other. The targets are standardised for that.
@@ -25,7 +25,7 @@ def choose_views(plan: Plan) -> None:
             reason, model={key: value for key, value in settings.items() if takes(method_of(config), key)}
         )
 
-    spelled, (height, width) = spell_model(config.model), config.images.size
+    spelled, (height, width) = spell_model(config.model), config.network_images.size
     if height != width or config.preprocessing.get("crop"):
         choose("a crop, or the turn of an oblong frame, shrinks the image", {"antialias": True})
     elif not config.upright and config.model.get("turn_weight"):
@@ -40,13 +40,26 @@ def choose_views(plan: Plan) -> None:
     if strong and config.backbone["name"] == "small":
         plan.choose("these won with this decoder", backbone={"dense_top": True})
     if strong or spelled.get("color_strength"):
-        if holds_measurements(config.images):
-            choose("brightness and bands are measurements here", {"color_strength": 0.0, "gray_share": 0.0})
-        elif config.pretrained or not config.upright:
-            # A pretrained network has learned to overlook it.
-            choose("colour tells stains and land cover apart", {"color_strength": 0.2, "gray_share": 0.0})
+        if config.symmetry.color == "fixed":
+            choose(_FOLLOWING, {"color_strength": 0.0, "gray_share": 0.0})
+        elif config.symmetry.color == "mild" or config.pretrained:
+            # A pretrained network has learned to overlook colour, so that is what ours can add.
+            choose(_FOLLOWING, {"color_strength": 0.2, "gray_share": 0.0})
     is_projective = matches and config.upright and config.transform.get("name", "projective") == "projective"
     if is_projective and not convert(
         config.transform.get("quarter_turns", False), bool, "transform.quarter_turns"
     ):
         plan.choose("upright pairs are turned as a whole", transform=_UNTURNED)
+
+
+def follow_symmetry(plan: Plan) -> None:
+    """Comes before the network's size, which depends on whether there is an "up"."""
+    config, spelled = plan.config, spell_model(plan.config.model)
+    if not config.symmetry.mirror:
+        plan.choose(_FOLLOWING, preprocessing={"flip": False})
+    if (
+        not config.symmetry.upright
+        and "upright" in spelled
+        and spelled.get("decoding", "matching") == "matching"
+    ):
+        plan.choose(_FOLLOWING, model={"upright": False})

@@ -1,0 +1,87 @@
+"""From what a caller gave to a job with its final settings: the plan's choices, in their order."""
+
+from dataclasses import replace
+
+import torch
+
+from .._support import extras, messages
+from .._support.errors import InputError
+from ..config.build import NoWeights
+from ..config.tables import merge, read_preset
+from ..inputs.inputs import Inputs
+from ..inputs.summary import say_classes
+from ..training import PRESETS
+from .base import Task
+from .job import Job
+from .new_job import new_job, with_own_network
+from .plan import Plan
+from .plan.choose import choose_batches_and_steps, choose_inputs, choose_training
+from .plan.images import choose_normalisation
+from .plan.request import Request
+from .plan.resolution import choose_resolution
+from .plan.symmetry import choose_symmetry
+from .registry import TASKS, find_task
+
+# A network of our own added nothing to DINOv2 on fewer images, on upright ones, or with fewer mistakes left.
+_ENOUGH_IMAGES, _ENOUGH_ERROR = 2000, 0.06
+
+
+def prepare(inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:
+    """A trial step has shown that the settings work."""
+    if not len(inputs.catalog.train):
+        raise InputError(f"{inputs.title} has no training images; test and val are never trained on")
+    say_classes(inputs.catalog)
+    task = find_task(request.task_name(TASKS))
+    try:
+        job, plan = _planned(task, inputs, request.routed(task, inputs), device)
+    except NoWeights as error:
+        if not request.leaves_the_download_open:
+            raise
+        messages.warn(f"{error}\nGoing on without them, which is less accurate")
+        job, plan = _planned(task, inputs, replace(request, pretrained=False).routed(task, inputs), device)
+        plan.record("its weights could not be downloaded", "pretrained")
+    messages.note("\n  ".join(["chosen for you:", *map(str, plan.choices())]))
+    return job, plan
+
+
+def _planned(task: Task, inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:
+    given = request.settings(task, inputs) | {"task": request.task_name(TASKS)}
+    plan = Plan(given, inputs.catalog.train, device)
+    choose_inputs(plan, task, inputs, request.parent, request.teacher)
+    if plan.config.tensorboard:
+        extras.require("tensorboard", "logging to TensorBoard")
+    job = choose_resolution(plan, new_job(task, plan.config, inputs, device, request.parent, request.teacher))
+    choose_symmetry(plan, job)
+    if request.frozen:
+        job = with_own_network(job, plan.config, request.parent)
+        if not (request.may_train and _is_worth_training(plan, job)):
+            return job, plan
+    choose_training(plan, task, from_frozen=request.frozen)
+    choose_normalisation(plan, inputs)
+    job = with_own_network(job, plan.config, request.parent)
+    choose_batches_and_steps(plan, job)
+    return job, plan
+
+
+def _is_worth_training(plan: Plan, job: Job) -> bool:
+    """If so, the plan stops being frozen. The evidence may take a first fit, which `job` keeps."""
+
+    def stay(reason: str) -> bool:
+        plan.record(f"no network is trained, since {reason}", "head", "frozen")
+        return False
+
+    if plan.config.symmetry.upright:
+        return stay("the pretrained one knows upright pictures well")
+    if len(job.split.seen) < _ENOUGH_IMAGES:
+        return stay(f"it takes {_ENOUGH_IMAGES:,} images to add to the pretrained one")
+    job.first = job.task.fit(job)
+    error = job.task.estimated_error(job.first)
+    if error is not None and error < _ENOUGH_ERROR:
+        return stay(f"the pretrained one leaves only {error:.1%} to gain")
+    method = read_preset(f"quick-{job.task.default_method(False)}", PRESETS)["model"]
+    plan.given = merge(plan.given, {"model": method, "head": {"frozen": False}})
+    left = "" if error is None else f", and the pretrained network leaves {error:.1%} to gain"
+    plan.record(
+        f'a network is trained, since {len(job.split.seen):,} images have no "up"{left}', "head", "frozen"
+    )
+    return True
