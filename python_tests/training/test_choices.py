@@ -12,7 +12,6 @@ from aet_ext.inputs.discover import find_images
 from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.models import NIN
 from aet_ext.tasks.plan import Plan, choose
-from aet_ext.tasks.plan.choose import choose_settings
 from aet_ext.tasks.plan.request import Request
 from aet_ext.tasks.registry import find_task
 from python_tests.support import SMALL, class_folder
@@ -27,7 +26,8 @@ def blank(count, side=8):
 
 def chosen(listing, device=CPU, method=None, upright=True, **tables):
     plan = Plan(Request([tables], method, upright=upright).settings(TASK, NO_LABELS), listing, device)
-    choose_settings(plan, TASK)
+    choose.choose_inputs(plan, TASK, NO_LABELS)
+    choose.choose_training(plan, TASK)
     return plan.config
 
 
