@@ -15,6 +15,7 @@ from .features.novelty import Novelty
 from .features.own import POOL, LayerFeatures, PooledMaps, pooled
 from .features.space import FeatureSpace, LinearMap
 from .images import Images
+from .inputs.annotations import Examples
 from .models import Backbone, Model
 from .transforms import Preprocessing
 
@@ -117,6 +118,10 @@ class Predictor(nn.Module):
         """The digests of the images that `unseen_answers` has such answers for."""
         return set()
 
+    def for_the_folder(self, scored: Examples) -> dict[str, Any]:
+        """If those are the run's own annotations, the scores to replace by an estimate for its folder."""
+        return {}
+
     def vectors(self, pool: int = POOL, layer: str | None = None, draws: int = 0) -> Features:
         """The representation, or another layer, averaged down to at most `pool` x `pool` and flattened."""
         chosen = LayerFeatures(self.model(), layer, pool, draws)
@@ -180,27 +185,32 @@ class Predictor(nn.Module):
         """What `aet_ext.load` returns. It takes these networks over."""
         return self.model(in_own_units=True)
 
-    def to_onnx(self, pool: int | None) -> tuple[bytes, list[str]]:
+    def to_onnx(self, pool: int | None, novelty_limit: float | None = None) -> tuple[bytes, list[str]]:
         """The file's content, and lines that say how to feed it."""
         from .export.onnx_model import to_onnx  # It needs the extra.
 
         names = [self.output, "features"] if self.head else ["features"]
-        return to_onnx(_Outputs(self, pool), names, self.config.images, self.classes if self.head else ())
+        names += [] if novelty_limit is None else ["unknown"]
+        outputs = _Outputs(self, pool, novelty_limit)
+        return to_onnx(outputs, names, self.config.images, self.classes if self.head else ())
 
 
 class _Outputs(nn.Module):
-    def __init__(self, predictor: Predictor, pool: int | None) -> None:
+    def __init__(self, predictor: Predictor, pool: int | None, novelty_limit: float | None) -> None:
         super().__init__()
-        self.predictor, self.pool = predictor, pool or POOL
+        self.predictor, self.pool, self.novelty_limit = predictor, pool or POOL, novelty_limit
         self.maps = maps if isinstance(maps := predictor.embedding(pool), PooledMaps) else None
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         predictor = self.predictor
         representation = predictor.representation(images)
         embedding = self.maps(images) if self.maps else pooled(representation, self.pool)
+        unknown = []
+        if predictor.novelty and self.novelty_limit is not None:
+            unknown.append(predictor.novelty.of_pixels(images) > self.novelty_limit)
         if predictor.head is None:
-            return (embedding,)
+            return embedding, *unknown
         features = (
             representation if predictor.features is predictor.representation else predictor.features(images)
         )
-        return predictor.answer(features), embedding
+        return predictor.answer(features), embedding, *unknown

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import torch
 
 from .._support.errors import InputError
+from .._support.messages import option
 from .._support.user_code import Code
 from ..config.schema import Count
 from ..config.tables import convert, plain
@@ -41,3 +43,9 @@ def as_bands(channels: Sequence[int] | None) -> tuple[int, ...] | None:
 
 def as_count(number: int, keyword: str) -> int:
     return convert(plain(number, keyword), Count, keyword)  # type: ignore[arg-type]
+
+
+def as_rate(value: Any, keyword: str) -> float | None:
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise InputError(f"{option(keyword, value)}: expected a rate between 0 and 1, such as 0.02")
+    return None if value is None else float(value)

@@ -21,7 +21,7 @@ from ..inputs.tables.parse import Columns
 from ..tasks.base import Finding, PredictRequest, Suggestion
 from ..tasks.open_run import OpenRun
 from ..tasks.registry import Prediction, open_run
-from .keywords import AnyImages, AnyLabels, Column, Device, PathLike, Trust, as_count, as_list
+from .keywords import AnyImages, AnyLabels, Column, Device, PathLike, Trust, as_count, as_list, as_rate
 
 
 class Run:
@@ -81,7 +81,7 @@ class Run:
 
     def evaluate(
         self,
-        data: AnyImages,
+        data: AnyImages = None,
         *,
         labels: AnyLabels = None,
         path_column: Column = None,
@@ -100,6 +100,7 @@ class Run:
         """Scores the run on labelled images whose labels it was not trained on, beside a baseline.
 
         Args:
+            data: By default it gives the run's own estimate, for the folder that it learned from.
             protocol: "classifier", "knn", "linear", "decoding", one of the paper's, or a TOML file. By
                 default, the run's classifier if it has one, and otherwise "knn".
             labels_per_class: Fit the protocol's head on only this many labels of each class.
@@ -157,6 +158,8 @@ class Run:
         *,
         out: PathLike | None = None,
         details: bool = False,
+        unknown: float | None = None,
+        sort_into: PathLike | None = None,
         examples: AnyImages = None,
         labels: AnyLabels = None,
         path_column: Column = None,
@@ -172,13 +175,16 @@ class Run:
         Args:
             out: A `.csv` file to write the paths, labels and confidence to.
             details: Also measure `novelty`, and write it, the runner-up and each class's probability.
+            unknown: Leave the label of an unfamiliar image empty, at this rate of false alarms, such as 0.02.
+            sort_into: A new folder, in which each image is copied into a folder for its class.
             examples: Labelled images to fit a linear head on. A run with no classifier needs some.
             labels: The labels of `examples` or, without those, of some of `images`.
             overwrite: Replace `out` if it exists.
 
         Returns:
             An object with `paths`, `labels`, `confidence`, `runners_up`, `novelty`, and `probabilities`,
-            which has a column for each of its `classes`.
+            which has a column for each of its `classes`. `given` has the labels that you gave, and `counts`
+            has each class's `estimate`, `low` and `high`.
 
         Example:
             >>> predicted = run.predict("photos")
@@ -190,7 +196,9 @@ class Run:
             known = Given(images if examples is None else examples, labels, columns, skip_bad)
         out = None if out is None else as_path(out, "out")
         with self._using(device) as (run, chosen):
-            request = PredictRequest(Given(images, skip_bad=skip_bad), known, out, overwrite, details)
+            given, rate = Given(images, skip_bad=skip_bad), as_rate(unknown, "unknown")
+            folder = None if sort_into is None else as_path(sort_into, "sort_into")
+            request = PredictRequest(given, known, out, overwrite, details, rate, folder)
             return run.task.predict(run, request, chosen)
 
     def suggest(
@@ -271,6 +279,7 @@ class Run:
         *,
         format: Literal["onnx", "state-dict"] = "onnx",
         pool: int | None = None,
+        unknown: float | None = None,
         overwrite: bool = False,
     ) -> Path:
         """Writes the model as ONNX, which runs without this package, or its backbone as a state dict.
@@ -279,6 +288,7 @@ class Run:
             out: The file, whose path is returned. A state dict is in safetensors if the name ends so.
             format: "onnx" needs the `onnx` extra.
             pool: As for `embed`, for the ONNX file's features.
+            unknown: As for `predict`. It gives the ONNX file an output of that name.
             overwrite: Replace `out` if it exists.
 
         Example:
@@ -287,7 +297,8 @@ class Run:
         """
         out, pool = as_path(out, "out"), None if pool is None else as_count(pool, "pool")
         with self._using("cpu") as (run, _):
-            messages.result("\n  ".join(run.export(out, format, pool, overwrite)))
+            lines = run.export(out, format, pool, as_rate(unknown, "unknown"), overwrite)
+            messages.result("\n  ".join(lines))
         return out
 
     def report(

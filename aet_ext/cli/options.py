@@ -97,8 +97,8 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=path, metavar="RUN")
 
 
-def add_out(parser: argparse.ArgumentParser, suffix: str = "") -> None:
-    parser.add_argument("--out", type=path, required=True, metavar=f"FILE{suffix}")
+def add_out(parser: argparse.ArgumentParser, suffix: str = "", *, required: bool = True) -> None:
+    parser.add_argument("--out", type=path, required=required, metavar=f"FILE{suffix}")
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
 

@@ -15,7 +15,9 @@ from .options import Command
 def evaluate(parser: ArgumentParser) -> Command:
     """Score a run on labelled images, beside a baseline."""
     options.add_run(parser)
-    parser.add_argument("data", type=options.path, metavar="DATA")
+    parser.add_argument(
+        "data", type=options.path, nargs="?", metavar="DATA", help="default: the folder that it learned from"
+    )
     parser.add_argument(
         "--protocol",
         metavar="NAME",
@@ -56,10 +58,14 @@ def embed(parser: ArgumentParser) -> Command:
 
 
 def predict(parser: ArgumentParser) -> Command:
-    """Write a label for each image to a CSV file, with the columns path, label and confidence."""
+    """Count each class, and write a CSV file with the columns path, label and confidence."""
     options.add_run(parser)
     options.add_images(parser)
-    options.add_out(parser, ".csv")
+    options.add_out(parser, ".csv", required=False)
+    parser.add_argument(
+        "--sort-into", type=options.path, metavar="FOLDER", help="copy each image into a folder for its class"
+    )
+    _add_unknown(parser, "leave the label of an unfamiliar image empty")
     parser.add_argument(
         "--details", action="store_true", help="add the columns runner_up and novelty, and one for each class"
     )
@@ -72,10 +78,14 @@ def predict(parser: ArgumentParser) -> Command:
     options.add_labels(parser)
     options.add_skip_bad(parser)
     options.add_device(parser)
+    options.add_json(parser)
 
-    def command(run: Path, **keywords: Any) -> str:
+    def command(run: Path, as_json: bool, **keywords: Any) -> str:
         prediction = (opened := aet_ext.Run(run)).predict(**keywords)
-        return f"{keywords['out']}: {opened._open.task.describe_prediction(prediction)}"
+        task, place = opened._open.task, keywords["out"] or keywords["sort_into"] or keywords["images"]
+        if as_json:
+            return json.dumps(task.summarise(prediction))
+        return f"{place}: {task.describe_prediction(prediction)}"
 
     return command
 
@@ -114,6 +124,7 @@ def export(parser: ArgumentParser) -> Command:
     )
     options.add_out(parser)
     options.add_pool(parser)
+    _add_unknown(parser, "add an output that flags unfamiliar images")
 
     def command(run: Path, **keywords: Any) -> None:
         aet_ext.Run(run).export(**keywords)
@@ -131,6 +142,12 @@ def report(parser: ArgumentParser) -> Command:
     options.add_skip_bad(parser)
     options.add_device(parser)
     return lambda run, **keywords: str(aet_ext.Run(run).report(**keywords))
+
+
+def _add_unknown(parser: ArgumentParser, effect: str) -> None:
+    parser.add_argument(
+        "--unknown", type=float, metavar="RATE", help=f"{effect}, at this rate of false alarms, such as 0.02"
+    )
 
 
 def _add_curating(parser: ArgumentParser) -> None:

@@ -127,6 +127,8 @@ class LabelSettings(Settings, frozen=True):
     monitor: Fraction = 0.1
     # Whether an image keeps its side when labels change. If not, each class gives its exact share.
     stable_split: bool = True
+    # Whether such a split keeps the near-copies of a picture on one side.
+    group_copies: bool = True
 
 
 class Symmetry(Settings, frozen=True):

@@ -3,6 +3,7 @@
 Networks are trained to overlook blur and colour, so the features alone would miss such faults.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,13 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._support.errors import InputError
+from .._support.messages import option
 from .._support.tensors import prefixed, under
 from ..images import Images
 from .base import Features
 from .networks import Networks
 from .space import principal_axes
 
-_REFERENCE_IMAGES = 2000
+_REFERENCE_IMAGES, _FOLDS = 2000, 5
 _COMPONENTS, _LOOKS = 64, 6
 # More than any small group of like outliers, which would otherwise vouch for each other.
 _NEIGHBOUR_SHARE = 0.02
@@ -36,7 +39,7 @@ class _Cloud:
     limit: Tensor
 
     @staticmethod
-    def of(vectors: Tensor, deviations: float) -> "_Cloud":
+    def of(vectors: Tensor, deviations: float, limit: Tensor | None = None) -> "_Cloud":
         spread = vectors.std(0, correction=0)
         scale = spread.clamp(min=1e-2 * float(spread.mean()) + 1e-6) * len(spread) ** 0.5
         mean = vectors.mean(0)
@@ -44,25 +47,37 @@ class _Cloud:
         # With many components for few images, those images would seem nearer than new ones can be.
         axes = principal_axes(standard, min(_COMPONENTS, 1 + len(standard) // 16))[1]
         points = standard @ axes
+        if limit is not None:
+            return _Cloud(mean, scale, axes, points, limit)
         distances = _Cloud(mean, scale, axes, points, torch.ones(())).novelty(vectors)
         median, upper = distances.quantile(torch.tensor([0.5, 0.84]))
         limit = torch.maximum(median + deviations * (upper - median), 1.5 * median)
         return _Cloud(mean, scale, axes, points, limit.clamp(min=1e-3))
+
+    def unseen(self, vectors: Tensor) -> Tensor:
+        """The novelty of its own `vectors`, each by a cloud of the others, and in this cloud's units."""
+        folds, found = torch.arange(len(vectors)) % _FOLDS, torch.zeros(len(vectors))
+        for fold in range(_FOLDS):
+            others = _Cloud.of(vectors[folds != fold], 0, self.limit)
+            found[folds == fold] = others.novelty(vectors[folds == fold])
+        return found
 
     def novelty(self, vectors: Tensor) -> Tensor:
         standard = (vectors - self.mean) / self.scale
         inside = standard @ self.axes
         outside = (standard.square().sum(1) - inside.square().sum(1)).clamp(min=0)
         count = min(len(self.points), max(3, round(_NEIGHBOUR_SHARE * len(self.points))))
-        distances = torch.cdist(inside, self.points).topk(count, largest=False).values[:, -1]
-        return (distances.square() + outside).sqrt() / self.limit
+        squares = self.points.square().sum(1) - 2 * inside @ self.points.T  # ONNX has no `cdist`.
+        nearby = squares.topk(count, largest=False).values[:, -1] + inside.square().sum(1)
+        return (nearby.clamp(min=0) + outside).sqrt() / self.limit
 
 
 @dataclass(frozen=True)
 class Novelty:
     """What a run remembers of its training images. Novelty is about 0.65, or above 1 if unlike them.
 
-    Of two sources it takes the first, since a network that has seen one subject sees it everywhere.
+    Of two sources it takes the first, since a network that has seen one subject sees it everywhere. `usual`
+    has the training images' own novelty in rising order, each measured as if it were a new image.
     """
 
     CAUSES = ("what it shows", "brightness, colour, contrast or sharpness")
@@ -70,6 +85,7 @@ class Novelty:
     source: Features
     features: _Cloud
     looks: _Cloud
+    usual: Tensor
 
     @staticmethod
     def fit(networks: Networks, images: Images) -> "Novelty":
@@ -77,15 +93,35 @@ class Novelty:
         looks, features = map(
             torch.cat, zip(*_measures(source, images.sample(_REFERENCE_IMAGES)), strict=True)
         )
-        return Novelty(source, _Cloud.of(features, _DEVIATIONS), _Cloud.of(looks, _DEVIATIONS_OF_LOOKS))
+        kinds = (features, _DEVIATIONS), (looks, _DEVIATIONS_OF_LOOKS)
+        clouds, usual = [_Cloud.of(*kind) for kind in kinds], torch.zeros(0)
+        if len(looks) >= _FOLDS:
+            unseen = (cloud.unseen(vectors) for cloud, (vectors, _) in zip(clouds, kinds, strict=True))
+            usual = torch.maximum(*unseen).sort().values
+        return Novelty(source, clouds[0], clouds[1], usual)
 
     @staticmethod
     def load(networks: Networks, tensors: Mapping[str, Tensor]) -> "Novelty":
-        clouds = (_Cloud(**under(f"{name}.", tensors)) for name in ("features", "looks"))
-        return Novelty(next(iter(networks.sources.values())), *clouds)
+        features, looks = (_Cloud(**under(f"{name}.", tensors)) for name in ("features", "looks"))
+        return Novelty(
+            next(iter(networks.sources.values())), features, looks, tensors.get("usual", torch.zeros(0))
+        )
 
     def tensors(self) -> dict[str, Tensor]:
-        return prefixed({"features": vars(self.features), "looks": vars(self.looks)})
+        return prefixed({"features": vars(self.features), "looks": vars(self.looks)}) | {"usual": self.usual}
+
+    def limit(self, false_alarms: float) -> float:
+        """The novelty that this share of ordinary new images exceeds: a conformal quantile."""
+        if (rank := math.floor(false_alarms * (len(self.usual) + 1))) < 1:
+            raise InputError(
+                f"{option('unknown', false_alarms)} takes {math.ceil(1 / false_alarms) - 1:,} training "
+                f"images to set, and this run has measured {len(self.usual):,}; give a higher rate"
+            )
+        return float(self.usual[-rank])
+
+    def of_pixels(self, pixels: Tensor) -> Tensor:
+        """In plain torch, for export."""
+        return torch.maximum(self.features.novelty(self.source(pixels)), self.looks.novelty(_looks(pixels)))
 
     def by_cause(self, images: Images) -> Tensor:
         """`N x CAUSES`. An image's novelty is the larger."""

@@ -95,21 +95,25 @@ class Pool:
         use_pool: bool = True,
         groups: Tensor | None = None,
         testable: Tensor | None = None,
+        distrusted: Tensor | None = None,
     ) -> Fit:
         """`labels` has -1 for the unlabelled rows. Rows of one group are left out together.
 
         `testable` is false for the rows whose labels have shaped the features, and so cannot test a head.
+        The labels of the rows that are `distrusted` are tested, but never learned.
         """
-        head = self.head(labels, use_pool=use_pool)
+        learned = labels if distrusted is None else labels.index_fill(0, distrusted, -1)
+        head = self.head(learned, use_pool=use_pool)
         tested, logits = torch.zeros(0, dtype=torch.long), torch.zeros(0, self.classes)
         for rows in folds(labels, groups):
-            rest = labels.index_fill(0, rows, -1)
+            rest = learned.index_fill(0, rows, -1)
             kept = rows[torch.isin(labels[rows], rest)]
             kept = kept if testable is None else kept[testable[kept]]
             if len(kept):
-                found = self.head(rest, use_pool=use_pool, unseen=rows)(self.features[kept])
+                unseen = rows if distrusted is None else torch.cat([rows, distrusted]).unique()
+                found = self.head(rest, use_pool=use_pool, unseen=unseen)(self.features[kept])
                 tested, logits = torch.cat([tested, kept]), torch.cat([logits, found])
-        present = self._present(labels)
+        present = self._present(learned)
         scale = 1.0
         if len(tested) >= FEWEST_LABELS:
             # A fold that took a class's only label has ruled that class out.
@@ -131,8 +135,10 @@ class Pool:
             if unseen is not None:
                 counted[unseen] = 0
                 moments = moments - self.features[unseen].T @ self.features[unseen]
-            for _ in range(1 if known.all() else _ROUNDS):
-                guesses = self._spread(self._sharpened(head)(self.features).softmax(1), known, truth)
+            is_settled = not counted[~known].any()  # Then the graph, whose cost is quadratic, is not built.
+            for _ in range(1 if is_settled else _ROUNDS):
+                guesses = self._sharpened(head)(self.features).softmax(1).index_put((known,), truth)
+                guesses = guesses if is_settled else self._spread(guesses, known, truth)
                 members = F.one_hot(guesses.argmax(1), truth.shape[1]) * counted
                 head = _discriminant(self.features, members, moments)
         head = self._sharpened(head)
@@ -151,9 +157,8 @@ class Pool:
         return centred.scaled(_SHARPNESS / float(centred(self.features).std().clamp(min=1e-12)))
 
     def _spread(self, guesses: Tensor, known: Tensor, truth: Tensor) -> Tensor:
-        guesses[known] = truth
         spread = guesses
-        for _ in range(0 if known.all() else _HOPS):
+        for _ in range(_HOPS):
             rows, starts, weights = self._graph
             nearby = F.embedding_bag(rows, spread, starts, mode="sum", per_sample_weights=weights)
             spread = guesses.lerp(nearby, _FROM_NEIGHBOURS)

@@ -5,11 +5,11 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..images import Images
+from ..images.copies import linked, near_copies
 from ..images.originals import Indices, as_positions
 
 UNLABELLED = -1
@@ -102,22 +102,25 @@ class Examples:
     def annotated(self) -> "Examples":
         return self.subset(self.annotations.rows)
 
-    def with_copies_grouped(self) -> Annotations:
-        """The annotations, with byte-for-byte copies in one group, and their groups joined."""
-        from scipy.sparse import coo_array, csgraph  # Here, since predicting does without it.
-
-        groups, (_, contents) = (
-            self.annotations.groups,
-            np.unique(self.images.checksums(), return_inverse=True),
-        )
-        if groups is None and contents.max() + 1 == len(self):
-            return self.annotations
-        # A graph of contents and groups, in which each image with a group joins the two.
-        named = np.zeros(0, int) if groups is None else np.flatnonzero(groups.numpy() >= 0)
-        ends = (contents[named], len(self) + (named if groups is None else groups.numpy()[named]))
-        size = len(self) + len(self.annotations.group_names)
-        joined = csgraph.connected_components(coo_array((np.ones(len(named)), ends), (size, size)))[1]
-        return replace(self.annotations, groups=torch.from_numpy(joined[contents]).long())
+    def with_copies_grouped(self) -> "Examples":
+        """With annotated copies of one picture in one group, and any groups that share a picture joined."""
+        annotations, rows = self.annotations, self.annotations.rows
+        if not len((copies := near_copies(self.images.subset(rows))).rows):
+            return self
+        count, ours, theirs = len(self), rows[copies.rows], rows[copies.others]
+        groups = torch.full((count,), UNLABELLED) if annotations.groups is None else annotations.groups
+        named = (groups >= 0).nonzero().squeeze(1)
+        # A graph of the images and then the groups. Each part is named after its first member by name.
+        names = [f"~{checksum:08x}" for checksum in self.images.checksums().tolist()]
+        names += annotations.group_names
+        parts = linked(len(names), torch.cat([ours, named]), torch.cat([theirs, count + groups[named]]))
+        titles: dict[int, str] = {}
+        for node in [*range(count, len(names)), *ours.tolist(), *theirs.tolist()]:
+            part = int(parts[node])
+            titles[part] = min(titles.get(part, names[node]), names[node])
+        numbers = {part: number for number, part in enumerate(titles)}
+        joined = torch.tensor([numbers.get(part, UNLABELLED) for part in parts[:count].tolist()])
+        return Examples(self.images, replace(annotations, groups=joined, group_names=tuple(titles.values())))
 
     def fingerprint(self) -> str:
         """A hash of the names, contents and annotations, which survives moving or copying the folder."""

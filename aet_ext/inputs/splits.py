@@ -46,9 +46,12 @@ def split_examples(
     held_out: float,
     monitor: float,
     stable_split: bool,
+    group_copies: bool = False,
     learned: Collection[str] = (),
 ) -> Split:
     """The keywords are the settings of [labels]. `learned` has the digests of images that cannot monitor."""
+    if group_copies and stable_split and (held_out or monitor):
+        examples = examples.with_copies_grouped()
     images, annotations = examples.images, examples.annotations
 
     def in_groups_of(rows: Tensor) -> Tensor:

@@ -30,7 +30,9 @@ class OwnClassifier(Protocol, frozen=True):
                 f"none of these images' classes ({', '.join(present[:5])}) is one of the run's "
                 f"({', '.join(predictor.classes[:5])}); {option('protocol', 'knn')} scores any classes"
             )
-        scores = classification_scores(predictor.unseen_answers(test.images), predictor.classes, test)
+        answers = predictor.unseen_answers(test.images)
+        scores = classification_scores(answers, predictor.classes, test.annotations)
+        scores |= predictor.for_the_folder(test)
         if unscored := [name for name in predictor.classes if name not in present]:
             scores["unscored_classes"] = unscored
         return scores | ({"unknown_classes": unknown} if unknown else {})

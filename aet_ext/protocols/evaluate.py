@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-import numpy as np
+import torch
 
 from .._support import messages
 from .._support.errors import InputError, choose
@@ -14,7 +14,7 @@ from .._support.seeds import Use, reseed
 from ..config.tables import Table, convert, read_preset, with_options
 from ..features.base import device_of
 from ..images import Images
-from ..images.copies import near_copies
+from ..images.copies import linked, near_copies
 from ..inputs.annotations import Examples
 from ..inputs.inputs import Inputs
 from ..predictor import Predictor
@@ -101,12 +101,11 @@ def score(
 
 
 def _near_copies(split: ScoredSplit, known: Images) -> int:
-    if split.origin != CROSS_VALIDATED:
-        return len(near_copies(split.test.images, known).rows)
-    # Exact copies shared a fold, and so flatter nothing.
-    distinct = split.test.images.subset(np.unique(split.test.images.checksums(), return_index=True)[1])
-    found = near_copies(distinct)
-    return len({*found.rows.tolist(), *found.others.tolist()})
+    if split.origin == CROSS_VALIDATED:  # Copies shared a fold, and so flatter nothing.
+        return 0
+    copies = near_copies(known, split.test.images)
+    pictures = linked(len(known) + len(split.test), copies.rows, copies.others)
+    return int(torch.isin(pictures[len(known) :], pictures[: len(known)]).sum())
 
 
 def _learned_elsewhere(run: RunFolder, none: Examples) -> Examples:

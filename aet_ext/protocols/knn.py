@@ -50,7 +50,7 @@ class KNN(Protocol, frozen=True):
         shares = [votes(labels[:, :k], distances[:, :k] if self.weighted else None) for k in self.k]
         accuracies = ((each.argmax(1) == test.labels).double().mean().item() for each in shares)
         by_k = dict(zip(map(str, self.k), accuracies, strict=True))
-        return classification_scores(shares[:1], train.classes, test) | {"scores": by_k}
+        return classification_scores(shares[:1], train.classes, test.annotations) | {"scores": by_k}
 
 
 def nearest(queries: Tensor, bank: Iterable[Tensor], k: int, metric: Metric) -> tuple[Tensor, Tensor]:

@@ -30,7 +30,7 @@ class Linear(Protocol, frozen=True):
         vectors = predictor.vectors(self.pool, self.layer, self.draws)
         head = self.fit(vectors, train)
         shares = (head(batch).softmax(1) for batch in vectors.batches(test.images))
-        return classification_scores(shares, train.classes, test)
+        return classification_scores(shares, train.classes, test.annotations)
 
     def fit(self, vectors: Features, train: Examples, *, calibrate: bool = False) -> LinearMap:
         features = torch.cat(list(vectors.batches(train.images)))

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from ..heads.calibration import calibration_error, reliability
-from ..inputs.annotations import Examples
+from ..heads.intervals import share_and_worth, wilson
+from ..inputs.annotations import Annotations
 
 _CLASSES_SHOWN = 20
 
 
 def classification_scores(
-    probabilities: Iterable[Tensor], classes: Sequence[str], test: Examples
+    probabilities: Iterable[Tensor], classes: Sequence[str], test: Annotations
 ) -> dict[str, Any]:
     """`probabilities` has batches with a column for each of `classes`, which match the images' by name."""
     confidence, numbers = (
@@ -26,10 +27,18 @@ def classification_scores(
     present = sizes.nonzero().squeeze(1).tolist()
     recall = (test.labels.bincount(right.double()) / sizes)[present]
     bins, given = reliability(confidence, right), set(predicted.tolist())
+
+    def interval(rows: Tensor | slice, weights: Tensor | None = None) -> list[float]:
+        groups = None if test.groups is None else test.groups[rows]
+        return list(wilson(*share_and_worth(right[rows], groups, weights)))
+
     return {
         "accuracy": right.double().mean().item(),
+        "interval": interval(slice(None)),
         "balanced_accuracy": recall.mean().item(),
-        "majority_accuracy": int(sizes.max()) / len(test),
+        "balanced_interval": interval(slice(None), 1 / sizes[test.labels]),
+        "majority_accuracy": int(sizes.max()) / len(right),
+        "recall_intervals": {test.classes[label]: interval(test.labels == label) for label in present},
         "recall": {test.classes[label]: value for label, value in zip(present, recall.tolist(), strict=True)},
         "class_sizes": {test.classes[label]: int(sizes[label]) for label in present},
         "never_predicted": [test.classes[label] for label in present if label not in given],
@@ -52,7 +61,14 @@ def cautions(scores: dict[str, Any]) -> list[str]:
         return ", ".join(listed[:10]) + (f" and {len(listed) - 10:,} more" if len(listed) > 10 else "")
 
     found = []
-    if scores.get("majority_accuracy", -1) >= scores.get("accuracy", 0) and len(scores["recall"]) > 1:
+    if "accuracy_on_labels" in scores:
+        found.append(
+            "The labels are not typical of the folder, so the accuracy is an estimate for the folder. The "
+            f"other figures are of the labels themselves, of which {scores['accuracy_on_labels']:.1%} came "
+            "out right."
+        )
+    on_labels = scores.get("accuracy_on_labels", scores.get("accuracy", 0))
+    if scores.get("majority_accuracy", -1) >= on_labels and len(scores["recall"]) > 1:
         found.append("The accuracy is no better than always naming the largest class.")
     if scores.get("never_predicted"):
         found.append(f"Never predicted: {names('never_predicted')}.")
@@ -70,6 +86,10 @@ def cautions(scores: dict[str, Any]) -> list[str]:
     return found
 
 
+def between(low: float, high: float) -> str:
+    return f"{low:.1%} to {high:.1%}"
+
+
 def describe_scores(scores: dict[str, Any]) -> str:
     lines = [f"{scores['protocol']} on {scores['test_images']:,} images ({scores['split']})"]
     if "accuracy" in scores:
@@ -78,15 +98,17 @@ def describe_scores(scores: dict[str, Any]) -> str:
         if scores["train_images"]:
             baselines = {"untrained": "untrained_accuracy"} | baselines
         beside = (f"{name} {scores[key]:.2%}" for name, key in baselines.items() if key in scores)
-        lines.append(", ".join([f"accuracy {scores['accuracy']:.2%}", *beside]))
+        own = f"accuracy {scores['accuracy']:.2%} (90% interval {between(*scores['interval'])})"
+        lines.append(", ".join([own, *beside]))
         lines.append(
-            f"balanced accuracy {scores['balanced_accuracy']:.2%}, "
+            f"balanced accuracy {scores['balanced_accuracy']:.2%} ({between(*scores['balanced_interval'])}), "
             f"calibration error {scores['calibration_error']:.3f}"
         )
         recall = sorted(scores["recall"].items(), key=lambda item: item[1])
         lines.append("recall by class, lowest first:")
         lines += [
-            f"{value:>9.1%}  {name} ({scores['class_sizes'][name]:,})"
+            f"{value:>9.1%}  {name} ({between(*scores['recall_intervals'][name])}, "
+            f"from {scores['class_sizes'][name]:,})"
             for name, value in recall[:_CLASSES_SHOWN]
         ]
     if len(scores.get("scores", ())) > 1:

@@ -78,7 +78,7 @@ class Probes(Protocol, frozen=True, kw_only=True):
             found["best_scores"] = {name: max(each[name] for each in epochs) for name in scores}
         if self.ten_crops:
             scores |= {f"{name}/ten-crops": value for name, value in answers(ten_crops=True)[0].items()}
-        return classification_scores(first, train.classes, test) | found
+        return classification_scores(first, train.classes, test.annotations) | found
 
     def at_the_budget_of(self, scores: Scores) -> "Probes":
         return replace(self, training=replace(self.training, steps=scores["steps"], minutes=None))

@@ -35,7 +35,7 @@ class ScoredSplit:
     left_out: dict[str, int]
 
 
-CROSS_VALIDATED = "each by a head that had not learned it"
+CROSS_VALIDATED, HELD_OUT = "each by a head that had not learned it", "held out by the run"
 
 
 def scored_split(
@@ -68,7 +68,7 @@ def scored_split(
     elif not (needs_bank or stored.held_out) and _is_much_of(known.images.among(validated), validated):
         train, origin = known.subset([]), CROSS_VALIDATED
     else:
-        train, test, origin = _divide(known, needs_bank, stored, run.config.labels.stable_split)
+        train, test, origin = _divide(known, needs_bank, stored, run.config.labels)
         left_out["on the training side of the split"] = len(train)
 
     learned = known.subset([])
@@ -98,15 +98,17 @@ def _is_much_of(found: Tensor, stored: Collection[str]) -> bool:
 
 
 def _divide(
-    known: Examples, needs_bank: bool, stored: StoredSplit, stable: bool
+    known: Examples, needs_bank: bool, stored: StoredSplit, settings: LabelSettings
 ) -> tuple[Examples, Examples, str]:
     held_out = set(stored.held_out.values())
     kept_back = known.images.among(held_out)
     if _is_much_of(kept_back, held_out):
-        return known.subset(~kept_back), known.subset(kept_back), "held out by the run"
+        return known.subset(~kept_back), known.subset(kept_back), HELD_OUT
     if not needs_bank:
         return known.subset([]), known, "all of them, since nothing is fitted"
-    train, test = hold_out(known, torch.arange(len(known)), LabelSettings().held_out, stable=stable)
+    stable = settings.stable_split
+    grouped = known.with_copies_grouped() if stable and settings.group_copies else known
+    train, test = hold_out(grouped, torch.arange(len(known)), LabelSettings().held_out, stable=stable)
     if not len(test):
         raise InputError(
             "too few labels to both fit and score: no class has two labelled images to spare one"

@@ -61,6 +61,11 @@ class RunInputs:
 
     def to_score(self, given: Given) -> Inputs:
         """On the run's own images, the table that gave their groups or splits is not left out."""
+        if given.images is None:
+            if (own := self.given_or_own(given)) is None:
+                gone = f"{self._origin.data} is gone" if self._origin.data else "its images were in memory"
+                raise InputError(f"name the images to score {self.run.path} on, since {gone}")
+            return own
         columns = self._origin.columns
         if (
             given.labels is None

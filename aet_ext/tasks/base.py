@@ -103,7 +103,8 @@ class Task(ABC):
     ) -> Scores:
         """Plain values, as JSON has them. `changes` are the caller's settings for `protocol`.
 
-        `protocols.scored_split`, given `run.inputs.to_score(given)`, says what can be scored honestly.
+        `protocols.scored_split`, given `run.inputs.to_score(given)`, says what can be scored honestly. With
+        no `given.images`, it is asked about the run's own.
         """
 
     def describe_scores(self, scores: Scores) -> str:
@@ -119,6 +120,10 @@ class Task(ABC):
 
     def describe_prediction(self, prediction: Any) -> str:
         return f"{len(prediction.paths):,} rows"
+
+    def summarise(self, prediction: Any) -> dict[str, Any]:
+        """What `predict --json` prints."""
+        return {"images": len(prediction.paths)}
 
     def suggest(self, predictor: Predictor, examples: Examples, count: int) -> list[Suggestion]:
         raise InputError(f"the task {predictor.config.task} cannot suggest images")
@@ -140,3 +145,5 @@ class PredictRequest:
     out: Path | None
     overwrite: bool
     details: bool
+    unknown: float | None = None
+    sort_into: Path | None = None

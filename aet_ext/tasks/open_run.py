@@ -17,6 +17,7 @@ from ..export.output import new_file
 from ..export.state_dict import describe_state_dict, to_state_dict
 from ..export.tables import write_table
 from ..features.networks import Networks
+from ..features.novelty import Novelty
 from ..features.pretrained import PretrainedFeatures
 from ..inputs.inputs import Given
 from ..models import Model
@@ -54,6 +55,18 @@ class OpenRun:
         predictor = self._once("predictor", lambda: self._load(self.networks))
         predictor.networks.to(device)
         return predictor.to(device)
+
+    def novelty(self, predictor: Predictor, with_limit: bool) -> Novelty:
+        """What the run has stored or, where that is too little, a measure of its training images."""
+        if predictor.novelty and (len(predictor.novelty.usual) or not with_limit):
+            return predictor.novelty
+        if (own := self.inputs.given_or_own()) is None:
+            raise InputError(
+                f"novelty needs the training images of {self.path}, which are gone. A new run stores "
+                f"what it needs: make one with {option('start_from', self.path)} and {option('frozen', True)}"
+            )
+        predictor.novelty = Novelty.fit(predictor.networks, own.train(self.config.images.format()).images)
+        return predictor.novelty
 
     def model_for_users(self) -> Model:
         """On networks of its own, since the caller may change them."""
@@ -109,21 +122,24 @@ class OpenRun:
         write_table(file, ["finding", "path", "score", "detail"], rows)
         return found
 
-    def export(self, out: Path, format: str, pool: int | None, overwrite: bool) -> list[str]:
+    def export(
+        self, out: Path, format: str, pool: int | None, unknown: float | None, overwrite: bool
+    ) -> list[str]:
         """It returns lines that say how to feed the file."""
         if choose(format, ("onnx", "state-dict"), "format") == "onnx":
             extras.require("onnx", option("format", "onnx"))
-        elif pool:
-            raise InputError(
-                f"{option('pool')} is for {option('format', 'onnx')}; a state dict holds no pooling"
-            )
+        elif pool or unknown:
+            flag = option("pool" if pool else "unknown")
+            raise InputError(f"{flag} is for {option('format', 'onnx')}; a state dict holds only weights")
         if _FORMAT_OF.get(out.suffix.lower(), format) != format:
             raise InputError(
                 f"{option('out', out)} is named like another format than {option('format', format)}"
             )
         with new_file(out, overwrite) as file:
             if format == "onnx":
-                content, lines = self.predictor(torch.device("cpu")).to_onnx(pool)
+                predictor = self.predictor(torch.device("cpu"))
+                limit = self.novelty(predictor, True).limit(unknown) if unknown else None
+                content, lines = predictor.to_onnx(pool, limit)
             else:
                 network = self.own().own or self.pretrained()
                 assert network is not None

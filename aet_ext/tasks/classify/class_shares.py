@@ -6,6 +6,7 @@ from torch import Tensor
 from ..._support import messages, processes
 from ...features.networks import Networks
 from ...features.space import FeatureSpace, scrambled
+from ...heads.calibration import FEWEST_LABELS
 from ...heads.pool import Pool, pool_of
 from ...inputs.annotations import Examples
 from ...models import PseudoLabelSAT
@@ -13,6 +14,7 @@ from ..job import Job
 from ..plan import Plan
 
 _IMAGES, _FEWEST_UNLABELLED = 3000, 200
+_LEAST_FOREIGN, _ERRORS = 0.2, 3.0
 
 
 def steer_pseudo_labels(plan: Plan, job: Job) -> None:
@@ -34,7 +36,7 @@ def steer_pseudo_labels(plan: Plan, job: Job) -> None:
         pool.labels,
         len(pool.classes),
     )
-    warn_of_unlabelled_kinds(features, labels)
+    foreign_share(features, labels, pool.annotations.groups)
     guesses = Pool(features, classes).head(labels)(features[labels < 0]).argmax(1)
     labelled, guessed = (each.bincount(minlength=classes) + 1 for each in (labels[labels >= 0], guesses))
     shares = guessed / guessed.sum()
@@ -49,15 +51,32 @@ def steer_pseudo_labels(plan: Plan, job: Job) -> None:
         )
 
 
-def warn_of_unlabelled_kinds(features: Tensor, labels: Tensor) -> None:
-    """If the labels were typical, a labelled image would lie as far from the others as an unlabelled one."""
-    known, unknown = features[labels >= 0][:2000], features[labels < 0]
-    if min(len(known), len(unknown)) < 50:
-        return
-    among_known = (known @ known.T).fill_diagonal_(-1).amax(1)
-    share = ((unknown @ known.T).amax(1) < among_known.quantile(0.1)).float().mean()
-    if share > 0.25:
-        messages.warn(
-            f"{share:.0%} of the unlabelled images are far from every labelled one, where 10% is usual. "
-            "They may be of classes with no label, which are never predicted and which no score shows"
-        )
+def foreign_share(features: Tensor, labels: Tensor, groups: Tensor | None = None) -> float:
+    """The most of the unlabelled images that may be of classes with no label. It warns if that is not 0.
+
+    If there were none, a labelled image would lie as far from the other labels as an unlabelled one does.
+    Classes differ in how tight they are, so each image is ranked among those that lie nearest to its class.
+    """
+    rows = scrambled((labels >= 0).nonzero().squeeze(1), _IMAGES)
+    known, unknown = features[rows], features[labels < 0]
+    if min(len(known), len(unknown)) < FEWEST_LABELS:
+        return 0.0
+    related = torch.eye(len(rows), dtype=torch.bool)
+    if groups is not None:
+        related |= (groups[rows, None] == groups[rows]) & (groups[rows] >= 0)
+    ours, theirs = (known @ known.T).masked_fill(related, -2).max(1), (unknown @ known.T).max(1)
+    ranks, variance = [], 0.0
+    for label in labels[rows][ours.indices].unique():
+        usual, found = (each.values[labels[rows][each.indices] == label] for each in (ours, theirs))
+        ranks.append(1 - torch.searchsorted(usual.sort().values, found) / len(usual))
+        variance += len(found) ** 2 / (12 * len(usual)) + len(found) / 12
+    if not len(further := torch.cat(ranks)):
+        return 0.0
+    share, error = 2 * float(further.mean()) - 1, 2 * variance**0.5 / len(further)
+    if share < max(_LEAST_FOREIGN, _ERRORS * error):
+        return 0.0
+    messages.warn(
+        f"about {share:.0%} of the unlabelled images lie further from every label than is usual. They may be "
+        "of classes with no label, which are never predicted, so the intervals are wider. Label some of them"
+    )
+    return min(1.0, share + 2 * error) * len(unknown) / len(labels)

@@ -1,18 +1,23 @@
-"""From trained or frozen networks to a classifier: a head, its calibration, and what novelty needs."""
+"""From trained or frozen networks to a classifier: a head, its calibration, and the evidence for it."""
 
+import torch
 from torch import Tensor
 
 from ..._support import messages
 from ...features.networks import Networks
 from ...features.novelty import Novelty
-from ...features.space import FeatureSpace, mix
+from ...features.space import FeatureSpace, mix, scrambled
 from ...heads.calibration import enough_to_calibrate, fit_scale
-from ...heads.pool import BestFit, Pool, best_fit
+from ...heads.pool import BestFit, Fit, Pool, best_fit
 from ...inputs.annotations import Examples
+from ...inputs.lottery import drawn_images
 from ..job import Job
-from .class_shares import warn_of_unlabelled_kinds
+from .class_shares import foreign_share
+from .given import GivenLabels, packed_digests
 from .predictor import ClassPredictor
-from .validation import Validation
+from .validation import Validation, beliefs
+
+_MOST_SCORED = 2000
 
 
 def fit(job: Job) -> ClassPredictor:
@@ -26,8 +31,11 @@ def fit(job: Job) -> ClassPredictor:
             job.examples.images.subset(job.split.seen),
         )
     if job.config.calibrate or job.config.pool_head:
-        predictor.scale = _calibration(predictor, job.examples.subset(job.split.monitor))
         predictor.novelty = Novelty.fit(job.networks, seen)
+        # A student's classes are its teacher's, and need not be those of its images.
+        if predictor.head and job.examples.classes == predictor.classes:
+            predictor.scale = _calibration(predictor, job.examples.subset(job.split.monitor))
+            predictor.validation, predictor.given = _held_out(predictor, job), GivenLabels.of(job.examples)
     return predictor
 
 
@@ -39,21 +47,32 @@ def _fit_head(job: Job) -> ClassPredictor:
         return ClassPredictor(networks, job.classes, space=space, novelty=novelty)
     # Labels that have shaped the features cannot test a head on them.
     testable = ~pool.images.among(job.stored.learned_by_network(job.config).values())
-    return with_pool_head(networks, space, pool, novelty, testable)
+    predictor = with_pool_head(networks, space, job.examples, pool, novelty, testable)
+    if not testable[pool.annotations.rows].any():
+        predictor.validation, predictor.validation_alone = _held_out(predictor, job), None
+    return predictor
 
 
 def with_pool_head(
     networks: Networks,
     space: FeatureSpace,
+    folder: Examples,
     pool: Examples,
     novelty: Novelty | None,
     testable: Tensor | None = None,
 ) -> ClassPredictor:
-    parts = space.unmixed(pool.images)
-    best = best_fit(parts, pool.with_copies_grouped(), testable)
+    """`pool` is the part of `folder` that the head learns from."""
+    parts, pool = space.unmixed(pool.images), pool.with_copies_grouped()
+    best = best_fit(parts, pool.annotations, testable)
     _say(best, list(space.sources), pool.labels)
-    warn_of_unlabelled_kinds(mix(parts[: len(best.shares)], best.shares), pool.labels)
+    features = mix(parts[: len(best.shares)], best.shares)
+    foreign = foreign_share(features, pool.labels, pool.annotations.groups)
     tested = pool.subset(best.fit.tested)
+
+    def validation(found: Fit) -> Validation:
+        others = found.head(features[pool.labels < 0]).softmax(1)
+        return _validation(folder, tested, found.logits.softmax(1), others, foreign)
+
     return ClassPredictor(
         networks,
         pool.classes,
@@ -61,9 +80,39 @@ def with_pool_head(
         head=best.fit.head,
         labels_only=best.labels_only.head,
         novelty=novelty,
-        validation=Validation.of(
-            tested.images.digests(), tested.labels, best.fit.logits, best.labels_only.logits
-        ),
+        validation=validation(best.fit),
+        validation_alone=validation(best.labels_only),
+        given=GivenLabels.of(folder),
+    )
+
+
+def _held_out(predictor: ClassPredictor, job: Job) -> Validation:
+    """For a network that has learned the other labels."""
+    folder, split = job.examples, job.split
+    tested = folder.subset(scrambled(split.held_out if len(split.held_out) else split.monitor, _MOST_SCORED))
+    tested = tested.annotated().with_copies_grouped()
+    others = folder.subset(scrambled((folder.labels < 0).nonzero().squeeze(1), _MOST_SCORED))
+    none = torch.zeros(0, len(predictor.classes))
+    answers = (
+        torch.cat([none, *(predictor.answers(each.images) if each else ())]) for each in (tested, others)
+    )
+    return _validation(folder, tested, *answers)
+
+
+def _validation(
+    folder: Examples, tested: Examples, answers: Tensor, others: Tensor, foreign: float = 0.0
+) -> Validation:
+    """`others` has the answers for a sample of the folder's unlabelled images."""
+    groups, known = tested.annotations.groups, folder.labels[folder.annotations.rows]
+    return Validation(
+        digests=packed_digests(tested.images),
+        labels=tested.labels,
+        groups=torch.full_like(tested.labels, -1) if groups is None else groups,
+        drawn=drawn_images(folder, tested.images),
+        probabilities=answers,
+        believed=beliefs(others) * (len(folder) - len(known)) / max(1, len(others)),
+        covered=torch.isin(known, tested.labels).sum() / max(1, len(known)),
+        foreign=torch.tensor(foreign),
     )
 
 
@@ -78,8 +127,7 @@ def _replace_classifier(job: Job) -> ClassPredictor:
 
 
 def _calibration(predictor: ClassPredictor, unseen: Examples) -> float:
-    # A student's classes are its teacher's, and need not be those of its images.
-    if predictor.head is None or unseen.classes != predictor.classes or not enough_to_calibrate(len(unseen)):
+    if not enough_to_calibrate(len(unseen)):
         return 1.0
     features = predictor.features
     return fit_scale(

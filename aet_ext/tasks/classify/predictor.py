@@ -1,7 +1,6 @@
 """A predictor whose answers are the probabilities of classes."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -10,12 +9,17 @@ from torch import Tensor, nn
 from ..._support.tensors import prefixed, under
 from ...features.networks import Networks
 from ...images import Images
+from ...inputs.annotations import Examples
 from ...models import Classifier, Model
 from ...predictor import Predictor
+from .given import GivenLabels
 from .validation import Validation
 
 # The odds between two classes that rounding to bfloat16 might overturn.
 _CLOSE_CALL = 2.0
+_KEPT = {"validation": Validation, "validation_alone": Validation, "given": GivenLabels}
+# Scored images are the run's own labels if this share of them is.
+_OWN_SHARE = 0.8
 
 
 class ClassPredictor(Predictor):
@@ -30,10 +34,13 @@ class ClassPredictor(Predictor):
         *,
         scale: float = 1.0,
         validation: Validation | None = None,
+        validation_alone: Validation | None = None,
+        given: GivenLabels | None = None,
         **parts: Any,
     ) -> None:
         super().__init__(networks, classes, **parts)
-        self.scale, self.validation = scale, validation
+        self.scale, self.given = scale, given
+        self.validation, self.validation_alone = validation, validation_alone
         if self.head is None and self.space is None and isinstance(networks.own, Classifier):
             self.head = networks.own.classifier
 
@@ -41,19 +48,30 @@ class ClassPredictor(Predictor):
     def load(
         cls, networks: Networks, classes: tuple[str, ...], tensors: Mapping[str, Tensor], **more: Any
     ) -> Self:
-        if validation := under("validation.", tensors):
-            more["validation"] = Validation(**validation)
+        more |= {name: kind(**part) for name, kind in _KEPT.items() if (part := under(f"{name}.", tensors))}
         return super().load(networks, classes, tensors, scale=float(tensors.get("scale", 1)), **more)
 
     def tensors(self) -> dict[str, Tensor]:
-        validation = prefixed({"validation": vars(self.validation) if self.validation else {}})
-        return super().tensors() | validation | {"scale": torch.tensor(self.scale)}
+        kept = prefixed({name: vars(part) for name in _KEPT if (part := getattr(self, name))})
+        return super().tensors() | kept | {"scale": torch.tensor(self.scale)}
 
     def left_out(self) -> set[str]:
-        return set(self.validation.rows()) if self.validation else set()
+        return set(self.validation.rows()) if self.validation and self.config.head else set()
+
+    def for_the_folder(self, scored: Examples) -> dict[str, Any]:
+        if self.validation is None or len(scored) > len(self.validation.labels) / _OWN_SHARE + len(
+            self.classes
+        ):
+            return {}
+        known, numbers = self.validation.rows(), {name: number for number, name in enumerate(self.classes)}
+        rows = torch.tensor([known.get(digest, -1) for digest in scored.images.digests()])
+        labels = torch.tensor([numbers.get(name or "", -1) for name in scored.annotations.names()])
+        if (own := (rows >= 0) & (labels >= 0)).sum() < _OWN_SHARE * len(rows):
+            return {}
+        return self.validation.relabelled(rows[own], labels[own]).scores()
 
     def unseen_answers(self, images: Images) -> Iterator[Tensor]:
-        if self.validation is None:
+        if not (self.validation and self.config.head):
             return self.answers(images)
         known = self.validation.rows()
         rows = torch.tensor([known.get(digest, -1) for digest in images.digests()], dtype=torch.long)
@@ -64,8 +82,8 @@ class ClassPredictor(Predictor):
         return iter([answers])
 
     def baseline(self) -> Self | None:
-        if (alone := super().baseline()) and self.validation:
-            alone.validation = replace(self.validation, probabilities=self.validation.labels_only)
+        if alone := super().baseline():
+            alone.validation = self.validation_alone
         return alone
 
     def logits(self, features: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """A classifier's part of the report."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,7 +27,6 @@ from .mistakes import Mistakes, mistakes
 
 _WARPS, _DECODED_IMAGES = 12, 512
 _TEMPLATE = Path(__file__).with_name("report.html")
-_Z_95 = 1.96
 _BASELINES = {
     "untrained": "untrained_accuracy",
     "labels alone": "labels_only_accuracy",
@@ -42,14 +40,7 @@ class Accuracy:
     trained: float
     baselines: dict[str, float]
     images: int
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval for `trained`, which holds for few images too."""
-        spare = _Z_95**2 / self.images
-        reach = _Z_95 * math.sqrt((self.trained * (1 - self.trained) + spare / 4) / self.images)
-        centre = self.trained + spare / 2
-        return (centre - reach) / (1 + spare), (centre + reach) / (1 + spare)
+    interval: list[float]
 
 
 @dataclass(kw_only=True)
@@ -127,7 +118,9 @@ def _score(
         baselines = {title: scores[key] for title, key in _BASELINES.items() if key in scores}
         if not protocol.needs_bank:  # A classifier with random weights is no rival.
             del baselines["untrained"]
-        found.accuracies.append(Accuracy(name, scores["accuracy"], baselines, scores["test_images"]))
+        found.accuracies.append(
+            Accuracy(name, scores["accuracy"], baselines, scores["test_images"], scores["interval"])
+        )
         found.scores = found.scores or scores
     assert found.scores is not None
     found.omissions = omissions(found.scores)

@@ -1,5 +1,7 @@
 """Classifying: one class for each image."""
 
+from typing import Any
+
 import torch
 
 from ..._support import messages
@@ -8,12 +10,14 @@ from ..._support.messages import option
 from ...config.build import trains_on_labels
 from ...config.schema import Config
 from ...config.tables import Table
+from ...heads.calibration import FEWEST_LABELS
 from ...inputs.annotations import Annotations, Examples
 from ...inputs.inputs import Given, Inputs
 from ...predictor import Predictor
 from ...protocols.evaluate import choose_protocol, evaluate
-from ...protocols.metrics import cautions, describe_scores, omissions
+from ...protocols.metrics import between, cautions, classification_scores, describe_scores, omissions
 from ...protocols.protocol import Scores
+from ...protocols.scored_split import CROSS_VALIDATED, HELD_OUT
 from ...report.page import Sections
 from ...runs.folder import RunFolder
 from ..base import Finding, PredictRequest, Suggestion, Task
@@ -24,9 +28,10 @@ from .audit import audit
 from .class_shares import steer_pseudo_labels
 from .fit import fit
 from .monitor import ClassMonitor
-from .predict import Prediction, count_labels, predict
+from .predict import Prediction, describe_counts, predict, summarise
 from .predictor import ClassPredictor
 from .suggest import suggest
+from .validation import Validation
 
 # From so many labels a class, a network that learns them beats a head on one that does not.
 _MANY_LABELS = 20
@@ -68,19 +73,34 @@ class Classify(Task):
 
     def estimated_error(self, predictor: Predictor) -> float | None:
         assert isinstance(predictor, ClassPredictor)
-        return predictor.validation.error() if predictor.validation else None
+        validation = predictor.validation
+        enough = validation and len(validation.labels) >= FEWEST_LABELS
+        return 1 - validation.estimate().accuracy if validation and enough else None
 
     def describe_fit(self, predictor: Predictor) -> str:
-        if (error := self.estimated_error(predictor)) is None:
+        assert isinstance(predictor, ClassPredictor)
+        if predictor.validation is None:
             return ""
-        return f"cross-validated accuracy {1 - error:.1%} on {len(predictor.left_out()):,} labels"
+        if not (count := len(predictor.validation.labels)):
+            return "the accuracy is unknown, since no label could be tested"
+        found = predictor.validation.estimate()
+        return (
+            f"estimated accuracy {found.accuracy:.1%} (90% interval {between(found.low, found.high)}), "
+            f"from {count:,} {'cross-validated' if predictor.validation_alone else 'held-out'} labels"
+        )
 
     def evaluate(
         self, run: OpenRun, given: Given, device: torch.device, protocol: str | None, changes: list[Table]
     ) -> Scores:
         predictor = run.predictor(device)
+        assert isinstance(predictor, ClassPredictor)
         name = protocol or ("classifier" if predictor.head else "knn")
-        scores = evaluate(run.folder, predictor, choose_protocol(name, changes), run.inputs.to_score(given))
+        chosen, validation = choose_protocol(name, changes), predictor.validation
+        is_own = given.images is None and given.labels is None and name == "classifier"
+        if is_own and validation and len(validation.labels):
+            scores = _stored_scores(predictor, validation)
+        else:
+            scores = evaluate(run.folder, predictor, chosen, run.inputs.to_score(given))
         for caution in omissions(scores) + cautions(scores):
             messages.warn(caution)
         return {"protocol": name} | scores
@@ -92,7 +112,10 @@ class Classify(Task):
         return predict(run, request, device)
 
     def describe_prediction(self, prediction: Prediction) -> str:
-        return "\n".join([super().describe_prediction(prediction), *count_labels(prediction)])
+        return "\n".join([super().describe_prediction(prediction), *describe_counts(prediction)])
+
+    def summarise(self, prediction: Prediction) -> dict[str, Any]:
+        return super().summarise(prediction) | summarise(prediction)
 
     def suggest(self, predictor: Predictor, examples: Examples, count: int) -> list[Suggestion]:
         return suggest(predictor.space_for(examples.images), examples, count)
@@ -104,3 +127,23 @@ class Classify(Task):
         from .report import examine  # Here, since it imports scikit-learn.
 
         return examine(run, predictor, inputs)
+
+
+def _stored_scores(predictor: ClassPredictor, validation: Validation) -> Scores:
+    """From what training found, so that no image is needed."""
+    tested, alone = (
+        Annotations(validation.labels, predictor.classes, validation.groups),
+        predictor.validation_alone,
+    )
+    scores = (
+        classification_scores([validation.probabilities], predictor.classes, tested) | validation.scores()
+    )
+    if unscored := [name for name in predictor.classes if name not in scores["recall"]]:
+        scores["unscored_classes"] = unscored
+    return scores | {
+        **({"labels_only_accuracy": alone.estimate().accuracy} if alone else {}),
+        "train_images": 0,
+        "test_images": len(validation.labels),
+        "left_out": {},
+        "split": CROSS_VALIDATED if alone else HELD_OUT,
+    }
