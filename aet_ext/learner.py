@@ -80,7 +80,12 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         every_label = {"labels.held_out": 0, "labels.monitor": 0, "calibrate": False}
         settings: Any = from_keywords(every_label) + from_keywords(self.settings)
         folder = _Scratch()
-        run = train(X, folder.path, labels=labels, **self.get_params(deep=False) | {"settings": settings})
+        run = train(
+            X,
+            folder.path,
+            labels=labels,
+            **self.get_params(deep=False) | {"settings": settings, "as_given": True},
+        )
         self._keep(run, folder)
         self.classes_ = classes
         # A run with no classifier of its own needs the examples again, for a linear head.

@@ -30,6 +30,7 @@ def train(
     group_column: Column = None,
     split_column: Column = None,
     no_labels: bool = False,
+    as_given: bool = False,
     labels_per_class: int | None = None,
     upright: bool | None = None,
     method: Code | None = None,
@@ -66,6 +67,7 @@ def train(
         group_column: A column such as the patient. A group's images stay on one side of every split.
         split_column: A column that says train, val or test.
         no_labels: Do not take folder names as classes.
+        as_given: Take every label as a class, even "?" or a measurement, and every picture as an image.
         labels_per_class: Train on only this many labels of each class.
         upright: False for images with no natural orientation, like most from microscopes and satellites.
             By default it tests the images and labels.
@@ -123,7 +125,8 @@ def train(
             teacher=tutor._open.warn_if_unfinished() if tutor else None,
         )
         columns = Columns.of(path_column, label_column, group_column, split_column)
-        train_new(Given(data, labels, columns, skip_bad, no_labels), request, as_path(out, "out"), chosen)
+        given = Given(data, labels, columns, skip_bad, no_labels, as_given=as_given)
+        train_new(given, request, as_path(out, "out"), chosen)
     return _announced(Run(out, trust=code))
 
 

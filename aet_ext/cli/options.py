@@ -60,8 +60,8 @@ def add_labels(parser: argparse.ArgumentParser) -> None:
     for role, text in {
         "path": "the images' paths or URLs",
         "label": "their labels; for one-hot columns, list them with commas between",
-        "group": "a group, such as the patient, whose images stay on one side of every split",
-        "split": "train, val or test",
+        "group": "a group, such as the patient, whose images stay on one side of every split; or none",
+        "split": "train, val or test; or none, to use no such column",
     }.items():
         table.add_argument(f"--{role}-column", metavar="NAME", help=text)
 

@@ -71,6 +71,9 @@ def train(parser: ArgumentParser) -> Command:
     options.add_labels(parser)
     parser.add_argument("--no-labels", action="store_true", help="do not take folder names as classes")
     parser.add_argument(
+        "--as-given", action="store_true", help="take every label as a class, and every picture as an image"
+    )
+    parser.add_argument(
         "--labels-per-class", type=options.positive_int, metavar="N", help="use only N labels a class"
     )
     parser.add_argument(

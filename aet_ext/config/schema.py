@@ -100,6 +100,8 @@ class ImageSettings(Settings, frozen=True):
     high: tuple[float, ...] = ()
     fill: tuple[float, ...] = ()
     no_data: float | None = None
+    # The level of grey that shows through transparency. By default white, unless that hides the pictures.
+    background: Annotated[int, Meta(ge=0, le=255)] | None = None
     # The rules that files are read by, if not today's. Only a migration sets it.
     reader: str = ""
 
@@ -115,6 +117,7 @@ class ImageSettings(Settings, frozen=True):
             range=ValueRange(self.low, self.high, self.fill, self.dtype, self.no_data)
             if self.dtype
             else None,
+            background=255 if self.background is None else self.background,
             reader=self.reader,
         )
 

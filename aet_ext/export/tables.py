@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
-# What a spreadsheet would evaluate. A signed number is harmless, and a likely class name.
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
+# What a spreadsheet would evaluate, or reading would take for guarded. A signed number is harmless.
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)'*[=+\-@\t\r]")
+_LOSES_SPACES = re.compile(r"(?!/|\./)(\s|.*\s\Z|.*[\r\n])")  # A path that reading would change.
 
 
 def write_table(file: BinaryIO | None, header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
@@ -24,4 +25,4 @@ def write_table(file: BinaryIO | None, header: Sequence[str], rows: Iterable[Seq
 def _cell(value: str | float, guard: str) -> str:
     if not isinstance(value, str):
         return f"{value:.4f}"
-    return guard + value if _FORMULA.match(value) else value
+    return guard + value if _FORMULA.match(value) or (guard == "./" and _LOSES_SPACES.match(value)) else value

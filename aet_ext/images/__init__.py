@@ -3,7 +3,7 @@
 from .decode.image_format import ImageFormat, ValueRange
 from .images import Images
 from .load import load_images
-from .measure import Survey, measure_range, survey
+from .measure import Survey, measure_background, measure_range, survey
 from .originals import Selection, spread
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Survey",
     "ValueRange",
     "load_images",
+    "measure_background",
     "measure_range",
     "spread",
     "survey",

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from PIL import ImageFile
 
 from .._support import messages
 from .._support.errors import InputError
@@ -23,10 +24,15 @@ def load_images(
     selection: Selection, format: ImageFormat, *, skip_bad: bool = False, stream: bool | None = None
 ) -> Images:
     """`stream=None` caches the decoded images unless they are too large for the cache."""
-    if isinstance(selection.originals, Arrays):
-        images, problems, records = _load_arrays(selection.originals, selection.rows, format)
-    else:
-        images, problems, records = _load_files(selection.originals, selection.rows, format, stream)
+    # Many programs turn this on, and Pillow then pads a truncated file without a word.
+    pads, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+    try:
+        if isinstance(selection.originals, Arrays):
+            images, problems, records = _load_arrays(selection.originals, selection.rows, format)
+        else:
+            images, problems, records = _load_files(selection.originals, selection.rows, format, stream)
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = pads
 
     if problems:
         if not skip_bad:
@@ -126,8 +132,10 @@ def _say_remarks(images: Images, records: np.ndarray) -> None:
         "scale them to 8 bits, or train on them",
         Remark.CLIPPED: "lie largely outside the model's range of values, and were clipped to it",
         Remark.OTHER_UNITS: "are not in the type and units of the images that the model was trained on",
-        Remark.FADED: "are almost nowhere opaque, and were laid over white. If the last channel is data, "
-        f"train with {with_alpha}",
+        Remark.FADED: "are almost nowhere opaque, and were laid over the background. "
+        f"If the last channel is data, train with {with_alpha}",
+        Remark.VANISHED: "have the colour of the background that they were laid over, and are blank. "
+        f"Train with another, such as {messages.setting('images.background', (format.background + 128) % 256)}",
         Remark.ALPHA_IS_DATA: "mark their last channel as transparency; it is read as data. "
         f"{messages.option('channels')} can leave it out",
         Remark.PAGES_LEFT_OUT: "also hold smaller pages, which were left out",

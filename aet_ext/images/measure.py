@@ -1,10 +1,10 @@
-"""What a sample of the images says about a format for them: their shape, and their range of values."""
+"""What a sample of the images says about a format for them: their shape, background and range of values."""
 
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -13,8 +13,8 @@ from PIL import Image
 
 from .._support import messages
 from .._support.errors import InputError
-from .decode import Original, read, read_header
-from .decode.image_format import BadImage, ImageFormat, ValueRange
+from .decode import Original, decode, read, read_header
+from .decode.image_format import LEVELS, BadImage, ImageFormat, ValueRange
 from .decode.samples import OVERSHOOT, choose_channels, nominal_white
 from .originals import Files, Originals, Selection
 from .workers import map_ahead
@@ -22,6 +22,7 @@ from .workers import map_ahead
 Found = TypeVar("Found")
 _SURVEYED, _MEASURED = 256, 512  # Images in a sample.
 _CHUNK = 16
+_BACKGROUNDS = (255, 0, 128)  # In order of preference.
 _FENCE = 2  # A value is an outlier if it lies this many spans outside the bulk.
 
 
@@ -68,6 +69,29 @@ def survey(selection: Selection) -> Survey:
         one_shape=bool((np.minimum(ratios, 1 / ratios) >= 0.9).mean() >= 0.9),
         alpha=2 * sum(header.alpha for header in sample) > len(sample),
     )
+
+
+def measure_background(selection: Selection, format: ImageFormat) -> int:
+    """The level of grey that hides the fewest of a sample of the images that have transparency."""
+    look = partial(_hidden_by, format=replace(format, height=64, width=64, resize=True, whole=False))
+    rows = _shuffled(selection)[:_SURVEYED]
+    hidden = list(_scan(look, selection.originals, rows, "looking at transparency", _CHUNK, 4 * _CHUNK))
+    return _BACKGROUNDS[np.sum(hidden, 0).argmin() if hidden else 0]
+
+
+def _hidden_by(image: Original, format: ImageFormat) -> list[bool] | None:
+    """For each background, whether most of the picture has its colour. None without transparency."""
+    if not ((header := read_header(image)).alpha or header.keyed):
+        return None
+    on_black, on_white = (
+        decode(image, replace(format, background=grey)).pixels / (LEVELS if format.range else 255)
+        for grey in (0, 255)
+    )
+    opacity = 1 - (on_white - on_black).mean(0)
+    if opacity.mean() > 0.98:
+        return [False] * len(_BACKGROUNDS)
+    shows = (abs(on_black - opacity * grey / 255).max(0) > 0.12 * opacity for grey in _BACKGROUNDS)
+    return [opacity[each].sum() < opacity.sum() / 2 for each in shows]
 
 
 class _Extent(NamedTuple):

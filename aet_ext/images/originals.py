@@ -30,11 +30,16 @@ class Files:
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether the caller gave the paths, and so their order and spelling."""
+        return bool(self._names)
+
     def name(self, row: int) -> str:
         if self._names:
             return self._names[row]
         # A name that is not UTF-8 is escaped, so that it can be printed and written to a table.
-        return unicodedata.normalize("NFC", self._bytes(row).decode(errors="backslashreplace"))
+        return self._bytes(row).decode(errors="backslashreplace")
 
     def path(self, row: int) -> str:
         return self._prefix + os.fsdecode(self._bytes(row))
@@ -99,6 +104,11 @@ class Selection:
     @property
     def names(self) -> Sequence[str]:
         return _Names(self.originals, self.rows)
+
+    def lasting_names(self) -> Iterator[str]:
+        """Copying a folder from a Mac may change how its accents are stored, but not these."""
+        is_listed = isinstance(self.originals, Files) and self.originals.is_listed
+        return (name if is_listed else unicodedata.normalize("NFC", name) for name in self.names)
 
     def __len__(self) -> int:
         return len(self.rows)

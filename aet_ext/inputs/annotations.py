@@ -125,7 +125,7 @@ class Examples:
     def fingerprint(self) -> str:
         """A hash of the names, contents and annotations, which survives moving or copying the folder."""
         digest, tensors = hashlib.sha256(json.dumps(self.classes).encode()), self.annotations.tensors()
-        for name in self.images.names:
+        for name in self.images.lasting_names():
             digest.update(name.encode(errors="backslashreplace") + b"\0")
         digest.update(tensors.pop("labels").numpy().tobytes() + self.images.checksums().tobytes())
         if "groups" in tensors:

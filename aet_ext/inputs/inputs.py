@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,13 +11,16 @@ from ..images import ImageFormat, load_images
 from .annotations import Examples
 from .discover import Given
 from .listing import Catalog, Listing
+from .tables.parse import Columns
 
 
 class Inputs:
     """What was `given`, as `read` finds it."""
 
     def __init__(self, given: Given, read: Callable[[Given], Catalog] = Given.find) -> None:
-        self.given, self.catalog = given, read(given)
+        self.catalog = read(given)
+        recognised = Columns(group=self.catalog.headers.get("group"), split=self.catalog.headers.get("split"))
+        self.given = replace(given, columns=given.columns.over(recognised))
         self.title = os.fspath(given.images) if is_path(given.images) else "the data given"
         self._loaded: dict[tuple[Listing, ImageFormat], Examples] = {}
         messages.note(f"{self.title}: {self.catalog.layout}")

@@ -90,6 +90,16 @@ class Catalog:
         # Everything, where there are no splits; empty where there are only the others.
         self.train = self.splits.get("train", self._renumbered(Listing.of(Arrays("", []))))
         self.val, self.test = self.splits.get("val"), self.splits.get("test")
+        # Of a label table's columns that were used: their headers by role, and all their places.
+        self.headers: dict[str, str] = {}
+        self.places: set[int] = set()
+
+    def counts(self, *listings: Listing) -> dict[str, int]:
+        """How many images of those splits each class has."""
+        counts = sum(
+            np.bincount(each.labels.numpy() + 1, minlength=len(self.classes) + 1) for each in listings
+        )
+        return dict(zip(self.classes, np.asarray(counts)[1:].tolist(), strict=True))
 
     @property
     def layout(self) -> str:

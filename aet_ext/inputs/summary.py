@@ -3,14 +3,12 @@
 import re
 from collections import Counter
 
-import torch
-
 from .._support import messages
 from .annotations import Annotations
 from .listing import Catalog
 from .splits import Split
 
-_NO_LABEL = re.compile(r"-1(\.0+)?|unlabell?ed|none|unknown|no.?label|todo|tbd|[?_-]+", re.IGNORECASE)
+_NO_LABEL = re.compile(r"none|unknown|todo|tbd|[_-]+", re.IGNORECASE)
 # Numbered things that images are filed under, dates, a camera's folders, and masks.
 _NOT_A_CLASS = re.compile(
     r"(patient|subject|sub|participant|case|slide|well|plate|scan|study|video|batch|session|day|part|fold|p)"
@@ -21,19 +19,14 @@ _NOT_A_CLASS = re.compile(
 
 def say_classes(catalog: Catalog) -> None:
     """Counts are of the training images."""
-    classes, labels = catalog.classes, catalog.train.labels
-    if not classes:
+    if not (classes := catalog.counts(catalog.train)):
         return
-    counts = torch.bincount(labels[labels >= 0], minlength=len(classes)).tolist()
-    messages.note(
-        "classes: " + ", ".join(f"{name} ({count:,})" for name, count in zip(classes, counts, strict=True))
-    )
+    messages.note("classes: " + ", ".join(f"{name} ({count:,})" for name, count in classes.items()))
 
     from_folders = "class folders" in catalog.description
-    if set(classes) not in ({"-1", "1"}, {"-1", "+1"}):
-        for name in filter(_NO_LABEL.fullmatch, classes):
-            remedy = "rename its folder to unlabeled" if from_folders else "leave those labels empty"
-            messages.warn(f"{name!r} is being used as a class. If it means no label, {remedy}")
+    for name in filter(_NO_LABEL.fullmatch, classes):
+        remedy = "rename its folder to unlabeled" if from_folders else "leave those labels empty"
+        messages.warn(f"{name!r} is being used as a class. If it means no label, {remedy}")
     odd = list(filter(_NOT_A_CLASS.fullmatch, classes))
     if from_folders and 2 * len(odd) >= len(classes):
         messages.warn(

@@ -1,4 +1,4 @@
-"""How runs of format 1 found and read their images, which their weights depend on."""
+"""How runs of formats 1 and 2 found and read their images, which their weights depend on."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -11,13 +11,17 @@ from ..images import ImageFormat
 from ..images.decode import Picture, Reader
 from ..images.decode.image_format import BadImage
 from ..images.decode.pillow import DEEP_MODES
-from ..images.decode.samples import Remark, Samples, over_white
+from ..images.decode.samples import Remark, Samples, laid_over
 from ..images.decode.tiff import Tiff
 from ..inputs.discover.folders import Folder
 from ..inputs.discover.walk import FolderRules
 
 
-class Format1Folders(FolderRules):
+class Format2Folders(FolderRules):
+    trusts_tables = True
+
+
+class Format1Folders(Format2Folders):
     def is_run(self, folder: str, files: Collection[str]) -> bool:
         return "metrics.jsonl" in files
 
@@ -62,7 +66,7 @@ class Format1Reader(Reader):
             return samples
         samples, opacity = samples.without_alpha()
         return Samples(
-            over_white(_stretch(samples.values), opacity, samples.premultiplied), remarks=samples.remarks
+            laid_over(_stretch(samples.values), opacity, samples.premultiplied), remarks=samples.remarks
         )
 
 

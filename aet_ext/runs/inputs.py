@@ -12,7 +12,7 @@ from .._support.files import as_path
 from .._support.messages import option
 from ..inputs.inputs import Given, Inputs, is_path
 from ..inputs.listing import Catalog
-from ..inputs.tables.apply import table_text
+from ..inputs.tables.text import frame_text
 from .folder import RunFolder
 from .migrations import folder_rules
 from .record import Origin
@@ -41,8 +41,9 @@ class RunInputs:
         same_folders = as_own or (given.labels is None and _is_at(given.images, origin.data))
         given = replace(
             given,
-            columns=replace(origin.columns, **given.columns.named()) if as_own else given.columns,
+            columns=given.columns.over(origin.columns) if as_own else given.columns,
             usual_columns=origin.columns,
+            usual_classes=self.run.record.classes,
             no_labels=given.no_labels or (origin.no_labels and same_folders),
             rules=folder_rules(self.run.record),
         )
@@ -66,10 +67,10 @@ class RunInputs:
                 gone = f"{self._origin.data} is gone" if self._origin.data else "its images were in memory"
                 raise InputError(f"name the images to score {self.run.path} on, since {gone}")
             return own
-        columns = self._origin.columns
+        columns = self._origin.columns.named()
         if (
             given.labels is None
-            and (columns.group or columns.split)
+            and ("group" in columns or "split" in columns)
             and _is_at(given.images, self._origin.data)
         ):
             given = replace(given, labels=self.own_labels)
@@ -99,7 +100,7 @@ def origin_of(inputs: Inputs, parent: RunFolder | None, teacher: RunFolder | Non
     def place(path: Any) -> str | None:
         return str(as_path(path, "data").absolute()) if is_path(path) else None
 
-    given, table = inputs.given, table_text(inputs.given.labels)
+    given, table = inputs.given, frame_text(inputs.given.labels, inputs.catalog.places)
     labels: str | dict[str, str] | None = place(given.labels)
     if labels is None and table is None and given.labels is not None and is_path(given.images):
         pairs = (

@@ -14,7 +14,7 @@ from ..features.pretrained import Recipe, can_follow, recipes
 from ..images.decode import READERS
 from ..inputs.discover.walk import FolderRules
 from ..models.backbones.external import External
-from .format_1 import Format1Folders, Format1Reader
+from .format_1 import Format1Folders, Format1Reader, Format2Folders
 from .record import Record
 
 # What a key means when a stored run lacks it, by table, or by the name of the class that takes it. A new
@@ -78,7 +78,7 @@ def ends_by_fitting(record: Record) -> bool:
 
 
 def folder_rules(record: Record) -> FolderRules:
-    return Format1Folders() if record.format_version == 1 else FolderRules()
+    return {1: Format1Folders, 2: Format2Folders}.get(record.format_version, FolderRules)()
 
 
 def _with_old_options(stored: Any) -> Table:

@@ -109,8 +109,7 @@ class OpenRun:
         examples = inputs.train(self.config.images.format())
         found = self.task.suggest(self.predictor(device), examples, count)
         # A new label needs its group too, or it could land on the other side from the rest of the group.
-        column = inputs.given.columns.group or self.folder.record.source.columns.group or ""
-        group = [] if examples.annotations.groups is None else [column]
+        group = [] if examples.annotations.groups is None else [inputs.catalog.headers["group"]]
         rows = ([each.path, "", each.predicted, *(each.group for _ in group)] for each in found)
         write_table(file, ["path", "label", "predicted", *group], rows)
         return found

@@ -9,6 +9,7 @@ from .._support.errors import InputError
 from ..config.build import NoWeights
 from ..config.tables import merge, read_preset
 from ..inputs.inputs import Inputs
+from ..inputs.other_tasks import refuse_other_tasks
 from ..inputs.summary import say_classes
 from ..training import PRESETS
 from .base import Task
@@ -30,6 +31,7 @@ def prepare(inputs: Inputs, request: Request, device: torch.device) -> tuple[Job
     """A trial step has shown that the settings work."""
     if not len(inputs.catalog.train):
         raise InputError(f"{inputs.title} has no training images; test and val are never trained on")
+    refuse_other_tasks(inputs)
     say_classes(inputs.catalog)
     task = find_task(request.task_name(TASKS))
     try:

@@ -157,7 +157,9 @@ def test_composed_and_decomposed_names_are_the_same(tmp_path):
     )
     catalog = find_images(tmp_path)
     assert catalog.classes == ("crème brûlée", "猫")
-    assert labels_of(catalog.test) == {f"test/{name}": "crème brûlée"}
+    assert labels_of(catalog.test) == {unicodedata.normalize("NFD", f"test/{name}"): "crème brûlée"}
+    assert (tmp_path / catalog.test.names[0]).exists()
+    assert list(catalog.test.lasting_names()) == [f"test/{name}"]
     assert (pixels_of(load_images(catalog.test, TINY)) == pixels[1]).all()
 
 

@@ -181,19 +181,19 @@ def test_a_folder_of_tables_is_read_as_one(tmp_path):
 
 def test_groups_and_splits_follow_their_images(label, tmp_path, caplog):
     content = "path,label,patient,split\na,cat,p2,Train\né 1,,p2,\nc,cat,p1,testing\nd,dog,,valid"
-    label(content)
-    assert "group_column='patient'" in caplog.text and "split_column='split'" in caplog.text
-    catalog = label(content, group="patient", split="split")
+    catalog = label(content)
+    assert "group_column='none'" in caplog.text and "split_column='none'" in caplog.text
     assert [labels_of(each) for each in catalog.splits.values()] == [
         {"x/a.png": "cat", "x/é 1.png": None},
         {"y/d.png": "dog"},
         {"y/c.png": "cat"},
     ]
     assert [each.annotations.groups.tolist() for each in catalog.splits.values()] == [[1, 1], [-1], [0]]
-    inputs = Inputs(Given(tmp_path / "photos", tmp_path / "labels.csv", Columns(group="patient")))
+    inputs = Inputs(Given(tmp_path / "photos", tmp_path / "labels.csv", Columns(group="patient", split="none")))
     annotations = inputs.train(TINY).subset([2, 0]).annotations
     assert [annotations.group_names[group] for group in annotations.groups] == ["p1", "p2"]
-    assert label(content).train.annotations.groups is None
+    unused = label(content, group="none", split="none").train
+    assert unused.annotations.groups is None and len(unused) == 4
     for change, message in (
         ("p2,testing", "'p2' has images in both train and test"),
         ("p1,3", "none of train"),
@@ -213,8 +213,7 @@ def test_a_table_with_no_labels_moves_images_and_leaves_their_classes(tmp_path):
 @pytest.mark.parametrize(
     ("labels", "word"),
     [
-        (["0", "1", "-1", "-1"], "'-1' is being used as a class"),
-        (["a", "b", "?", "a"], "'?' is being used as a class"),
+        (["a", "b", "unknown", "a"], "'unknown' is being used as a class"),
         (["scab", "rust", "scab rust", "rust"], "'scab rust' looks like several labels"),
         (["-1", "1", "1", "1"], None),
         (["hot dog", "dog", "sea, open", "dog"], None),

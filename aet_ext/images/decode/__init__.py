@@ -28,6 +28,7 @@ class Header(NamedTuple):
     channels: int
     deep: bool = False  # Whether its values are of any other type than uint8.
     alpha: bool = False  # Whether transparency follows `channels`.
+    keyed: bool = False  # Whether some colours are transparent, as in a palette.
 
 
 class Decoded(NamedTuple):
@@ -115,7 +116,8 @@ class Reader:
             if isinstance(image, Image.Image) and not self.holds_data(image, format):
                 if image.mode in ("LA", "RGBA") and pillow.as_samples(image.getchannel("A")).rarely_opaque():
                     remarks |= Remark.FADED
-                return pillow.as_viewed(image), checksum, remarks
+                image, more = pillow.as_viewed(image, format.background)
+                return image, checksum, remarks | more
             samples = pillow.as_samples(image) if isinstance(image, Image.Image) else image
             if samples.values.dtype == bool:
                 samples = replace(samples, values=samples.values * np.uint8(255))
@@ -184,7 +186,10 @@ class _AsBadImage:
 def _pillow_header(image: Image.Image) -> Header:
     width, height = image.size[::-1] if pillow.orientation(image) >= 5 else image.size
     channels = 1 if pillow.is_grey(image) else 3
-    return Header(height, width, channels, image.mode in pillow.DEEP_MODES, image.mode in ("LA", "RGBA"))
+    alpha = image.mode in ("LA", "RGBA")
+    return Header(
+        height, width, channels, image.mode in pillow.DEEP_MODES, alpha, "transparency" in image.info
+    )
 
 
 def _tiff_header(tiff: Tiff) -> Header:

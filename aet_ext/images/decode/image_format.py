@@ -57,6 +57,7 @@ class ImageFormat:
     band_count: int | None = None
     range: ValueRange | None = None  # With one, batches are float32 from 0 to 1. Without, they are uint8.
     whole: bool = False  # True scales it to fit inside the window instead, with black on two sides.
+    background: int = 255  # The level of grey that shows through transparency.
     reader: str = ""  # A key of `decode.READERS`.
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageCms
 
 from ..._support import extras
 from .image_format import BadImage
-from .samples import Samples
+from .samples import Remark, Samples
 
 PIXEL_LIMIT = 250_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF")
@@ -69,7 +69,9 @@ def openers() -> list[Any]:
 
 def check_pixel_limit(height: int, width: int) -> None:
     if height * width > PIXEL_LIMIT:
-        raise BadImage(f"is {height}x{width}, past the limit of {PIXEL_LIMIT // 10**6} megapixels")
+        raise BadImage(
+            f"is {height}x{width}, past the limit of {PIXEL_LIMIT // 10**6} megapixels: cut it into tiles"
+        )
 
 
 def is_heif(start: bytes) -> bool:
@@ -110,8 +112,8 @@ def as_samples(image: Image.Image) -> Samples:
     return Samples(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), alpha=image.mode in ("LA", "RGBA"))
 
 
-def as_viewed(image: Image.Image) -> Image.Image:
-    """An 8-bit image in mode L or RGB, with transparency over white."""
+def as_viewed(image: Image.Image, grey: int) -> tuple[Image.Image, Remark]:
+    """An 8-bit image in mode L or RGB, with transparency over that level of grey."""
     mode = "L" if is_grey(image) else "RGB"
     profile = image.info.get("icc_profile")
     alpha = None
@@ -124,7 +126,11 @@ def as_viewed(image: Image.Image) -> Image.Image:
         image = transform.apply(image)
     if image.mode != mode:
         image = image.convert(mode)
-    return image if alpha is None else Image.composite(image, Image.new(mode, image.size, "white"), alpha)
+    if alpha is None:
+        return image, Remark.NONE
+    image = Image.composite(image, Image.new("L", image.size, grey).convert(mode), alpha)
+    vanished = image.getcolors(1) and not alpha.getcolors(1) and image.convert("L").getpixel((0, 0)) == grey
+    return image, Remark.VANISHED if vanished else Remark.NONE
 
 
 def deep_to_srgb(samples: Samples) -> Samples:

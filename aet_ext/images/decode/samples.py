@@ -23,6 +23,7 @@ class Remark(enum.IntFlag):
     FADED = enum.auto()
     ALPHA_IS_DATA = enum.auto()
     PAGES_LEFT_OUT = enum.auto()
+    VANISHED = enum.auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ def alpha_is_data(samples: Samples, format: ImageFormat) -> bool:
 
 
 def to_levels(samples: Samples, format: ImageFormat) -> tuple[np.ndarray, Remark]:
-    """C x H x W on white: float32 from 0 to 1 for a format with a range, else uint8."""
+    """C x H x W on the background: float32 from 0 to 1 for a format with a range, else uint8."""
     samples, opacity = choose_channels(samples, format)
     if format.range:
         planes, remarks = _in_range(samples, format.range)
@@ -103,14 +104,18 @@ def to_levels(samples: Samples, format: ImageFormat) -> tuple[np.ndarray, Remark
         planes, remarks = samples.values, Remark.NONE
     else:
         planes, remarks = _as_viewed(samples)
-    return over_white(planes, opacity, samples.premultiplied), samples.remarks | remarks
+    return laid_over(planes, opacity, samples.premultiplied, format.background), samples.remarks | remarks
 
 
-def over_white(planes: np.ndarray, opacity: np.ndarray | None, premultiplied: bool) -> np.ndarray:
+def laid_over(
+    planes: np.ndarray, opacity: np.ndarray | None, premultiplied: bool, grey: int = 255
+) -> np.ndarray:
     if opacity is None:
         return planes
     white = 255 if planes.dtype == np.uint8 else 1
-    blend = ((planes if premultiplied else planes * opacity) + white * (1 - opacity)).clip(0, white)
+    blend = ((planes if premultiplied else planes * opacity) + grey * white / 255 * (1 - opacity)).clip(
+        0, white
+    )
     return np.rint(blend).astype(np.uint8) if white == 255 else blend
 
 

@@ -20,7 +20,7 @@ from ..workers import map_ahead, worker_count
 from . import cache_folder
 from .cache_folder import RECORD, CacheEntry, Chunk
 
-_DECODER_VERSION = 3  # Raise it whenever the same file would give other pixels, or be refused.
+_DECODER_VERSION = 4  # Raise it whenever the same file would give other pixels, or be refused.
 _PARTS_KEPT = 3  # Earlier subsets of one split.
 _CHUNK_BYTES = 1 << 20
 

@@ -15,9 +15,10 @@ from ..._support.errors import InputError
 from ...images.decode.deep import channels_first, one_channels_first
 from ...images.decode.pillow import CONVERT_DICOM
 from ...images.originals import Arrays, Files
+from ..class_names import Vouched, way_through
 from ..datasets import imagenet, places, read_packed
 from ..listing import Catalog, Listing
-from ..tables.apply import apply_labels, refuse_columns, relabelled
+from ..tables.apply import Labelling, refuse_columns, relabelled, without_blanks
 from ..tables.parse import NO_COLUMNS, Columns
 from . import arrays
 from .folders import left_out, read_folders
@@ -45,24 +46,32 @@ class Given:
     no_labels: bool = False  # Whether to drop the labels that folder names or a data set give.
     usual_columns: Columns = NO_COLUMNS  # A run's own, which apply if the table has them.
     rules: FolderRules | None = None  # A run's own, so that it finds the images that it was trained on.
+    as_given: bool = False  # Whether every label is a class, and every picture an image to learn from.
+    usual_classes: tuple[str, ...] = ()  # A run's own, which stay classes whatever they look like.
 
     def find(self) -> Catalog:
         """Lists the images without decoding them."""
+        rules, vouched = self.rules or FolderRules(), Vouched(self.usual_classes, self.as_given)
         if isinstance(self.images, str | os.PathLike):
-            root, catalog = _read_path(Path(os.path.expanduser(self.images)), self.rules or FolderRules())
+            root, catalog = _read_path(Path(os.path.expanduser(self.images)), rules)
         else:
             root, catalog = Path(), _read_memory(self.images)
         if self.no_labels:
             catalog = relabelled(catalog, {})
+        elif self.labels is None or not rules.trusts_tables:
+            catalog = without_blanks(catalog, vouched)
         if self.labels is None:
             refuse_columns(self.columns)
         else:
-            catalog = apply_labels(catalog, root, self.labels, self.columns, self.usual_columns)
+            labelling = Labelling(
+                catalog, root, self.columns, self.usual_columns, vouched, rules.trusts_tables
+            )
+            catalog = labelling.apply(self.labels)
         if self.no_labels and catalog.classes:
             raise InputError(
                 f"give {messages.option('no_labels', True)} or {messages.option('labels')}, not both"
             )
-        _check_spelling(catalog)
+        _check_spelling(catalog, vouched, within_splits=self.rules is None)
         return catalog
 
 
@@ -91,7 +100,7 @@ def _read_file(path: Path) -> Catalog:
         return found
     if path.name.lower().endswith(_ARCHIVES):
         raise InputError(f"{path} is an archive: unpack it, and give the folder")
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls", ".ods"):
         raise InputError(
             f"{path} is a table: give the folder of images here, "
             f"and the table with {messages.option('labels', ...)}"
@@ -178,18 +187,19 @@ def _as_array(images: np.ndarray | torch.Tensor) -> np.ndarray:
     return (images.float() if images.dtype == torch.bfloat16 else images).numpy(force=True)
 
 
-def _check_spelling(catalog: Catalog) -> None:
-    """`Cat` in train and `cat` in test would otherwise score zero without a word."""
-    present = {
-        split: {catalog.classes[label] for label in np.unique(listing.labels.numpy()) if label >= 0}
-        for split, listing in catalog.splits.items()
-    }
-    trained = present.get("train", set())
-    for split, names in present.items():
-        absent = {name.casefold(): name for name in trained - names}
-        for name in sorted(names - trained):
-            if name.casefold() in absent:
-                raise InputError(
-                    f"the class {absent[name.casefold()]!r} of train is spelt {name!r} in {split}: "
-                    "give them the same name"
-                )
+def _check_spelling(catalog: Catalog, vouched: Vouched, within_splits: bool) -> None:
+    """`Cat` in train and `cat` in test would otherwise score zero without a word.
+
+    A stored run may be given folders that are not classes at all, so it does not look `within_splits`.
+    """
+    splits: dict[str, str] = {}
+    for split, listing in catalog.splits.items():
+        splits |= {
+            name: split for name, count in catalog.counts(listing).items() if count and name not in splits
+        }
+    if (twins := vouched.twins(splits)) and (within_splits or splits[twins[0]] != splits[twins[1]]):
+        first, second = twins
+        raise InputError(
+            f"the class {first!r} of {splits[first]} is spelt {second!r} in {splits[second]}: "
+            f"give them the same name. {way_through('they are two classes')}"
+        )

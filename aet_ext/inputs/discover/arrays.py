@@ -10,7 +10,7 @@ from ...images.decode.deep import channels_first
 from ...images.decode.image_format import MOST_CHANNELS
 from ...images.originals import Arrays
 from ..listing import IMAGE_WORDS, SPLIT_WORDS, Catalog, Listing, words
-from ..tables.apply import classes_in_order
+from ..tables.values import classes_in_order
 
 SUFFIXES = (".npy", ".npz")
 _LABEL_WORDS = frozenset(["y", "label", "labels", "target", "targets"])

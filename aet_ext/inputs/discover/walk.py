@@ -19,7 +19,7 @@ from .folders import Folder
 _IMAGE_SUFFIX = re.compile("jpe?g|jpe|jfif|png|bmp|webp|tiff?|gif|hei[cf]|hif|avif|jp2|p[pgbn]m")
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
 # Notes and sidecars: not worth opening, nor mentioning.
-_TEXT_SUFFIX = re.compile("txt|md|rst|[ct]sv|jsonl?|xm[lp]|ya?ml|toml|html|ini|py|ipynb")
+_TEXT_SUFFIX = re.compile("txt|md|rst|[ct]sv|xls[xmb]?|ods|jsonl?|xm[lp]|ya?ml|toml|html|ini|py|ipynb")
 _MASKS = re.compile("masks?|labels?|annotations?|segmentations?|gt|ground.?truth", re.IGNORECASE)
 _DEEPEST = 100
 _CLUTTER = re.compile(
@@ -36,6 +36,8 @@ class Tree(NamedTuple):
 
 class FolderRules:
     """What in a folder is not among its images. A stored run may need the rules that it was trained by."""
+
+    trusts_tables = False
 
     def is_run(self, folder: str, files: Collection[str]) -> bool:
         """Other tools write a `run.json` too."""

@@ -2,37 +2,18 @@
 
 import csv
 import io
-import json
 import re
-import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..._support import messages
 from ..._support.errors import InputError
-from ..listing import split_named
+from .headers import IMAGE_COLUMNS, LABEL_COLUMNS, group_column, is_group_or_split, plain, split_column
 
 _DELIMITERS = ",;\t|"
 _HEADER_REACH = 100_000  # Characters in which the header must lie.
-# In order of preference, without case, spaces or punctuation.
-_IMAGE_COLUMNS = (
-    re.compile("(image|img|file|relative|rel|full)?path"),
-    re.compile("(image|img|photo)?file(name)?s?|fname|(image|img|photo|picture)(name)?s?"),
-    re.compile("(image|img|file|photo)id"),
-    re.compile("name"),
-    re.compile("id"),
-)
-_LABEL_COLUMNS = (
-    re.compile("label(s|name)?"),
-    re.compile("class(es|name|label)?"),
-    re.compile("(label|class|category)(id|index|idx)|category|target"),
-)
-_GROUP_LIKE = re.compile(
-    "(group|patient|subject|participant|case|lesion|slide|study|video|field|plate)(id|name|no)?"
-)
-_SPLIT_LIKE = re.compile("split|set|subset|partition|usage")
+OFF = "none"  # In place of a column of groups or splits: use none, even if one is recognised.
 _ONE, _ZERO = (
     re.compile(r"1([.,]0*)?(e[+-]?0+)?|true", re.IGNORECASE),
     re.compile(r"0([.,]0*)?(e[+-]?0+)?|false|", re.IGNORECASE),
@@ -61,7 +42,11 @@ class Columns:
         return Columns(**{role: str(name) for role, name in given.items() if name is not None})
 
     def named(self) -> dict[str, str]:
-        return {role: name for role, name in vars(self).items() if name is not None}
+        return {role: name for role, name in vars(self).items() if name not in (None, OFF)}
+
+    def over(self, others: "Columns") -> "Columns":
+        """With theirs where these have none."""
+        return Columns(**{role: name or getattr(others, role) for role, name in vars(self).items()})
 
 
 NO_COLUMNS = Columns()
@@ -77,47 +62,44 @@ class LabelRow(NamedTuple):
 
 class LabelTable(NamedTuple):
     rows: list[LabelRow]
-    labels_from: str | None  # Such as "column 'label' of ", for people. None if there are no labels.
-    headed: bool = True  # If not, the first row may still be a header.
-    roles: tuple[str, ...] = ()  # Of the columns that were looked for.
+    places: dict[str, list[int]]  # Of the columns that are used, by role.
+    header: list[str]
+    headed: bool = True  # If not, `header` is the first of `rows`, and may be data.
+    recognised: tuple[str, ...] = ()  # Whether the groups and splits were found, and not named.
+    is_prediction: bool = False  # Whether it is as `aet predict` writes it.
 
+    def header_of(self, role: str) -> str:
+        return ",".join(self.header[place] for place in self.places.get(role, ()) if place < len(self.header))
 
-def read_text(path: Path) -> str:
-    from bs4 import UnicodeDammit
-
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read the label table {path}: {error.strerror}") from error
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path} is a spreadsheet or an archive: save it as CSV UTF-8")
-    if not content:
-        raise InputError(f"{path} is empty")
-    encodings = [json.detect_encoding(content), "windows-1252"]
-    decoded = UnicodeDammit(content, user_encodings=encodings)
-    text = decoded.unicode_markup or ""
-    if decoded.contains_replacement_characters or "\0" in text:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV UTF-8")
-    return unicodedata.normalize("NFC", text)
+    @property
+    def labels_from(self) -> str:
+        if len(self.places["label"]) > 1:
+            return "the one-hot columns of "
+        return f"column {name!r} of " if (name := self.header_of("label")) else ""
 
 
 def columns_present(text: str, columns: Columns) -> Columns:
     """Those of `columns` that this table has. Numbers do not apply to a table as `aet suggest` writes it."""
-    as_suggested = re.match(r"\W*path\W+label\b.*", text)
+    if not columns.named():
+        return columns
+    as_suggested = re.match(r"\W*path\W+(label|predicted)\b.*", text)
     # Below that header, a class's name is a label, and not a one-hot column.
     start = as_suggested[0] if as_suggested else text[:_HEADER_REACH]
-    cells = {_plain(cell) for each in _DELIMITERS + " " for _, row in _lines(start, each) for cell in row}
+    cells = {plain(cell) for each in _DELIMITERS + " " for _, row in _lines(start, each) for cell in row}
 
     def is_present(name: str) -> bool:
         if name.isdecimal():
             return not as_suggested
-        return not cells.isdisjoint(map(_plain, (name, *name.split(","))))
+        return not cells.isdisjoint(map(plain, (name, *name.split(","))))
 
-    return Columns(**{role: name for role, name in columns.named().items() if is_present(name)})
+    return replace(columns, **{role: None for role, name in columns.named().items() if not is_present(name)})
 
 
-def read_table(text: str, origin: str, columns: Columns) -> list[LabelTable]:
-    """One table; or, with no header to go by, each way to read it, for the images' names to decide."""
+def read_table(text: str, origin: str, columns: Columns, alone: bool) -> list[LabelTable]:
+    """One table; or, with no header to go by, each way to read it, for the images' names to decide.
+
+    It is `alone` if nothing else gives labels.
+    """
     named = columns.named()
     delimiters = _DELIMITERS + " " if named else _DELIMITERS
     for needs_label in (True, False):
@@ -129,7 +111,7 @@ def read_table(text: str, origin: str, columns: Columns) -> list[LabelTable]:
             lines = [
                 each for each in _lines(text, delimiter, origin) if each[0] > start and each[1] != header
             ]
-            if table := _under_header(lines, header, places, origin):
+            if table := _under_header(lines, header, places, origin, columns, alone):
                 return [table]
     if all(name.isdecimal() and int(name) > 0 for name in named.values()):
         places = {role: [int(name) - 1] for role, name in named.items()}
@@ -149,17 +131,14 @@ def read_table(text: str, origin: str, columns: Columns) -> list[LabelTable]:
     )
 
 
-def _plain(header: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", header)).casefold()
-
-
 def _lines(text: str, delimiter: str, origin: str | None = None) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, less any empty cells at the end. Without `origin`, damage ends them."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            # Our own tables put "./" before a name that has spaces at its ends.
+            cells = [cell if cell.startswith("./") else cell.strip() for cell in record]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
@@ -176,81 +155,84 @@ def _find_header(
     """Its line, the delimiter's rank, the delimiter, its cells, and the places of the columns by role."""
     named = columns.named()
     for line, cells in _lines(text[:_HEADER_REACH], delimiter):
-        plain = list(map(_plain, cells))
-        places = {role: _places_named(name, cells, plain) for role, name in named.items()}
+        keys = list(map(plain, cells))
+        places = {role: _places_named(name, cells, keys) for role, name in named.items()}
         if len(cells) < 2 or not all(places.values()):
             continue
         by_header = not all(name.isdecimal() for name in named.values())
-        for role, patterns in (("path", _IMAGE_COLUMNS), ("label", _LABEL_COLUMNS)):
+        for role, patterns in (("path", IMAGE_COLUMNS), ("label", LABEL_COLUMNS)):
             if role not in places:
                 taken = {place for each in places.values() for place in each}
                 free = [place for place in range(len(cells)) if place not in taken]
-                ranks = ([place for place in free if pattern.fullmatch(plain[place])] for pattern in patterns)
+                ranks = ([place for place in free if pattern.fullmatch(keys[place])] for pattern in patterns)
                 places[role] = next(filter(None, ranks), [])
                 by_header |= bool(places[role])
                 if not places[role] and named and len(cells) == 2:
                     places[role] = free if len(free) == 1 else []
+        if places["path"] and not re.search(r"[\d./\\]", cells[places["path"][0]]):
+            by_header |= any(
+                is_group_or_split(cell) for at, cell in enumerate(cells) if [at] != places["label"]
+            )
         if not (by_header and places["path"] and (places["label"] or not needs_label)):
             continue
         for role, found in places.items():
-            if len(found) > 1 and not (role == "label" and "," in named.get(role, "")):
-                rivals = " and ".join(repr(cells[place]) for place in found)
-                raise InputError(
-                    f"{origin}, line {line}: {rivals} could each be the {role}: "
-                    f"choose with {messages.option(f'{role}_column', ...)}, by header or by number from 1"
-                )
+            if not (role == "label" and "," in named.get(role, "")):
+                _refuse_rivals(cells, found, role, f"{origin}, line {line}")
         return line, (_DELIMITERS + " ").index(delimiter), delimiter, cells, places
     return None
 
 
-def _places_named(name: str, cells: list[str], plain: list[str]) -> list[int]:
+def _refuse_rivals(header: list[str], places: list[int], role: str, where: str) -> None:
+    if len(places) > 1:
+        raise InputError(
+            f"{where}: {' and '.join(repr(header[place]) for place in places)} could each be the {role}: "
+            f"choose with {messages.option(f'{role}_column', ...)}, by header or by number from 1"
+        )
+
+
+def _places_named(name: str, cells: list[str], keys: list[str]) -> list[int]:
     if name.isdecimal() and 1 <= int(name) <= len(cells):
         return [int(name) - 1]
     found = [place for place, cell in enumerate(cells) if cell == name]
     if not found and "," in name:
-        parts = [_places_named(part.strip(), cells, plain) for part in name.split(",")]
+        parts = [_places_named(part.strip(), cells, keys) for part in name.split(",")]
         return [place for part in parts for place in part] if all(parts) else []
-    return found or [place for place, cell in enumerate(plain) if cell and cell == _plain(name)]
+    return found or [place for place, cell in enumerate(keys) if cell and cell == plain(name)]
 
 
 def _under_header(
-    lines: Lines, header: list[str], places: dict[str, list[int]], origin: str
+    lines: Lines, header: list[str], places: dict[str, list[int]], origin: str, columns: Columns, alone: bool
 ) -> LabelTable | None:
     """None if it has neither labels nor anything else that was asked for."""
-
-    def column(place: int) -> Iterator[str]:
-        return (cells[place] if place < len(cells) else "" for _, cells in lines)
-
     taken = {place for each in places.values() for place in each}
-    unused = [place for place, name in enumerate(header) if name and place not in taken]
-    marks = (_ONE.fullmatch(cell) or _ZERO.fullmatch(cell) for place in unused for cell in column(place))
+    unused = {
+        place: {cells[place] for _, cells in lines if place < len(cells)} - {""}
+        for place, name in enumerate(header)
+        if name and place not in taken
+    }
+    is_prediction = header[:3] == ["path", "label", "confidence"] and any(
+        re.fullmatch(r"[01][.,]\d{4}", cell) for cell in unused.get(2, ())
+    )
+    recognised = {}
+    for role, find in (("group", group_column), ("split", split_column)):
+        if getattr(columns, role) is None and (place := find(header, unused)) is not None:
+            recognised[role] = [at for at in unused if header[at] == header[place]]
+            _refuse_rivals(header, recognised[role], role, origin)
+            del unused[place]
+    marks = (_ONE.fullmatch(cell) or _ZERO.fullmatch(cell) for cells in unused.values() for cell in cells)
     if not places["label"] and len(unused) > 1 and lines and all(marks):
-        places, unused = places | {"label": unused}, []
-    if not (places["label"] or "group" in places or "split" in places):
+        places, unused = places | {"label": list(unused)}, {}
+    # Where nothing else gives labels, the other column of two is the labels, even if it is called `subject`.
+    needs_no_labels = recognised and (not alone or ("split" in recognised and not unused))
+    if not (places["label"] or "group" in places or "split" in places or needs_no_labels):
         return None
     if unused and not places["label"]:
         messages.warn(
             f"no labels are taken from {origin}; {messages.option('label_column', ...)} would name them"
         )
-    for place in unused:
-        _say_if_useful(header[place], [cell for cell in column(place) if cell], places, origin)
-    labels_from = "the one-hot columns of " if places["label"] else None
-    if len(places["label"]) == 1:
-        labels_from = f"column {header[places['label'][0]]!r} of "
-    return LabelTable(
-        [_row(line, cells, header, places, origin) for line, cells in lines], labels_from, True, tuple(places)
-    )
-
-
-def _say_if_useful(name: str, values: list[str], places: dict[str, list[int]], origin: str) -> None:
-    distinct = set(values)
-    if "group" not in places and _GROUP_LIKE.fullmatch(_plain(name)) and len(distinct) < len(values):
-        use = f"To keep each on one side of every split, pass {messages.option('group_column', name)}"
-    elif "split" not in places and _SPLIT_LIKE.fullmatch(_plain(name)) and any(map(split_named, distinct)):
-        use = f"To split the images as it says, pass {messages.option('split_column', name)}"
-    else:
-        return
-    messages.warn(f"the column {name!r} of {origin} is not used. {use}")
+    places = places | recognised
+    rows = [_row(line, cells, header, places, origin) for line, cells in lines]
+    return LabelTable(rows, places, header, True, tuple(recognised), is_prediction)
 
 
 def _without_header(text: str, origin: str, places: dict[str, list[int]]) -> list[LabelTable]:
@@ -269,7 +251,7 @@ def _without_header(text: str, origin: str, places: dict[str, list[int]]) -> lis
             list(_lines(text, delimiter, origin))  # Damage must not cut it short unsaid.
         for order in orders:
             rows = [_row(line, cells, [""] * width, order, origin) for line, cells in lines]
-            tables.append(LabelTable(rows, "" if "label" in order else None, False, tuple(order)))
+            tables.append(LabelTable(rows, order, lines[0][1], headed=False))
     return tables
 
 
@@ -301,7 +283,7 @@ def _row(
             marks = " and ".join(f"{cells[place]} under {header[place]!r}" for place in marked)
             raise InputError(f"{origin}, line {line}, has {marks}: an image has one label, marked by one 1")
         values["label"] = header[marked[0]] if marked else ""
-    if any("\n" in value for value in values.values()):
+    if any("\n" in value and not value.startswith("./") for value in values.values()):
         raise InputError(
             f"{origin}, line {line}: a name or label runs over lines. Is a quotation mark left open?"
         )

@@ -18,7 +18,7 @@ from ..base import Task
 from ..job import Job
 from ..open_run import OpenRun
 from . import Plan
-from .images import choose_range, choose_shape, inheritable
+from .images import choose_background, choose_range, choose_shape, inheritable
 from .library import choose_backbone_rate
 from .network import choose_backbone, choose_network_size
 from .pretrained import choose_feeding
@@ -56,6 +56,7 @@ def choose_inputs(
         _choose_pace(plan)
         choose_backbone(plan)
         choose_range(plan)
+    choose_background(plan)
     if plan.config.head or plan.config.pretrained:
         choose_feeding(plan, inputs, size_is_given)
     if task.cross_validates and plan.config.head and not trains_on_labels(plan.config):

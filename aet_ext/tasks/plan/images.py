@@ -9,7 +9,7 @@ from ..._support.errors import InputError
 from ..._support.messages import option
 from ...config.schema import Config, ImageSettings
 from ...config.tables import Table, convert
-from ...images import Survey, measure_range
+from ...images import Survey, measure_background, measure_range
 from ...inputs.inputs import Inputs
 from . import Plan
 
@@ -52,6 +52,12 @@ def choose_range(plan: Plan) -> None:
     plan.overrule("measured on the images", images=ends | {"dtype": found.dtype, "no_data": found.no_data})
 
 
+def choose_background(plan: Plan) -> None:
+    images = plan.config.images
+    if images.background is None and (grey := measure_background(plan.listing, images.format())) != 255:
+        plan.overrule("transparent pictures would not show against white", images={"background": grey})
+
+
 def choose_normalisation(plan: Plan, inputs: Inputs) -> None:
     """By the images' own mean and deviation, for a network that is trained and has been given none."""
     config = plan.config
@@ -91,6 +97,8 @@ def describe_images(config: Config) -> list[str]:
     images, lines = config.images, []
     if images.bands:
         lines.append(f"channels {', '.join(map(str, images.bands))} of {images.format().given_channels}")
+    if images.background is not None:
+        lines.append(f"transparency is laid over the grey level {images.background} of 255")
     if images.dtype:
         ends = ", ".join(
             f"{low:.6g} to {high:.6g}" for low, high in zip(images.low, images.high, strict=True)
