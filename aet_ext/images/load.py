@@ -135,7 +135,7 @@ def _say_remarks(images: Images, records: np.ndarray) -> None:
         Remark.FADED: "are almost nowhere opaque, and were laid over the background. "
         f"If the last channel is data, train with {with_alpha}",
         Remark.VANISHED: "have the colour of the background that they were laid over, and are blank. "
-        f"Train with another, such as {messages.setting('images.background', (format.background + 128) % 256)}",
+        f"Train with another, as in {messages.setting('images.background', (format.background + 128) % 256)}",
         Remark.ALPHA_IS_DATA: "mark their last channel as transparency; it is read as data. "
         f"{messages.option('channels')} can leave it out",
         Remark.PAGES_LEFT_OUT: "also hold smaller pages, which were left out",

@@ -25,7 +25,9 @@ class Tiff:
     def __init__(self, file: BinaryIO) -> None:
         file.seek(0)
         if not (all_series := self._all_series(file)):
-            raise BadImage("is a TIFF with no image in it")
+            raise BadImage("is truncated, or a TIFF with no image in it")
+        if _is_truncated(all_series[0]):
+            raise BadImage("is truncated: it lists pixels or pages past its end")
         self._series, self._own_pages, self.remarks = self._choose(all_series)
         page = self._series.keyframe
         self._page: Any = page
@@ -34,8 +36,6 @@ class Tiff:
             self._axes, shape = "C" + page.axes, (len(self._own_pages), *page.shape)
         if any(size > 1 and axis not in "YXSC" for axis, size in zip(self._axes, shape, strict=True)):
             raise _stack(f"of shape {shape}")
-        if _is_truncated(page.parent):
-            raise BadImage("is truncated: it lists pixels or pages past its end")
 
         self.height, self.width = page.imagelength, page.imagewidth
         check_pixel_limit(self.height, self.width)
@@ -135,9 +135,14 @@ class Tiff:
         return Image.frombytes(mode, (self.width, self.height), content, "raw", layout)
 
 
-def _is_truncated(tiff: Any) -> bool:
+def _is_truncated(series: Any) -> bool:
     """tifffile reads what there is: it leaves lost pages out, and some versions pad lost pixels."""
-    file = tiff.filehandle
+    first = series.keyframe
+    tiff, file = first.parent, first.parent.filehandle
+    if len(tiff.pages) == 1 and first.is_final:  # Further planes may follow it with no pages of their own.
+        declared = first.nbytes * (tiff.imagej_metadata or {}).get("images", 1)
+        if first.dataoffsets[0] + max(declared, series.nbytes * (series.kind == "shaped")) > file.size:
+            return True
     for page in tiff.pages:
         counts = page.databytecounts
         if page.keyframe.is_final:  # One plain block is read by its shape, and some writers overstate it.

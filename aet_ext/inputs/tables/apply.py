@@ -119,8 +119,8 @@ class Labelling:
             return
         if table.is_prediction or header == "predicted" or (not header and "predicted" in table.header):
             raise InputError(
-                f"{origin} holds a model's guesses, which are not labels. Put labels in a column 'label' of "
-                "a table without 'confidence'. If you have checked every guess, pass "
+                f"{origin} holds a model's guesses, which are not labels. Fill in the column 'label' of a table "
+                "from suggest. If you have checked every guess, pass "
                 + messages.option("label_column", header or "predicted")
             )
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
+from ..._support import messages
 from ...images.originals import Arrays
 from ..listing import Catalog, split_named
 
@@ -73,6 +74,10 @@ class NameMatcher:
             return found
         beside = [sorted(self._beside(_normal(name), table_folder)) for name in names]
         if all(beside):
+            if beside != found:
+                messages.warn(
+                    f"the names in the table fit two sets of images: taking those in {table_folder}"
+                )
             return beside
         if any(image.startswith(inside) for name in names for image in self._exact.get(_normal(name), ())):
             return found  # It names its own neighbours from the root.
