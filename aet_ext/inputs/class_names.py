@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .._support import messages
+from .listing import Catalog
 
 _NO_LABEL = re.compile(r"-1([.,]0+)?|\?+|un.?labell?ed|(no|not).?label(l?ed|s)?", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:[.,](\d*?)0*)?")
@@ -53,6 +54,19 @@ def spelling_key(label: str) -> str:
         return f"{number[1]}{number[2]}.{number[3] or ''}".rstrip(".")
     key = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", key)
     return key.casefold() if len(key) > 1 else key or label  # In a set of letters, `a` is not `A`.
+
+
+def respelt(catalog: Catalog, classes: tuple[str, ...]) -> Catalog:
+    """With a run's spelling of its `classes`, such as 1 where another tool wrote 1.0."""
+    absent = {spelling_key(name): name for name in classes if name not in catalog.classes}
+    names = tuple(
+        name if name in classes else absent.get(spelling_key(name), name) for name in catalog.classes
+    )
+    if not (changes := [pair for pair in zip(catalog.classes, names, strict=True) if pair[0] != pair[1]]):
+        return catalog
+    splits = {split: listing.with_annotations(classes=names) for split, listing in catalog.splits.items()}
+    remark = f"classes are spelt as in the run, such as {changes[0][1]!r} for {changes[0][0]!r}"
+    return Catalog(catalog.description, splits, (*catalog.remarks, remark))
 
 
 def way_through(unless: str) -> str:

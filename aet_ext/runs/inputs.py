@@ -10,6 +10,7 @@ from typing import Any
 from .._support.errors import InputError
 from .._support.files import as_path
 from .._support.messages import option
+from ..inputs.class_names import respelt
 from ..inputs.inputs import Given, Inputs, is_path
 from ..inputs.listing import Catalog
 from ..inputs.tables.text import frame_text
@@ -74,7 +75,7 @@ class RunInputs:
             and _is_at(given.images, self._origin.data)
         ):
             given = replace(given, labels=self.own_labels)
-        return self.find(given)
+        return replace(self, read=lambda given: respelt(self.read(given), given.usual_classes)).find(given)
 
     def to_curate(self, given: Given) -> Inputs:
         """With the run's own label table, unless the caller gives another or wants none."""

@@ -189,7 +189,9 @@ def test_groups_and_splits_follow_their_images(label, tmp_path, caplog):
         {"y/c.png": "cat"},
     ]
     assert [each.annotations.groups.tolist() for each in catalog.splits.values()] == [[1, 1], [-1], [0]]
-    inputs = Inputs(Given(tmp_path / "photos", tmp_path / "labels.csv", Columns(group="patient", split="none")))
+    inputs = Inputs(
+        Given(tmp_path / "photos", tmp_path / "labels.csv", Columns(group="patient", split="none"))
+    )
     annotations = inputs.train(TINY).subset([2, 0]).annotations
     assert [annotations.group_names[group] for group in annotations.groups] == ["p1", "p2"]
     unused = label(content, group="none", split="none").train

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageFile
 
 from aet_ext._support.errors import InputError
 from aet_ext.images import ImageFormat, load_images
@@ -154,3 +154,12 @@ def test_a_crop_that_loses_over_a_tenth_is_said(tmp_path, stream, caplog):
     assert not caplog.text
     load_images(find_images(tmp_path).train, TINY, stream=stream)
     assert "lose about 44% of their area" in caplog.text
+
+
+def test_a_truncated_file_is_refused_in_a_program_that_lets_pillow_pad_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    write_images(tmp_path, "a.png")
+    (tmp_path / "a.png").write_bytes((tmp_path / "a.png").read_bytes()[:150])
+    with pytest.raises(InputError, match="truncated"):
+        load_images(find_images(tmp_path).train, TINY)
+    assert ImageFile.LOAD_TRUNCATED_IMAGES

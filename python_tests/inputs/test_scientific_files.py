@@ -63,8 +63,10 @@ def test_everyday_tiffs_look_as_pillow_shows_them(tmp_path, mode, compression):
         (noise(32, 32, 3), {"compression": "jpeg"}),
         (noise(5, 32, 32), {"imagej": True, "metadata": {"axes": "CYX"}}),
         (noise(5, 32, 32), {"ome": True, "metadata": {"axes": "CYX"}}),
+        (noise(5, 32, 32), {"imagej": True, "truncate": True, "metadata": {"axes": "CYX"}}),
+        (noise(5, 32, 32), {"truncate": True, "metadata": {"axes": "CYX"}}),
     ],
-    ids=["plain", "tiles", "lzw", "jpeg", "imagej", "ome"],
+    ids=["plain", "tiles", "lzw", "jpeg", "imagej", "ome", "imagej with one page", "shaped with one page"],
 )
 def test_a_truncated_tiff_is_refused(tmp_path, picture, options):
     tifffile.imwrite(path := tmp_path / "a.tif", picture, **options)
