@@ -50,9 +50,8 @@ def test_a_patient_lies_on_one_side_and_marked_rows_are_never_trained_on(clothes
     ]
     table = tmp_path / "labels.csv"
     table.write_text("\n".join(["path,label,patient,split", *rows]))
-    assert "--group-column patient" in train(folder, tmp_path / "unsaid", "--labels", table).err
-
-    train(folder, tmp_path / "run", "--labels", table, "--group-column", "patient")
+    said = train(folder, tmp_path / "run", "--labels", table, "--split-column", "none").err
+    assert "the column 'patient'" in said and "--group-column none" in said
     stored = aet_ext.Run(tmp_path / "run")._folder.split()
     sides = [{patient[name] for name in names} for names in (stored.labeled, stored.monitor, stored.held_out)]
     assert all(sides) and sum(map(len, sides)) == len(set.union(*sides)) == 40

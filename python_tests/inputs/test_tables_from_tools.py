@@ -75,7 +75,7 @@ def test_a_workbook_gives_its_one_table_of_images(tmp_path):
 @pytest.mark.parametrize(
     ("encoding", "name"),
     [
-        ("gbk", "猫"),
+        ("gbk", "森林"),
         ("cp949", "숲"),
         ("cp1251", "да"),
         ("cp1250", "łąka"),

@@ -119,8 +119,8 @@ class Labelling:
             return
         if table.is_prediction or header == "predicted" or (not header and "predicted" in table.header):
             raise InputError(
-                f"{origin} holds a model's guesses, which are not labels. Fill in the column 'label' of a table "
-                "from suggest. If you have checked every guess, pass "
+                f"{origin} holds a model's guesses, which are not labels. Fill in the column 'label' "
+                "of a table from suggest. If you have checked every guess, pass "
                 + messages.option("label_column", header or "predicted")
             )
 
@@ -139,7 +139,7 @@ class Labelling:
             split: [labels.get((split, row), name if adds else None) for row, name in enumerate(names)]
             for split, names in by_folder.items()
         }
-        kept = {name for names in classes.values() for name in names}.intersection(catalog.classes)
+        kept = set(catalog.classes).intersection(name for names in classes.values() for name in names)
         check_spelling(chosen["label"].values(), sorted(kept) if adds else (), self.vouched, origin)
         return relabelled(catalog, classes, f", labels from {'their names and ' if adds else ''}{title}")
 

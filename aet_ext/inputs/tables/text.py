@@ -17,7 +17,7 @@ from .values import class_name
 
 # What western languages do not write: stray symbols, and words made of accented letters alone.
 _GARBLED = re.compile(
-    r"[^\0-\x7fÀ-ÿŒœŠšŽžŸªºµ²°±«»€\xa0\u2013\u2014\u2018-\u201e]|[À-ÿ]{3}|\b[À-ÿ]{2}\b",
+    r"[^\0-\x7fÀ-ÿŒœŠšŽžŸªºµ²°±«»€\xa0\u2013\u2014\u2018\u2019\u201c-\u201e]|[^\0-\x7f]{3}|\b[À-ÿ]{2}\b",
 )
 
 
@@ -100,7 +100,7 @@ def _one_sheet(content: bytes, path: Path) -> str:
 def _sheet_rows(sheet: Any) -> list[list[str]]:
     """From the sheet's first row, so that a line's number is the row's, and from its first used column."""
     top, left = sheet.start or (0, 0)
-    rows = [[] for _ in range(top)] + [
+    rows: list[list[str]] = [[] for _ in range(top)] + [
         [" ".join(_cell(value, literal=True).splitlines()) for value in row] for row in sheet.to_python()
     ]
     # A cell that is merged down several rows belongs to each.
