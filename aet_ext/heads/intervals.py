@@ -77,7 +77,7 @@ def corrected_counts(believed: Tensor, seen: Tensor, unknown_share: float = 0.0)
     shares = (shares / worth).lerp(prior.new_tensor(1 / classes), 1 / (float(seen.sum()) + 2))
     mean, worth = answered * shares, _RELIED_ON * worth
     variance = mean * (1 - shares) * (worth + answered) / (worth + 1)
-    kept, spread, answered = mean.diag().numpy(), variance.diag().numpy(), answered.squeeze(1).numpy()
+    kept, spread, named = mean.diag().numpy(), variance.diag().numpy(), answered.squeeze(1).numpy()
     rng = np.random.default_rng(0)
 
     def skewed(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ def corrected_counts(believed: Tensor, seen: Tensor, unknown_share: float = 0.0)
         return rng.gamma(mean**2 / variance, variance / mean, (_DRAWS, classes))
 
     gained = skewed(mean.sum(0).numpy() - kept, variance.sum(0).numpy() - spread)
-    low, high = np.quantile(answered - skewed(answered - kept, spread) + gained, _TAILS, axis=0)
+    low, high = np.quantile(named - skewed(named - kept, spread) + gained, _TAILS, axis=0)
     total = round(float(answered.sum()))
     low = np.floor(np.minimum((low - unknown_share * total).round(), estimates + 1e-3)).clip(0)
     high = np.ceil(np.maximum(high.round(), estimates - 1e-3)).clip(max=total)

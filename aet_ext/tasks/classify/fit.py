@@ -93,10 +93,10 @@ def _held_out(predictor: ClassPredictor, job: Job) -> Validation:
     tested = tested.annotated().with_copies_grouped()
     others = folder.subset(scrambled((folder.labels < 0).nonzero().squeeze(1), _MOST_SCORED))
     none = torch.zeros(0, len(predictor.classes))
-    answers = (
+    ours, theirs = (
         torch.cat([none, *(predictor.answers(each.images) if each else ())]) for each in (tested, others)
     )
-    return _validation(folder, tested, *answers)
+    return _validation(folder, tested, ours, theirs)
 
 
 def _validation(

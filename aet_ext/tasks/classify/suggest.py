@@ -18,7 +18,7 @@ from ..base import Suggestion
 # Doubtful images that are clustered, for each one that is asked for.
 _CANDIDATES, _MOST_CLUSTERS = 10, 128
 # This share is drawn at random, since doubtful images say little of the accuracy on the rest.
-_DRAWN_SHARE = 0.25
+DRAWN_SHARE = 0.25
 
 
 def suggest(space: FeatureSpace, examples: Examples, count: int) -> list[Suggestion]:
@@ -32,7 +32,7 @@ def suggest(space: FeatureSpace, examples: Examples, count: int) -> list[Suggest
     if left < count:
         messages.warn(f"only {left:,} images have no label")
     order, is_labelled = by_lot(examples.images), examples.labels >= 0
-    drawn = next_rows(order, is_labelled, round(_DRAWN_SHARE * count))
+    drawn = next_rows(order, is_labelled, round(DRAWN_SHARE * count))
     taken = pool_of(examples, labelled + max(POOL_SIZE, count))
     taken = torch.cat([taken, drawn[~torch.isin(drawn, taken)]])
     pool = examples.subset(taken)
