@@ -1,14 +1,18 @@
 """Training and using a run under scikit-learn's conventions."""
 
+import inspect
 import tempfile
+import traceback
+import unicodedata
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ._support.errors import InputError
@@ -18,13 +22,16 @@ from .api.run import Run
 from .api.training import train
 from .config.tables import from_keywords
 
+_FOLDS = "PredefinedSplit(np.where(y == -1, -1, np.arange(len(y)) % 5))"
 
-class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
+
+class Learner(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     """A semi-supervised image classifier and feature extractor for scikit-learn.
 
     `X` is a list of paths or Pillow images, an array or a tensor. In `y`, -1 marks an unlabelled image, as do
     `None` and NaN. With no labels it learns features for `transform` alone. Every label is trained on, since
-    scikit-learn makes its own splits.
+    scikit-learn makes its own splits. Where scikit-learn would take -1 for a class, an `InputError` says what
+    to do instead.
 
     The arguments are those of `aet_ext.train`. The run is kept in a temporary folder for as long as the
     fitted learner lives, and travels inside its pickle.
@@ -35,7 +42,7 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     Example:
         >>> X, y = np.random.randint(256, size=(12, 16, 16, 3), dtype=np.uint8), [0, 1, -1] * 4
-        >>> aet_ext.Learner(steps=5).fit(X, y).predict_proba(X).shape
+        >>> aet_ext.Learner(pretrained=False, steps=5).fit(X, y).predict_proba(X).shape
         (12, 2)
     """
 
@@ -72,10 +79,12 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
             raise InputError(f"y must have one label for each image, got the shape {given.shape}")
         known = _labelled(given)
         classes, numbers = np.unique(given[known].tolist(), return_inverse=True)
-        labels = None
+        names, labels = [_name(each) for each in classes], None
+        if twice := [str(each) for each, name in zip(classes, names, strict=True) if names.count(name) > 1]:
+            raise InputError(f"y spells a class in more than one way: {twice!a}")
         if known.any():
             labels = np.full(len(given), None)
-            labels[known] = [_name(classes[number]) for number in numbers]
+            labels[known] = [names[number] for number in numbers]
 
         every_label = {"labels.held_out": 0, "labels.monitor": 0, "calibrate": False}
         settings: Any = from_keywords(every_label) + from_keywords(self.settings)
@@ -99,6 +108,7 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if not len(self.classes_):
             raise InputError("this Learner was fitted without labels, so it can only transform")
+        _refuse_to_be_scored_on_unlabelled()
         predicted = self.run_.predict(X, device=self.device, **self._examples)
         return predicted.probabilities[:, [predicted.classes.index(_name(each)) for each in self.classes_]]
 
@@ -120,6 +130,25 @@ class Learner(ClassifierMixin, TransformerMixin, BaseEstimator):
             raise InputError(f"y must have {len(predicted):,} entries, one or more of them a label")
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return float(np.average(predicted[known] == given[known], weights=weights))
+
+    @property
+    def _n_features_out(self) -> int:
+        """What `get_feature_names_out`, and so `set_output`, go by."""
+        run = self.run_._open
+        with self.run_._working(self.device) as device, torch.no_grad():
+            blank = torch.zeros(1, *run.config.images.format().shape, device=device)
+            return run.predictor(device).embedding(None)(blank).shape[1]
+
+    def __sklearn_clone__(self) -> "Learner":
+        # By `fit`, which may be in another process, -1 has become 0 and cannot be told from a class.
+        for caller in _callers("cross_val_predict"):
+            if caller.get("encode") and "le" in caller and not _labelled(caller["le"].classes_).all():
+                raise InputError(
+                    "cross_val_predict numbers the labels anew for probabilities, and so makes a class of "
+                    "-1. Use method='predict', give it only labelled images, or call fit and predict_proba "
+                    f"for each (train, test) of {_FOLDS}.split()"
+                )
+        return super().__sklearn_clone__()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -157,14 +186,35 @@ class _Scratch:
         weakref.finalize(self, rmtree, self.path, ignore_errors=True)
 
 
+def _callers(function: str) -> Iterator[dict[str, Any]]:
+    """The variables of scikit-learn's calls to `function` that are under way. It passes none of them on."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name == function and frame.f_globals.get("__name__", "").startswith("sklearn."):
+            yield frame.f_locals
+
+
+def _refuse_to_be_scored_on_unlabelled() -> None:
+    """A metric of the user's own may know what -1 means."""
+    for caller in _callers("_score"):
+        metric = getattr(caller.get("self"), "_score_func", None)
+        is_theirs = str(getattr(metric, "__module__", "")).startswith("sklearn.")
+        if is_theirs and not _labelled(np.asarray(caller.get("y_true", []), dtype=object)).all():
+            raise InputError(
+                "scikit-learn's scorers count an unlabelled image as one of the class -1. Leave out "
+                f"`scoring`, or keep those images out of every test fold with cv={_FOLDS}"
+            )
+
+
 def _labelled(labels: np.ndarray) -> np.ndarray:
     def is_label(value: Any) -> bool:
         # Among names, NumPy turns -1 into "-1". Others go by their text, since pandas' NA cannot be compared.
         missing = ("-1", "") if isinstance(value, str) else ("-1", "-1.0", "None", "nan", "<NA>")
-        return str(value) not in missing
+        return str(value).strip() not in missing
 
     return np.array([is_label(value) for value in labels], bool)
 
 
 def _name(label: Any) -> str:
-    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label).strip()
+    """As the run spells it."""
+    text = str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+    return unicodedata.normalize("NFC", text).strip()

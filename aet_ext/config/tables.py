@@ -171,6 +171,8 @@ def convert(value: Any, annotation: type[T], where: str = "") -> T:
         return msgspec.convert(value, annotation)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
+        if not where and problem.endswith(("required field `training`", "required field `schedule`")):
+            problem += '. A preset gives every setting, unless it has a line such as extends = "quick"'
         raise InputError(f"{(where + path.rstrip('`')).lstrip('.') or 'settings'}: {problem}") from None
 
 

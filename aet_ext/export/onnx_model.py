@@ -5,23 +5,22 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx.compose
-import onnx.numpy_helper
-import onnx.parser
 import onnxruntime
 import torch
 from torch import nn
 
 from .. import __version__
 from .._support.errors import InputError, Stopped
-from .._support.messages import option
+from .._support.messages import option, setting
 from ..config.schema import ImageSettings
-from ..images.decode.image_format import NEARLY_FILLS
-from ..transforms import Preprocessing
-from ..transforms.units import Units
+from ..images import Images
+from ..images.originals import Arrays
+from .onnx_reading import input_type, reading_graph
 
 # The first with antialiased resizing.
 _OPSET = 18
@@ -29,51 +28,21 @@ _LARGEST_BYTES = 2**31
 # Of each output's largest value. Float32 sums in another order stay well below it.
 TOLERANCE = 1e-3
 
-# `Preprocessing._fit` for any size: scale with antialiasing, and cut the centre or pad. Tracing it would
-# fix the size that was traced.
-_FIT = """
-<ir_version: {ir_version}, opset_import: ["": {opset}]>
-fit ({type}[batch, {given_channels}, {sides}] images) => (float[batch, {channels}, {height}, {width}] fitted)
-<int64[2] size = {{{height}, {width}}}, int64[2] axes = {{2, 3}}, int64 two = {{2}}, double one = {{1}},
- double fills = {{{fills}}}>
-{{
-    sides = Shape <start = 2> (images)
-    real_sides = Cast <to = 11> (sides)
-    real_size = Cast <to = 11> (size)
-    factors = Div (real_size, real_sides)
-    factor = {reduce} (factors)
-    scaled = Mul (real_sides, factor)
-    rounded = Round (scaled)
-    some = Max (rounded, one)
-    enough = Mul (real_size, fills)
-    is_short = Less (scaled, enough)
-    filling = Max (some, real_size)
-    chosen = Where (is_short, some, filling)
-    covering = Cast <to = 7> (chosen)
-    {to_unit}
-    leading = Shape <end = 2> (unit)
-    shape = Concat <axis = 0> (leading, covering)
-    resized = Resize <mode = "linear", antialias = 1, exclude_outside = 1> (unit, , , shape)
-    margin = Sub (size, covering)
-    before = Div (margin, two)
-    after = Sub (margin, before)
-    pads = Concat <axis = 0> (before, after)
-    fitted = Pad (resized, pads, , axes)
-}}
-"""
-
 
 def to_onnx(
     outputs: nn.Module, names: list[str], images: ImageSettings, classes: tuple[str, ...]
 ) -> tuple[bytes, list[str]]:
-    """The file's content, and lines that say how to feed it. `outputs` gives a tensor for each of `names`."""
+    """The file's content, and lines that say how to feed it.
+
+    `outputs` gives a tensor for each of `names`: first the answers of its `predictor`, if that has a head.
+    """
     if sum(parameter.nbytes for parameter in outputs.parameters()) >= _LARGEST_BYTES:
         raise InputError(
             f"this model is over the 2 GB that an ONNX file holds; use {option('format', 'state-dict')}"
         )
     network = _trace(outputs.eval(), names, images)
     graph = onnx.compose.merge_models(
-        _fitting(images, network.ir_version),
+        reading_graph(images, network.ir_version, _OPSET),
         network,
         [("fitted", "pixels")],
         name="aet",
@@ -89,7 +58,7 @@ def to_onnx(
     return content, [
         f"input: images, {input_type(images)}, N x {images.format().given_channels} x {sides}",
         f"outputs: {', '.join(names)}",
-        f"onnxruntime agrees with torch to {_compare(content, outputs, images):.0e}",
+        *_compare(content, outputs, images),
     ]
 
 
@@ -116,65 +85,6 @@ def _trace(outputs: nn.Module, names: list[str], images: ImageSettings) -> onnx.
     return network
 
 
-def _fitting(images: ImageSettings, ir_version: int) -> onnx.ModelProto:
-    height, width = images.size
-    steps, constants = _to_unit(images)
-    text = _FIT.format(
-        ir_version=ir_version,
-        opset=_OPSET,
-        reduce="ReduceMin" if images.format().whole else "ReduceMax",
-        fills=NEARLY_FILLS,
-        type={"float32": "float", "float64": "double"}.get(input_type(images), input_type(images)),
-        given_channels=images.format().given_channels,
-        to_unit="\n".join(steps),
-        channels=images.channels,
-        height=height,
-        width=width,
-        # A run that never scales its images must not start to here.
-        sides="height, width" if images.resize else f"{height}, {width}",
-    )
-    model = onnx.parser.parse_model(text)
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(value, name) for name, value in constants.items()
-    )
-    # The prefix keeps its names apart from those that torch chose.
-    return onnx.compose.add_prefix(model, "fit/", rename_inputs=False, rename_outputs=False)
-
-
-def input_type(images: ImageSettings) -> str:
-    return images.dtype or "uint8"
-
-
-def _to_unit(images: ImageSettings) -> tuple[list[str], dict[str, np.ndarray]]:
-    """`Units.convert`, from `images` to `unit`, with its constants."""
-    exact = np.result_type(input_type(images), np.float32)
-    cast = f"Cast <to = {onnx.helper.np_dtype_to_tensor_dtype(exact)}>"
-    steps, constants = [f"values = {cast} (images)"], {}
-    if images.bands:
-        steps = [f"all = {cast} (images)", "values = Gather <axis = 1> (all, bands)"]
-        constants["bands"] = np.array(images.bands, np.int64) - 1
-    if not images.dtype:
-        return [*steps, "unit = Div (values, white)"], constants | {"white": np.array(255, exact)}
-    for name in ("low", "high", "fill"):
-        constants[name] = np.array(getattr(images, name), exact)[:, None, None]
-    constants["span"] = constants["high"] - constants["low"]
-    constants["limit"] = np.array(Units(images.format()).limit, exact)
-    constants["no_data"] = np.array(np.nan if images.no_data is None else images.no_data, exact)
-    return [
-        *steps,
-        "magnitude = Abs (values)",
-        "finite = Less (magnitude, limit)",
-        "declared = Equal (values, no_data)",
-        "measured = Where (finite, values, fill)",
-        "filled = Where (declared, fill, measured)",
-        "raised = Max (filled, low)",
-        "clipped = Min (raised, high)",
-        "shifted = Sub (clipped, low)",
-        "levels = Div (shifted, span)",
-        "unit = Cast <to = 1> (levels)",
-    ], constants
-
-
 def _trial_images(
     images: ImageSettings, shape: tuple[int, ...], generator: np.random.Generator
 ) -> np.ndarray:
@@ -193,29 +103,44 @@ def _trial_images(
     return values.astype(images.dtype)
 
 
-def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> float:
+def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> list[str]:
+    """The graph must do what torch does. What is said is how far it is from `predict`, which may round."""
+    predictor: Any = outputs.predictor
     height, width = images.size
     shapes = [(1, height, width), (3, height, width)]
     if images.resize:
-        shapes += [(2, 2 * height + 1, 3 * width), (1, height, width // 2 + 1)]
+        shapes += [
+            (2, 2 * height + 1, 3 * width),
+            (1, height, width // 2 + 1),
+            (1, 4 * height + 1, width + 2),
+        ]
     with _in_onnxruntime("does not load"):
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     generator = np.random.default_rng(0)
-    errors, format = [], images.format()
-    reading = Preprocessing(size=images.size, whole=format.whole, units=Units(format))
+    errors, gaps = [], []
     for shape in shapes:
-        pixels = torch.from_numpy(_trial_images(images, shape, generator))
-        with _in_onnxruntime(f"fails on images of {tuple(pixels.shape)}"):
-            answers = session.run(None, {"images": pixels.numpy()})
+        pixels = _trial_images(images, shape, generator)
+        with _in_onnxruntime(f"fails on images of {pixels.shape}"):
+            answers = session.run(None, {"images": pixels})
+        read = Images(Arrays("", pixels), np.arange(len(pixels)), images.format())
+        if predictor.head is not None:
+            gaps.append((torch.from_numpy(answers[0]) - torch.cat(list(predictor.answers(read)))).abs().max())
         with torch.no_grad():
-            for answer, expected in zip(answers, outputs(reading._fit(pixels)), strict=True):
+            for answer, expected in zip(answers, outputs(read.read(torch.arange(len(read)))), strict=True):
                 errors.append(
                     (torch.from_numpy(answer) - expected).abs().max() / (expected.abs().max() + 1e-12)
                 )
     worst = float(torch.stack(errors).max())
     if not worst <= TOLERANCE:
         raise Stopped(f"onnxruntime's answers differ from torch's by {worst:.1e}, so nothing was written")
-    return worst
+    measure = f"predict to {max(gaps):.0e}" if gaps else f"torch to {worst:.0e}"
+    lines = [f"onnxruntime agrees with {measure} on trial images"]
+    if predictor.features.is_rounded:
+        lines.append(
+            "the commands use bfloat16 here, which can move a probability by a few hundredths; "
+            f"a run trained with {setting('pretrained.bfloat16', False)} does not"
+        )
+    return lines
 
 
 @contextmanager

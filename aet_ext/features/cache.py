@@ -5,7 +5,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +25,9 @@ SIZE_LIMIT = 8 << 30  # Bytes, for all networks together.
 # Images that are looked up at once, and those that go through a network at once.
 _CHUNK, _BATCH = 256, {"cpu": 32, "cuda": 256}
 _MOST_CHUNK_VALUES = 2**25
+_LAYOUT = 2  # Of a database's rows.
+# SQLite's faults that lie with the disk or with another process, and not in the file.
+_OUTSIDE = ("BUSY", "LOCKED", "READONLY", "IOERR", "FULL", "CANTOPEN", "PERM")
 
 
 class CachedFeatures(Features):
@@ -82,7 +85,7 @@ class CachedFeatures(Features):
 
     @cached_property
     def _identity(self) -> str:
-        digest = xxhash.xxh3_128(self.describe().encode())
+        digest = xxhash.xxh3_128(f"{_LAYOUT} {torch.__version__} {self.describe()}".encode())
         for tensor in self.state_dict().values():
             digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
@@ -103,17 +106,18 @@ class FeatureCache:
                 with self._opened() as database:
                     query = f"SELECT * FROM features WHERE key IN ({', '.join('?' * len(keys))})"
                     for key, vector, checksum in database.execute(query, keys):
-                        if zlib.crc32(vector) != checksum:
+                        if zlib.crc32(key + vector) != checksum:
                             raise sqlite3.DatabaseError("its contents do not match their checksum")
                         found[key] = torch.from_numpy(np.frombuffer(vector, np.float32).copy())
         return found
 
     def write(self, features: Mapping[bytes, Tensor]) -> None:
-        vectors = [row.numpy().tobytes() for row in features.values()]
+        vectors = {key: row.numpy().tobytes() for key, row in features.items()}
         with self._guarded():
             if self._usable and self._make_room():
                 with self._opened() as database:
-                    rows = zip(features, vectors, map(zlib.crc32, vectors), strict=True)
+                    # With the key, or a damaged index could hand out another image's vector.
+                    rows = ((key, vector, zlib.crc32(key + vector)) for key, vector in vectors.items())
                     database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)
 
     def _make_room(self) -> bool:
@@ -139,9 +143,14 @@ class FeatureCache:
     def _guarded(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.OperationalError) as error:
+        # Damage to the schema or to a value's type comes as Python's own errors.
+        except (OSError, sqlite3.Error, ValueError, TypeError) as error:
+            kind = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+            if not (isinstance(error, OSError) or kind.startswith(_OUTSIDE)):
+                with suppress(OSError):
+                    self.path.unlink(missing_ok=True)
+                    return messages.warn(
+                        f"the feature cache {self.path} was damaged, and starts afresh: {error}"
+                    )
             self._usable = False
             messages.warn(f"going on without the feature cache {self.path}: {error}")
-        except sqlite3.DatabaseError as error:
-            self.path.unlink(missing_ok=True)
-            messages.warn(f"the feature cache {self.path} was damaged, and starts afresh: {error}")

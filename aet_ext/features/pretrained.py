@@ -1,9 +1,12 @@
 """Features from a library's frozen network. Inner layers know textures that the last one forgets."""
 
 import copy
+import inspect
 import math
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -58,9 +61,9 @@ class PretrainedFeatures(CachedFeatures):
 
     def describe(self) -> str:
         library = sys.modules.get(self.settings.name.partition(":")[0])
-        return (
-            f"{self.settings.name} {getattr(library, '__version__', '')} {self.preprocessing} {self.recipe}"
-        )
+        # The user's own network has no version, and its code may change while its weights stay.
+        code = getattr(library, "__version__", None) or f"{self.backbone} {_sources(self.backbone)}"
+        return f"{self.settings.name} {code} {self.preprocessing} {self.recipe}"
 
     def forward(self, images: Tensor) -> Tensor:
         return self._through(self.backbone, images)
@@ -111,16 +114,15 @@ def recipes(backbone: External, settings: PretrainedSettings, bands: int = 3) ->
         parts = _averages(backbone, blank, reading, layers := tuple(layers))
         return Recipe(reading, layers, sum(part.shape[1] for part in parts), passes)
 
-    if isinstance(network, nn.Sequential) and not hasattr(network, "forward_intermediates"):
+    inner = getattr(network, "forward_intermediates", None)
+    if isinstance(network, nn.Sequential) and not inner:
         yield measured("sizes")
-    elif hasattr(network, "forward_intermediates") and takes(
-        network.forward_intermediates, "return_prefix_tokens"
-    ):
+    elif inner and hasattr(network, "blocks") and takes(inner, "return_prefix_tokens"):
         blocks = sorted({math.ceil(len(network.blocks) * part / 4) - 1 for part in range(1, 5)})
         yield measured("tokens", blocks)
         yield measured("blocks", blocks)
-    elif hasattr(network, "forward_intermediates"):
-        count = len(network.forward_intermediates(blank, intermediates_only=True))
+    elif inner:
+        count = len(inner(blank, intermediates_only=True))
         yield measured("stages", range(count)[:: -max(1, count // 4)][:5])
     yield measured("last")
 
@@ -134,6 +136,14 @@ def can_follow(backbone: External, settings: PretrainedSettings, recipe: Recipe)
     except (AttributeError, AssertionError, IndexError, TypeError):
         return False
     return sum(part.shape[1] for part in parts) == recipe.width
+
+
+def _sources(network: nn.Module) -> list[bytes]:
+    files = set()
+    for layer in network.modules():
+        with suppress(OSError, TypeError):  # A class from a notebook has no file.
+            files.add(Path(inspect.getfile(type(layer))))
+    return sorted(file.read_bytes() for file in files if file.is_file())
 
 
 def as_colour(images: Tensor) -> Tensor:
@@ -156,7 +166,8 @@ def _averages(backbone: External, views: Tensor, reading: Reading, layers: tuple
         blocks = network.forward_intermediates(
             views,
             list(layers),
-            return_prefix_tokens=True,
+            # Some of timm's networks fail when asked for tokens that they lack.
+            return_prefix_tokens=getattr(network, "num_prefix_tokens", None) != 0,
             norm=True,
             output_fmt="NCHW",
             intermediates_only=True,

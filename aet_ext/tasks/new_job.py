@@ -23,7 +23,7 @@ from ..inputs.splits import Split, split_examples
 from ..models import Classifier
 from ..models.student import TAUGHT_FEATURES
 from ..runs.folder import ANSWERS
-from ..runs.networks import own_network, pretrained_network
+from ..runs.networks import pretrained_network
 from ..runs.record import INHERITED, StoredSplit
 from .base import Task
 from .job import Job
@@ -78,12 +78,12 @@ def with_own_network(job: Job, config: Config, parent: OpenRun | None) -> Job:
     )
 
 
-def stored_job(run: OpenRun, inputs: Inputs, device: torch.device) -> Job:
-    """With a checkpoint, a run has all that it took from a parent, a teacher or a download."""
+def stored_job(run: OpenRun, inputs: Inputs, device: torch.device, own: Networks) -> Job:
+    """Around `own`. Once its split is stored, a run has its teacher's answers and its frozen network."""
     folder, examples = run.folder, inputs.train(run.config.images.format())
     split = _split(run.task, run.config, inputs, examples, stored := folder.split())
     answers = folder.tensors(ANSWERS)["answers"] if not folder.trained and _is_student(run.config) else None
-    networks = replace(own_network(folder), pretrained=pretrained_network(folder)).to(device)
+    networks = replace(own, pretrained=pretrained_network(folder)).to(device)
     return Job(run.task, inputs, folder.record.classes, examples, split, stored, networks, device, answers)
 
 

@@ -12,11 +12,12 @@ from .._support import messages, processes
 from .._support.errors import InputError, Interrupted
 from .._support.messages import how_to_resume, option
 from .._support.tensors import write_tensors
+from ..features.networks import Networks
 from ..inputs.inputs import Given, Inputs
 from ..inputs.summary import say_split
 from ..runs.folder import ANSWERS, FIRST, FITTED, PRETRAINED, RunFolder, lock, require_unused
 from ..runs.inputs import origin_of
-from ..runs.networks import by_own_recipe
+from ..runs.networks import by_own_recipe, own_network
 from ..runs.record import Record
 from ..training.checkpoints import WEIGHTS
 from .job import Job
@@ -75,18 +76,26 @@ def train_on(run: OpenRun, given: Given, device: torch.device) -> None:
                 f"the images or labels of {inputs.title} have changed since {run.path} began, so it cannot "
                 f"resume; start a new run from its weights with {option('start_from', run.path)}{same_method}"
             )
-        if processes.from_first(folder.has_split and (folder.trained or checkpoints.step() > 0)):
-            job = stored_job(run, inputs, device)
+        has_start = processes.from_first(folder.has_split)
+        if has_start and processes.from_first(folder.trained or checkpoints.step() > 0):
+            job = stored_job(run, inputs, device, own_network(folder))
+        elif has_start:  # Only its first weights have to be made again.
+            job = stored_job(run, inputs, device, Networks(run.config))
+            job = with_own_network(job, run.config, _source(run, origin.start_from))
         else:
-            parent, teacher = (
-                open_run(Path(path)) if path else None for path in (origin.start_from, origin.teacher)
-            )
+            parent, teacher = _source(run, origin.start_from), _source(run, origin.teacher)
             job = new_job(run.task, run.config, inputs, device, parent, teacher)
             job = with_own_network(job, run.config, parent)
             if (fetched := job.networks.pretrained) is not None:
                 job.networks = replace(job.networks, pretrained=by_own_recipe(folder, fetched.backbone))
             _store_start(folder, job, parent.folder if parent else None)
         _finish(folder, job)
+
+
+def _source(run: OpenRun, path: str | None) -> OpenRun | None:
+    if path and not Path(path).exists():
+        raise InputError(f"{run.path} stopped before its first checkpoint, so it needs {path}, which is gone")
+    return open_run(Path(path)) if path else None
 
 
 def _store_start(run: RunFolder, job: Job, parent: RunFolder | None) -> None:

@@ -10,7 +10,8 @@ from PIL import Image
 
 import aet_ext
 from aet_ext.models import Small
-from python_tests.support import aet, train
+from aet_ext.predictor import Predictor
+from python_tests.support import aet, hub_file, train
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -62,13 +63,12 @@ def test_a_model_that_turns_its_images_does_so_in_onnx_too(data, tmp_path, pixel
     np.testing.assert_allclose(got["features"], saved["features"], atol=1e-4)
 
 
-def test_any_batch_and_size_agree_with_torch(exported, classifier_run):
-    model, rng = aet_ext.load(classifier_run), np.random.default_rng(0)
+def test_any_batch_and_size_agree_with_predict(exported, classifier_run):
+    run, rng = aet_ext.Run(classifier_run), np.random.default_rng(0)
     # 40x57 scales to 28.5 wide, a tie in rounding.
     for height, width in [(20, 28), (40, 57), (20, 31), (5, 5), *rng.integers(5, 150, (20, 2))]:
         images = rng.integers(256, size=(rng.integers(1, 8), 3, height, width), dtype=np.uint8)
-        with torch.no_grad():
-            expected = model.predict(torch.from_numpy(images))
+        expected = run.predict([Image.fromarray(each.transpose(1, 2, 0)) for each in images]).probabilities
         np.testing.assert_allclose(answers(exported, images)["probabilities"], expected, atol=1e-4)
 
 
@@ -77,8 +77,7 @@ def test_a_larger_file_is_fitted_as_the_commands_fit_it(exported, classifier_run
     aet("embed", classifier_run, tmp_path / "large.png", "--out", tmp_path / "f.npz")
     expected = np.load(tmp_path / "f.npz")["features"]
     got = answers(exported, pixels(tmp_path, ["large.png"]))["features"]
-    # The commands round the scaled image to whole grey levels.
-    assert np.linalg.norm(got - expected) < 0.02 * np.linalg.norm(expected)
+    np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
 def test_a_grey_run_with_a_crop_and_no_classifier_gives_features(data, tmp_path):
@@ -93,13 +92,31 @@ def test_a_grey_run_with_a_crop_and_no_classifier_gives_features(data, tmp_path)
 
 
 def test_a_graph_that_disagrees_with_torch_is_not_written(unlabelled_run, tmp_path, monkeypatch):
-    from aet_ext.export import onnx_model
+    from aet_ext.export import onnx_reading
 
     monkeypatch.setattr(
-        onnx_model, "_FIT", onnx_model._FIT.replace("Div (margin, two)", "Sub (margin, margin)")
+        onnx_reading, "_FIT", onnx_reading._FIT.replace("Div (margin, two)", "Sub (margin, margin)")
     )
     result = aet("export", unlabelled_run, "--format", "onnx", "--out", tmp_path / "m.onnx", expect=1)
     assert "differ from torch's" in result.err and not list(tmp_path.iterdir())
+
+
+def test_what_is_printed_is_the_distance_from_predict(classifier_run, tmp_path, monkeypatch):
+    exact = Predictor.answers
+    monkeypatch.setattr(Predictor, "answers", lambda *given: (each + 0.02 for each in exact(*given)))
+    said = aet("export", classifier_run, "--format", "onnx", "--out", tmp_path / "m.onnx").out
+    assert "agrees with predict to 2e-02" in said
+
+
+def test_a_head_on_dinov2_answers_as_predict_on_any_size(data, tmp_path):
+    hub_file("vit_small_patch14_dinov2.lvd142m")
+    settings = {"pretrained.size": [28, 42], "pretrained.bfloat16": False}
+    run = aet_ext.train(data, tmp_path / "run", frozen=True, settings=settings)
+    session = onnxruntime.InferenceSession(run.export(tmp_path / "m.onnx"))
+    for size in [(97, 64), (64, 131), (9, 11), (30, 200), (640, 480)]:
+        image = Image.open(data / "test" / "down" / "down000.png").resize(size)
+        (got,) = session.run(["probabilities"], {"images": np.asarray(image).transpose(2, 0, 1)[None]})
+        np.testing.assert_allclose(got, run.predict([image]).probabilities, atol=1e-4)
 
 
 def test_a_missing_extra_is_named(unlabelled_run, tmp_path, monkeypatch):

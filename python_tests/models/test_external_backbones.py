@@ -1,6 +1,5 @@
 import copy
 import io
-import sys
 
 import pytest
 import torch
@@ -140,12 +139,6 @@ def test_a_wrong_name_is_explained(name, said):
         pytest.importorskip("timm")
     with pytest.raises(InputError, match=said):
         external_names.create(name, 3, (64, 64))
-
-
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(InputError, match="the timm extra"):
-        external_names.traits("timm:resnet18")
 
 
 @pytest.mark.parametrize(

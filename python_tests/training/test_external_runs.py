@@ -6,6 +6,7 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision
 
@@ -134,8 +135,6 @@ def planned(tmp_path, shape, name, *layers, pretrained=True, preset="quick-avt")
 def test_size_channels_and_normalisation_suit_the_backbone(
     tmp_path, shape, name, pretrained, size, channels, mean
 ):
-    if name.startswith("timm"):
-        pytest.importorskip("timm")
     config = planned(tmp_path, shape, name, pretrained=pretrained)
     assert (config.images.size, config.images.channels, config.preprocessing["mean"]) == (
         size,
@@ -188,7 +187,6 @@ def test_a_pretrained_backbones_rate_suits_its_kind(tmp_path, name, optimizer, p
 
 
 def test_timm_is_asked_for_weights_only_at_the_start(tmp_path, monkeypatch):
-    timm = pytest.importorskip("timm")
     create, asked = timm.create_model, []
     monkeypatch.setattr(
         timm,
@@ -202,10 +200,10 @@ def test_timm_is_asked_for_weights_only_at_the_start(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_vit_exports_to_onnx_and_back_into_timm(data, tmp_path):
-    timm, _ = pytest.importorskip("timm"), pytest.importorskip("onnxscript")
+    pytest.importorskip("onnxscript")
     train(data, tmp_path / "run", "timm:test_vit", "--method", "sat", "--size", "32x48")
     assert (
-        "agrees with torch"
+        "agrees with predict"
         in aet("export", tmp_path / "run", "--format", "onnx", "--out", tmp_path / "m.onnx").out
     )
     aet("export", tmp_path / "run", "--format", "state-dict", "--out", tmp_path / "w.pt")
@@ -267,4 +265,51 @@ def test_an_unused_head_does_not_stall_two_processes(data, tmp_path):
     (tmp_path / "nets.py").write_text(OWN)
     arguments = ("train", data, "--out", "run", "--backbone", "python:nets.py:Net", "--steps", 3, *BATCHES)
     finish(python("-m", "aet_ext", *arguments, processes=2, cwd=tmp_path))
+    assert RunFolder(tmp_path / "run").finished
+
+
+def frozen(data, out, name, *settings, expect=0):
+    options = (word for each in settings for word in ("--set", each))
+    return aet("train", data, "--out", out, "--frozen", "--backbone", name, *options, expect=expect)
+
+
+def test_another_network_s_weights_leave_no_run(data, tmp_path):
+    torch.save(timm.create_model("test_vit").state_dict(), file := tmp_path / "w.pt")
+    said = frozen(data, tmp_path / "run", "timm:test_resnet", f"pretrained.weights={file}", expect=2).err
+    assert f"timm:test_resnet does not fit the weights in {file}" in said and not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_a_transformer_with_no_class_token_gives_its_inner_blocks(data, tmp_path):
+    name = "vit_relpos_small_patch16_224"
+    torch.save(timm.create_model(name).state_dict(), file := tmp_path / "w.pt")
+    frozen(data, tmp_path / "run", f"timm:{name}", f"pretrained.weights={file}", "pretrained.size=[32,32]")
+    recipe = RunFolder(tmp_path / "run").record.recipe
+    assert (recipe.reading, recipe.width) == ("tokens", 4 * 4 * 384)
+    assert aet_ext.Run(tmp_path / "run").predict(data).probabilities.shape == (15, 3)
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("pretrained.size=[100000,100000]", "pretrained.size must be at most as many pixels as 4096x4096"),
+        ("head.network_size=[100000,100000]", "head.network_size must be at most as many pixels"),
+        ("pretrained.size=[8,28]", "pretrained.size must hold a patch of 14x14"),
+        ("pretrained.mean=[0.5]", "pretrained.mean must have three values"),
+        ("pretrained.std=[1,1,1,1]", "pretrained.std must have three values"),
+    ],
+)
+def test_what_a_network_cannot_be_fed_is_named_before_it_is_built(data, tmp_path, monkeypatch, setting, said):
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: pytest.fail("it was built"))
+    assert said in aet("train", data, "--out", tmp_path / "run", "--set", setting, expect=2).err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("text", ["", "training.batch_size = 4", 'model.method = "aet"'])
+def test_a_preset_that_lacks_settings_is_told_how_to_extend_one(data, tmp_path, text):
+    (preset := tmp_path / "mine.toml").write_text(text)
+    command = ("train", data, "--out", tmp_path / "run", "--preset", preset)
+    assert (line := 'extends = "quick"') in aet(*command, expect=2).err
+    preset.write_text(f"{line}\n{text}")
+    aet(*command, "--steps", 1, "--set", "backbone.width=4")
     assert RunFolder(tmp_path / "run").finished

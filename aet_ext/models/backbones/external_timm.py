@@ -2,6 +2,7 @@
 
 import difflib
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from ..._support.errors import InputError
 from .base import Backbone
 from .external import External, Traits, tokens_as_map
+from .external_weights import fitting
 
 _STRIDES = (16, 14, 32, 8, 4, 64)
 
@@ -35,10 +37,13 @@ def create(
 
     options: dict[str, Any] = {"num_classes": 0, "in_chans": in_channels}
     if file:
-        options["pretrained_cfg_overlay"] = {"file": str(file)}
+        # Weights that were first published for JAX would otherwise be read as .npz, whatever the file is.
+        options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": file.suffix == ".npz"}
     if described.fixed_input_size and size != tuple(described.input_size[1:]):
         options["img_size"] = size[0] if size[0] == size[1] else size
-    return External(timm.create_model(name, pretrained=pretrained, **options), in_channels, size, _features)
+    with fitting(f"timm:{name}", file) if pretrained else nullcontext():
+        model = timm.create_model(name, pretrained=pretrained, **options)
+    return External(model, in_channels, size, _features)
 
 
 def _described(name: str) -> Any:

@@ -1,9 +1,11 @@
 """torchvision's classification models, as `resnet50` or, to choose weights, `resnet50.IMAGENET1K_V1`."""
 
+import re
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torchvision import models
@@ -13,6 +15,7 @@ from ..._support.errors import choose
 from ..._support.messages import option
 from .base import Backbone
 from .external import External, Traits, tokens_as_map
+from .external_weights import fitting, is_head
 
 # Without these children, each convolutional model is its other children in order.
 _HEAD = {"avgpool", "flatten", "dropout", "fc", "classifier", "head", "aux1", "aux2", "AuxLogits"}
@@ -42,20 +45,24 @@ def create(
             f"torchvision's models take 3 channels, not {in_channels}; timm's take any number, "
             f"or choose three with {option('channels')}"
         )
-    if architecture.startswith("vit"):
-        if file:
-            state = torch.load(file, weights_only=True)
-        else:
-            state = weights.get_state_dict(check_hash=True) if pretrained else None
-        return External(_transformer(architecture, state, size), 3, size, _patches)
-    if pretrained and not file:
-        model = models.get_model(architecture, weights=weights)
-    else:
-        model = models.get_model(
-            architecture, **{"init_weights": True} if architecture in _INCEPTIONS else {}
-        )
-    if file:
-        model.load_state_dict(torch.load(file, weights_only=True))
+    is_vit = architecture.startswith("vit")
+    options: dict[str, Any] = {"init_weights": True} if architecture in _INCEPTIONS else {}
+    if is_vit:
+        patch, options = int(architecture.rpartition("_")[2]), {"image_size": size[0]}
+        if size[0] != size[1] or size[0] % patch:
+            raise ValueError(f"{architecture} takes squares whose side is a multiple of {patch}, not {size}")
+    with fitting(f"torchvision:{name}", file):
+        if pretrained and not (file or is_vit):
+            options = {"weights": weights}
+        model = models.get_model(architecture, **options)
+        if file or (pretrained and is_vit):
+            state = _read(file) if file else weights.get_state_dict(check_hash=True)
+            if is_vit and "encoder.pos_embedding" in state:
+                state = interpolate_embeddings(size[0], patch, state)
+            model.load_state_dict(state)
+    if is_vit:
+        model.heads = nn.Identity()
+        return External(model, 3, size, _patches)
     layers = OrderedDict(
         (key, nn.Sequential(*child) if isinstance(child, nn.ModuleList) else child)
         for key, child in model.named_children()
@@ -76,16 +83,16 @@ def _resolve(name: str) -> tuple[str, Any]:
     return architecture, known[choose(tag or "DEFAULT", known.__members__, f"weights of {architecture}")]
 
 
-def _transformer(architecture: str, state: Any, size: tuple[int, int]) -> nn.Module:
-    patch = int(architecture.rpartition("_")[2])
-    if size[0] != size[1] or size[0] % patch:
-        raise ValueError(f"{architecture} takes squares whose side is a multiple of {patch}, not {size}")
-    model = models.get_model(architecture, image_size=size[0])
-    model.heads = nn.Identity()
-    if state is not None:
-        state = interpolate_embeddings(size[0], patch, state)
-        model.load_state_dict({key: value for key, value in state.items() if not key.startswith("heads.")})
-    return model
+def _read(file: Path) -> Any:
+    """Changed in place, since torch keeps the layers' versions on the dict itself."""
+    is_safe = file.suffix == ".safetensors"
+    state = safetensors.torch.load_file(file) if is_safe else torch.load(file, "cpu", weights_only=True)
+    for key in list(state):
+        value = state.pop(key)
+        if not is_head(key):  # It may be for any number of classes.
+            # DenseNet's published files say norm.1 for what is now norm1.
+            state[re.sub(r"(denselayer\d+\.(?:norm|conv))\.(?=[12]\.)", r"\1", key)] = value
+    return state
 
 
 def _patches(model: Any, images: Tensor) -> Tensor:

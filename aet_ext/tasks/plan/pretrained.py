@@ -6,6 +6,7 @@ import re
 from ..._support.errors import InputError
 from ...config.schema import PretrainedSettings
 from ...config.tables import Table, merge
+from ...images.decode.image_format import _LARGEST_SIDE
 from ...inputs.inputs import Inputs
 from ...models.backbones import external_names
 from . import Plan
@@ -22,7 +23,12 @@ def choose_feeding(plan: Plan, inputs: Inputs, size_is_given: bool) -> None:
     """Images are read as large as the pretrained network can use. The run's own network keeps its size."""
     config = plan.config
     network_size = (config.head and config.head.network_size) or config.images.size
+    _check_size("head.network_size", config.head and config.head.network_size)
+    _check_size("pretrained.size", config.pretrained and config.pretrained.size)
     plan.given = merge(plan.given, {"head": {"network_size": network_size}})
+    for key in ("mean", "std"):
+        if len(values := getattr(config.pretrained, key, ())) not in (0, 3):
+            raise InputError(f"pretrained.{key} must have three values, red, green and blue, not {values}")
     if (network := config.pretrained) is None or (config.frozen and network.size and network.mean):
         return
     if not external_names.is_external(network.name):
@@ -36,6 +42,12 @@ def choose_feeding(plan: Plan, inputs: Inputs, size_is_given: bool) -> None:
     fed = feeding(network, plan.config.images.size, side)
     plan.overrule(reason, pretrained={"size": fed.pop("size")})
     plan.overrule("what its weights were trained with", pretrained=fed)
+
+
+def _check_size(key: str, size: tuple[int, int] | None) -> None:
+    if size and math.prod(size) > _LARGEST_SIDE**2:
+        most = f"{_LARGEST_SIDE}x{_LARGEST_SIDE}"
+        raise InputError(f"{key} must be at most as many pixels as {most}, not {size[0]}x{size[1]}")
 
 
 def _side(plan: Plan, inputs: Inputs) -> tuple[int, str]:
@@ -56,6 +68,8 @@ def feeding(network: PretrainedSettings, size: tuple[int, int], side: int) -> Ta
         chosen = (traits.side, traits.side)
     else:
         stride = int(patch[1] or patch[2]) if patch else _STRIDE
+        if patch and network.size and min(network.size) < stride:
+            raise InputError(f"pretrained.size must hold a patch of {stride}x{stride}, not {network.size}")
         factor = max(1, side / math.sqrt(math.prod(size)))
         least = math.ceil((traits.smallest if traits else 1) / stride)
         height, width = (stride * max(least, round(length * factor / stride)) for length in size)
