@@ -309,7 +309,8 @@ def test_what_a_network_cannot_be_fed_is_named_before_it_is_built(data, tmp_path
 def test_a_preset_that_lacks_settings_is_told_how_to_extend_one(data, tmp_path, text):
     (preset := tmp_path / "mine.toml").write_text(text)
     command = ("train", data, "--out", tmp_path / "run", "--preset", preset)
-    assert (line := 'extends = "quick"') in aet(*command, expect=2).err
+    line = 'extends = "quick"'
+    assert line in aet(*command, expect=2).err
     preset.write_text(f"{line}\n{text}")
     aet(*command, "--steps", 1, "--set", "backbone.width=4")
     assert RunFolder(tmp_path / "run").finished

@@ -57,11 +57,11 @@ def test_a_cache_that_cannot_be_opened_is_left_alone(path, caplog):
     assert "going on without the feature cache" in caplog.text and path.is_dir()
 
 
-def test_changed_code_with_the_same_weights_is_not_answered_from_the_cache(tmp_path):
+def test_changed_code_with_the_same_weights_is_not_answered_from_the_cache(tmp_path, monkeypatch):
     images = np.random.default_rng(0).integers(256, size=(6, 16, 16, 3), dtype=np.uint8)
     for function in ("relu", "sigmoid"):
         (tmp_path / "nets.py").write_text(OWN.format(function))
-        name = f"python:{tmp_path / 'nets.py'}:Net"
+        monkeypatch.setenv("AET_TRUST_CODE", name := f"python:{tmp_path / 'nets.py'}:Net")
         run = aet_ext.train(images, tmp_path / function, backbone=name, pretrained=True, frozen=True)
         source, pixels = run._open.pretrained(), torch.from_numpy(images).permute(0, 3, 1, 2)
         torch.testing.assert_close(source.compute(pixels, exact=True), source(pixels))
