@@ -18,7 +18,7 @@ _FIT = """
 <ir_version: {ir_version}, opset_import: ["": {opset}, "aet": 1]>
 fit ({type}[batch, {given_channels}, {sides}] images) => (float[batch, {channels}, {height}, {width}] fitted)
 <double[2] size = {{{height}, {width}}}, int64[2] axes = {{2, 3}}, double fills = {{{fills}}},
- double one = {{1}}, double two = {{2}}, int64 down = {{0}}, int64 across = {{1}}>
+ double one = {{1}}, double two = {{2}}, int64[1] down = {{0}}, int64[1] across = {{1}}>
 {{
     whole_sides = Shape <start = 2> (images)
     sides = Cast <to = 11> (whole_sides)
@@ -48,7 +48,9 @@ fit ({type}[batch, {given_channels}, {sides}] images) => (float[batch, {channels
     doubled = Mul (lost_columns, two)
     threshold = Max (doubled, least_lost)
     is_tall = Greater (lost_rows, threshold)
-    small = aet.resize (levels, is_tall, down, across, sides, kept, starts, steps)
+    rows = aet.matrix (down, across, sides, kept, starts, steps)
+    columns = aet.matrix (across, down, sides, kept, starts, steps)
+    small = aet.resize (levels, is_tall, rows, columns)
     {to_unit}
     margin = Sub (size, kept)
     half_margin = Div (margin, two)
@@ -68,69 +70,84 @@ edge (place, sides, scaled) => (in_image)
 }}
 
 <domain: "aet", opset_import: ["": {opset}, "aet": 1]>
-resize (levels, is_tall, down, across, sides, kept, starts, steps) => (small)
+resize (levels, is_tall, rows, columns) => (small)
 {{
     small = If (is_tall) <
-        then_branch = rows_first () => (double[?, ?, ?, ?] upright) {{
-            turned = Transpose <perm = [0, 1, 3, 2]> (levels)
-            low_image = aet.scale (turned, down, sides, kept, starts, steps)
-            lying = aet.scale (low_image, across, sides, kept, starts, steps)
-            upright = Transpose <perm = [0, 1, 3, 2]> (lying)
+        then_branch = rows_first () => (double[?, ?, ?, ?] tall) {{
+            lowered = aet.weigh (rows, levels)
+            tall = aet.weigh (lowered, columns)
         }},
-        else_branch = columns_first () => (double[?, ?, ?, ?] both) {{
-            narrow = aet.scale (levels, across, sides, kept, starts, steps)
-            both = aet.scale (narrow, down, sides, kept, starts, steps)
+        else_branch = columns_first () => (double[?, ?, ?, ?] wide) {{
+            narrowed = aet.weigh (levels, columns)
+            wide = aet.weigh (rows, narrowed)
         }}
     >
 }}
 
-# Scales the last axis, and swaps it with the one before.
 <domain: "aet", opset_import: ["": {opset}]>
-scale (pixels, axis, sides, kept, starts, steps) => (swapped)
+weigh (left, right) => (result)
+{{
+    sums = MatMul (left, right)
+    {round_pixels}
+}}
+
+# The matrix that scales one axis. It is made the right way round, as onnxruntime 1.20 fails to transpose it.
+<domain: "aet", opset_import: ["": {opset}]>
+matrix (axis, other, sides, kept, starts, steps) => (result)
 {{
     zero = Constant <value = double {{0}}> ()
     half = Constant <value = double {{0.5}}> ()
     one = Constant <value = double {{1}}> ()
-    rows = Constant <value = int64[1] {{0}}> ()
-    columns = Constant <value = int64[1] {{1}}> ()
-    side = Gather (sides, axis)
-    count = Gather (kept, axis)
+    index = Squeeze (axis)
+    side = Gather (sides, index)
+    count = Gather (kept, index)
     short_start = Gather (starts, axis)
     start = Cast <to = 11> (short_start)
     step = Gather (steps, axis)
     targets = Range (half, count, one)
     offsets = Mul (targets, step)
-    centres = Add (offsets, start)
+    shifted = Add (offsets, start)
+    centres = Unsqueeze (shifted, other)
     places = Range (half, side, one)
-    sources = Unsqueeze (places, columns)
+    sources = Unsqueeze (places, axis)
     apart = Sub (sources, centres)
     distances = Abs (apart)
     reach = Max (step, one)
     relative = Div (distances, reach)
     nearness = Sub (one, relative)
     triangles = Max (nearness, zero)
-    totals = ReduceSum (triangles, rows)
+    totals = ReduceSum (triangles, other)
     weights = Div (triangles, totals)
-    {weigh}
-    swapped = Transpose <perm = [0, 1, 3, 2]> (result)
+    {round_weights}
 }}
 """
-# For 8 bits, Pillow's weights have 22 binary places, and each pass is rounded.
-_WEIGH_BYTES = """
-    precision = Constant <value = double {4194304}> ()
-    large = Mul (weights, precision)
-    raised = Add (large, half)
-    whole = Floor (raised)
-    fixed = Div (whole, precision)
-    sums = MatMul (pixels, fixed)
-    raised_sums = Add (sums, half)
-    result = Floor (raised_sums)
-"""
-_WEIGH_DEEP = """
-    sums = MatMul (pixels, weights)
-    short = Cast <to = 1> (sums)
-    result = Cast <to = 11> (short)
-"""
+# For 8 bits, Pillow's weights have 22 binary places, and each pass ends in whole grey levels.
+_FOR_BYTES = {
+    "round_weights": """
+        precision = Constant <value = double {4194304}> ()
+        large = Mul (weights, precision)
+        raised = Add (large, half)
+        whole = Floor (raised)
+        result = Div (whole, precision)""",
+    "round_pixels": """
+        half = Constant <value = double {0.5}> ()
+        raised = Add (sums, half)
+        result = Floor (raised)""",
+    "to_unit": """
+        short = Cast <to = 1> (small)
+        unit = Div (short, white)""",
+}
+_FOR_DEEP = {
+    "round_weights": "result = Identity (weights)",
+    "round_pixels": """
+        short = Cast <to = 1> (sums)
+        result = Cast <to = 11> (short)""",
+    "to_unit": """
+        short = Cast <to = 1> (small)
+        many = Mul (short, white)
+        whole = Round (many)
+        unit = Div (whole, white)""",
+}
 
 
 def input_type(images: ImageSettings) -> str:
@@ -141,12 +158,6 @@ def reading_graph(images: ImageSettings, ir_version: int, opset: int) -> onnx.Mo
     """From `images` as their files hold them to `fitted`, from 0 to 1."""
     height, width = images.size
     steps, constants = _to_levels(images)
-    rounding = ["many = Mul (short, white)", "whole = Round (many)"] if images.dtype else []
-    to_unit = [
-        "short = Cast <to = 1> (small)",
-        *rounding,
-        f"unit = Div ({'whole' if rounding else 'short'}, white)",
-    ]
     constants["white"] = np.array(LEVELS if images.dtype else 255, np.float32)
     constants["least_lost"] = np.array(0.0 if _tall_images_lose_rows_first() else np.inf)
     text = _FIT.format(
@@ -157,8 +168,7 @@ def reading_graph(images: ImageSettings, ir_version: int, opset: int) -> onnx.Mo
         type={"float32": "float", "float64": "double"}.get(input_type(images), input_type(images)),
         given_channels=images.format().given_channels,
         to_levels="\n".join(steps),
-        to_unit="\n".join(to_unit),
-        weigh=_WEIGH_DEEP if images.dtype else _WEIGH_BYTES,
+        **(_FOR_DEEP if images.dtype else _FOR_BYTES),
         channels=images.channels,
         height=height,
         width=width,
@@ -175,6 +185,8 @@ def reading_graph(images: ImageSettings, ir_version: int, opset: int) -> onnx.Mo
     )
     model = onnx.inliner.inline_local_functions(model)
     del model.opset_import[1:]
+    for node in model.graph.node:  # onnxruntime 1.20 refuses a graph in which it has fused nameless nodes.
+        node.name = node.output[0]
     return model
 
 
