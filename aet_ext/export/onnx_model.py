@@ -78,11 +78,10 @@ def _trace(outputs: nn.Module, names: list[str], images: ImageSettings) -> onnx.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise Stopped(f"torch cannot export this backbone to ONNX: {cause}") from error
     assert program is not None
-    network = program.model_proto
     # Each node would otherwise carry a stack trace, with the paths of the machine that exported it.
-    for node in network.graph.node:
-        node.ClearField("metadata_props")
-    return network
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    return program.model_proto
 
 
 def _trial_images(

@@ -23,8 +23,8 @@ def choose_feeding(plan: Plan, inputs: Inputs, size_is_given: bool) -> None:
     """Images are read as large as the pretrained network can use. The run's own network keeps its size."""
     config = plan.config
     network_size = (config.head and config.head.network_size) or config.images.size
-    _check_size("head.network_size", config.head and config.head.network_size)
-    _check_size("pretrained.size", config.pretrained and config.pretrained.size)
+    _check_size("head.network_size", config.head.network_size if config.head else None)
+    _check_size("pretrained.size", config.pretrained.size if config.pretrained else None)
     plan.given = merge(plan.given, {"head": {"network_size": network_size}})
     for key in ("mean", "std"):
         if len(values := getattr(config.pretrained, key, ())) not in (0, 3):
