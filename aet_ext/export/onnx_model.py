@@ -16,7 +16,7 @@ from torch import nn
 
 from .. import __version__
 from .._support.errors import InputError, Stopped
-from .._support.messages import option, setting
+from .._support.messages import option
 from ..config.schema import ImageSettings
 from ..images import Images
 from ..images.originals import Arrays
@@ -126,20 +126,13 @@ def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> list[
             gaps.append((torch.from_numpy(answers[0]) - torch.cat(list(predictor.answers(read)))).abs().max())
         with torch.no_grad():
             for answer, expected in zip(answers, outputs(read.read(torch.arange(len(read)))), strict=True):
-                errors.append(
-                    (torch.from_numpy(answer) - expected).abs().max() / (expected.abs().max() + 1e-12)
-                )
+                error = (torch.from_numpy(answer).float() - expected.float()).abs().max()
+                errors.append(error / (expected.float().abs().max() + 1e-12))
     worst = float(torch.stack(errors).max())
     if not worst <= TOLERANCE:
         raise Stopped(f"onnxruntime's answers differ from torch's by {worst:.1e}, so nothing was written")
     measure = f"predict to {max(gaps):.0e}" if gaps else f"torch to {worst:.0e}"
-    lines = [f"onnxruntime agrees with {measure} on trial images"]
-    if predictor.features.is_rounded:
-        lines.append(
-            "the commands use bfloat16 here, which can move a probability by a few hundredths; "
-            f"a run trained with {setting('pretrained.bfloat16', False)} does not"
-        )
-    return lines
+    return [f"onnxruntime agrees with {measure} on trial images"]
 
 
 @contextmanager

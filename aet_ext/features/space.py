@@ -20,6 +20,7 @@ _MOST_COMPONENTS, _NUISANCES = 256, 256
 _WHITENING_IMAGES, _WARPED_IMAGES, _MOST_VALUES = 6000, 500, 2**26
 # A direction is halved in variance when views differ along it by this share of the nuisances' mean.
 _FLOOR = 0.3
+_FEWEST_DIRECTIONS = 4
 # Shares of the pretrained and the run's own features, by how many there are. The first is the default: equal
 # shares cost three points on satellite tiles, and own features alone were never much ahead.
 MIXTURES = {1: [[1.0]], 2: [[0.8, 0.2], [0.5, 0.5], [1.0], [0.0, 1.0]]}
@@ -133,6 +134,9 @@ def whitening(vectors: Tensor, views: Tensor, components: int, emphasis: Tensor 
     values, axes = principal_axes(steadied((vectors - mean) / std), components + 16)
     # A small pool has fewer directions than that, and the rest are rounding.
     gains = torch.where(values > 1e-4 * values[0], (values / values[0]).rsqrt(), 0)
+    if gains.count_nonzero() < min(_FEWEST_DIRECTIONS, len(mean)):  # Random ones keep new images apart.
+        components, gains = _MOST_COMPONENTS, torch.ones(())
+        axes = torch.randn(len(mean), components, generator=torch.Generator().manual_seed(0))
     weight = steadied((axes * gains).T[:components]) / std
     return LinearMap(weight, -weight @ mean)
 

@@ -102,7 +102,7 @@ def test_ctrl_c_saves_a_run_from_memory_which_resumes_exactly(tmp_path, monkeypa
             aet_ext.train(images, tmp_path / "broken", **keywords)
     with pytest.raises(InputError, match="in memory"):
         aet_ext.resume(tmp_path / "broken")
-    monkeypatch.setattr("aet_ext.tasks.train.Plan", lambda *_: pytest.fail("resuming chose again"))
+    monkeypatch.setattr("aet_ext.tasks.prepare.Plan", lambda *_: pytest.fail("resuming chose again"))
     assert same_weights(whole, aet_ext.resume(tmp_path / "broken", images, labels=keywords["labels"]))
 
 
@@ -173,7 +173,8 @@ def test_every_option_has_an_old_meaning(run):
             assert options_of(factory, {}, name).keys() == OLD_MEANINGS.get(name, {}).keys(), name
     required = {"size", "channels", "schedule"}
     tables = {"model", "backbone", "transform", "images", "labels", "training", "preprocessing"}
-    assert run.settings.keys() - tables == OLD_MEANINGS["config"].keys()
+    # An old run's symmetry is read from its other settings.
+    assert run.settings.keys() - tables - {"symmetry"} == OLD_MEANINGS["config"].keys()
     for name in ("images", "labels", "training", "preprocessing"):
         assert run.settings[name].keys() - required == OLD_MEANINGS[name].keys(), name
 

@@ -7,6 +7,7 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 
 import aet_ext
+from aet_ext.heads.pool import Pool
 from aet_ext.tasks.classify.learning_curve import Point, with_twice_the_labels
 from aet_ext.tasks.classify.suggest import choose_rows
 from python_tests.support import aet, picture
@@ -43,8 +44,15 @@ def test_doubtful_images_are_asked_for_and_copies_only_once_each():
     angles = torch.linspace(0, 1.5, 300)
     features = torch.stack([angles.cos(), angles.sin()], 1)
     labels = torch.full((300,), -1).index_put((torch.tensor([0, 299]),), torch.tensor([0, 1]))
-    assert ((choose_rows(features, labels, 2, 3)[0] - 150).abs() < 60).all()
-    assert len(choose_rows(torch.ones(9, 2), torch.full((9,), -1), 0, 4)[0].unique()) == 4
+    head, none = Pool(features, 2).head(labels), torch.arange(0)
+    assert ((choose_rows(features, labels, head, 3, none) - 150).abs() < 60).all()
+    assert len(choose_rows(torch.ones(9, 2), torch.full((9,), -1), None, 4, none).unique()) == 4
+
+
+def test_many_suggestions_are_distinct_and_have_the_drawn_ones_evenly_among_them():
+    features = torch.nn.functional.normalize(torch.randn(900, 8, generator=torch.Generator().manual_seed(0)))
+    rows = choose_rows(features, torch.full((900,), -1), None, 400, torch.arange(100))
+    assert len(rows.unique()) == 400 and rows[:200][rows[:200] < 100].tolist() == [*range(50)]
 
 
 def test_a_fully_labelled_folder_has_nothing_to_suggest(clothes, features):

@@ -14,6 +14,7 @@ import aet_ext
 from python_tests.support import SMALL, aet, class_folder, train
 
 pytestmark = pytest.mark.slow
+HOLDING_OUT = {"labels.held_out": 0.2}
 
 
 def first(truth, count):
@@ -75,7 +76,14 @@ def test_an_image_keeps_its_side_when_labels_change(clothes, features, tmp_path)
     runs = [
         aet_ext.train(folder, tmp_path / "a", labels=before, steps=1, settings=SMALL),
         aet_ext.train(folder, tmp_path / "b", labels=first(truth, 360), steps=1, seed=5, settings=SMALL),
-        aet_ext.train(folder, tmp_path / "c", labels=first(truth, 360), start_from=features, frozen=True),
+        aet_ext.train(
+            folder,
+            tmp_path / "c",
+            labels=first(truth, 360),
+            start_from=features,
+            frozen=True,
+            settings=HOLDING_OUT,
+        ),
     ]
     held_out = [run._folder.split().held_out.keys() & before.keys() for run in runs]
     assert held_out[0] == held_out[1] == held_out[2] and 45 < len(held_out[0]) < 75
@@ -94,7 +102,8 @@ def test_copies_on_both_sides_are_counted(clothes, features, tmp_path):
 @pytest.fixture(scope="module")
 def classifier(clothes, features, tmp_path_factory):
     out = tmp_path_factory.mktemp("classifier")
-    return aet_ext.train(clothes[0], out, labels=first(clothes[1], 100), start_from=features, frozen=True)
+    keywords = {"start_from": features, "frozen": True, "settings": HOLDING_OUT}
+    return aet_ext.train(clothes[0], out, labels=first(clothes[1], 100), **keywords)
 
 
 def test_one_held_out_image_among_new_ones_drops_none(clothes, classifier, caplog):
@@ -127,7 +136,7 @@ def test_blank_images_and_noise_are_novel(kind, clothes, classifier, features, t
     assert (tmp_path / "plain.csv").read_text().splitlines()[0] == "path,label,confidence"
     with (tmp_path / "details.csv").open() as file:
         row = next(csv.DictReader(file))
-    assert list(row) == ["path", "label", "confidence", "runner_up", "novelty", *usual.classes]
+    assert list(row) == ["path", "label", "confidence", "runner_up", "novelty", *usual.classes, "given"]
     assert sorted(usual.classes, key=lambda name: -usual.probabilities[0, usual.classes.index(name)])[:2] == [
         row["label"],
         row["runner_up"],
@@ -203,7 +212,7 @@ def test_labels_added_later_keep_groups_apart_or_are_warned_of(clothes, features
     tables.mkdir()
     (tables / "first.csv").write_text("\n".join(["path,label,patient", *rows[:100]]))
     keywords = {"labels": tables, "group_column": "patient", "start_from": features, "frozen": True}
-    run = aet_ext.train(folder, tmp_path / "run", **keywords)
+    run = aet_ext.train(folder, tmp_path / "run", **keywords, settings=HOLDING_OUT)
     asked = run.suggest(folder, count=3, out=tmp_path / "next.csv")
     assert (tmp_path / "next.csv").read_text().startswith("path,label,predicted,patient")
 

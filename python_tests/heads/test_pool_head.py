@@ -101,7 +101,10 @@ def test_cross_validation_sees_neither_the_label_nor_its_group():
 @pytest.mark.parametrize("rows", [2, 3, 40])
 def test_tiny_and_constant_pools_give_finite_answers_and_never_a_class_with_no_label(rows):
     for raw in (torch.rand(rows, 300), torch.ones(rows, 300)):
-        features, labels = F.normalize(whitening(raw)(raw)), torch.tensor([0, 2] + [-1] * (rows - 2))
+        features, labels = (
+            F.normalize(whitening(raw, raw.expand(2, -1, -1), 16)(raw)),
+            torch.tensor([0, 2] + [-1] * (rows - 2)),
+        )
         shares = Pool(features, 3).fit(labels).head(features).softmax(1)
         assert shares.isfinite().all() and not shares[:, 1].any()
 

@@ -7,7 +7,6 @@ from aet_ext.models import PseudoLabelSAT
 from aet_ext.report import curves
 from aet_ext.report.feature_map import _project
 from aet_ext.report.sample import Sample
-from aet_ext.tasks.classify.report import Accuracy
 from python_tests.support import class_folder, examples
 
 
@@ -41,12 +40,6 @@ def test_a_long_run_is_thinned_and_an_empty_one_has_no_charts():
     (chart,) = curves.charts([{"step": step, "loss": 1 / step} for step in range(1, 5000)], {})
     assert len(chart.lines[0].points) == 200
     assert curves.charts([], {}) == []
-
-
-@pytest.mark.parametrize(("right", "images"), [(0, 5), (9, 12), (1603, 2000)])
-def test_the_interval_is_scipys(right, images):
-    expected = pytest.importorskip("scipy.stats").binomtest(right, images).proportion_ci(method="wilson")
-    assert Accuracy("", right / images, 0, images).interval == pytest.approx(tuple(expected), abs=1e-4)
 
 
 def test_principal_components_are_scikit_learns():

@@ -146,8 +146,9 @@ class Reader:
             samples = deep.read_deep(image, file, white)
             upright = pillow.upright_planes(samples.values, pillow.orientation(image))
             return replace(samples, values=upright, profile=image.info.get("icc_profile")), Remark.NONE
-        # JPEG can decode at a fraction of its size. Twice what is needed leaves the filtering to the resize.
-        factor = 2 * max(format.height, format.width) / min(image.size)
+        # JPEG can decode at a fraction of its size. Twice what is needed leaves the filtering to the resize,
+        # and six times leaves so little else that an ONNX file, which gets every pixel, answers the same.
+        factor = (6 if format.whole else 2) * max(format.height, format.width) / min(image.size)
         if format.resize and factor <= 0.5 and image.format in ("JPEG", "MPO"):
             image.draft(None, (math.ceil(image.width * factor), math.ceil(image.height * factor)))
         return _loaded_upright(image), Remark.NONE

@@ -15,8 +15,8 @@ from ...predictor import Predictor
 from .given import GivenLabels
 from .validation import Validation
 
-# The odds between two classes that rounding to bfloat16 might overturn.
-_CLOSE_CALL = 2.0
+# Below this confidence, rounding to bfloat16 might move a probability by 0.01.
+_SURE = 0.95
 _KEPT = {"validation": Validation, "validation_alone": Validation, "given": GivenLabels}
 # Scored images are the run's own labels if this share of them is.
 _OWN_SHARE = 0.8
@@ -93,8 +93,7 @@ class ClassPredictor(Predictor):
         return self.logits(features).softmax(1)
 
     def is_close_call(self, answers: Tensor) -> Tensor:
-        best = answers.topk(2).values
-        return best[:, 0] < _CLOSE_CALL * best[:, 1]
+        return answers.amax(1) < _SURE
 
     def for_users(self) -> Model:
         """A `Classifier` if there is a head, whose `predict` answers as the commands do."""
