@@ -36,6 +36,12 @@ def picture(label, rng, size=(16, 16)):
     return np.clip(grey[..., None] + rng.normal(0, 12, (*size, 3)), 0, 255).astype(np.uint8)
 
 
+def texture(seed):
+    """A smooth 64x64 picture, unlike that of any other seed."""
+    coarse = np.random.default_rng(seed).integers(40, 200, (6, 6, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize((64, 64), Image.Resampling.BICUBIC)
+
+
 def class_folder(root, per_class=12, size=(16, 16), seed=0, classes=CLASSES):
     rng = np.random.default_rng(seed)
     for name in classes:
