@@ -91,6 +91,7 @@ def audited(pool: Pool, labels: Tensor, seed: int) -> dict:
     doubted = doubts(pool, labels.index_put((wrong,), others))[0]
     found = int(torch.isin(wrong, doubted).sum())
     return {
+        "doubted if none is wrong": len(doubts(pool, labels)[0]) / int(known.sum()),
         "right labels doubted": (len(doubted) - found) / (int(known.sum()) - len(wrong)),
         "wrong labels found": found / len(wrong),
     }
@@ -99,9 +100,9 @@ def audited(pool: Pool, labels: Tensor, seed: int) -> dict:
 def unknown(run: aet_ext.Run, pool: Examples, test: Examples) -> dict:
     """On `test`. Each class is left out of the pool in turn."""
 
-    def flagged(known: Examples, new: Examples) -> Tensor:
+    def flagged(known: Examples, new: Examples) -> float:
         novelty = Novelty.fit(run._open.networks(), known.images)
-        return (novelty.by_cause(new.images).amax(1) > novelty.limit(_FALSE_ALARMS)).float().mean()
+        return (novelty.by_cause(new.images).amax(1) > novelty.limit(_FALSE_ALARMS)).float().mean().item()
 
     return {"false alarms": flagged(pool, test)} | {
         name: flagged(pool.subset(pool.labels != label), test.subset(test.labels == label))

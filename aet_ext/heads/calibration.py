@@ -9,8 +9,7 @@ from .._support import messages
 
 FEWEST_LABELS = 10
 _BINS = 10
-_SCALES, _WRONG_SHARES = torch.logspace(-1, 1.5, 26), torch.tensor([1, 2, 4, 7, 10, 15, 20, 30, 40]) / 100
-_BADLY_LEARNED = 0.3
+_SCALES, _WRONG_SHARE, _BADLY_LEARNED = torch.logspace(-1, 1.5, 26), 0.1, 0.12
 
 
 class Bin(NamedTuple):
@@ -71,13 +70,13 @@ def calibration_error(bins: list[Bin]) -> float:
 def chance_of_wrong_label(logits: Tensor, labels: Tensor) -> Tensor:
     """The probability that each label is wrong, from the logits of a fit that had not learned it.
 
-    Some share of the labels is taken to be any other class by accident. That share is fitted together with
-    the temperature, which the wrong labels would otherwise raise.
+    A tenth of the labels is taken to be any other class by accident. The temperature is fitted on that
+    footing, since the wrong labels would otherwise raise it.
     """
     rivals, rows = logits.shape[1] - 1, torch.arange(len(labels))
     chances = torch.stack([(scale * logits).softmax(1)[rows, labels] for scale in _SCALES])
     # A class that few other labels describe may have been learned badly.
     chances = chances.lerp(torch.ones(()), _BADLY_LEARNED / (labels.bincount()[labels] - 1).clamp(min=1) ** 2)
-    wrong = _WRONG_SHARES[:, None, None] * (1 - chances) / rivals
-    either = wrong + (1 - _WRONG_SHARES[:, None, None]) * chances
-    return (wrong / either).flatten(0, 1)[(either.log().sum(2) - _SCALES.log().square() / 2).argmax()]
+    wrong = _WRONG_SHARE * (1 - chances) / rivals
+    either = wrong + (1 - _WRONG_SHARE) * chances
+    return (wrong / either)[(either.log().sum(1) - _SCALES.log().square() / 2).argmax()]

@@ -32,7 +32,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_copies_are_found_and_nothing_else(change):
     pictures = [texture(seed) for seed in range(60)]
-    found = near_copies(examples(pictures + [*map(CHANGES[change], pictures[:20])], FORMAT).images).closest()
+    found = near_copies(examples([*pictures, *map(CHANGES[change], pictures[:20])], FORMAT).images).closest()
     assert found.rows.tolist() == [*range(60, 80)] and found.others.tolist() == [*range(20)]
 
 

@@ -107,7 +107,7 @@ def test_with_no_network_it_says_so_records_it_and_goes_on(tmp_path, monkeypatch
     run = aet_ext.Run(tmp_path / "run")
     assert run.settings["pretrained"] is None and len(run.predict(data).labels) == 18
     assert "could not be downloaded" in (run.path / "run.json").read_text()
-    aet("train", data, "--pretrained", "--frozen", "--out", tmp_path / "insisted", expect=2)
+    aet("train", data, "--pretrained", "--frozen", "--out", tmp_path / "insisted", expect=1)
 
 
 def test_views_repeat_for_an_image_and_keep_an_upright_one_upright():

@@ -171,9 +171,10 @@ def _guessed(versions: Tensor) -> float:
     kinds, count = versions.shape[:2]
     versions = versions - versions.mean((0, 1))
     versions = versions / versions.square().sum(2).mean().sqrt().clamp(min=1e-12)
-    right = 0
+    # Shuffled, since the rows take the classes in turn.
+    right, folds = 0, torch.randperm(count, generator=torch.Generator().manual_seed(0)) % _FOLDS
     for fold in range(_FOLDS):
-        tested = torch.arange(count) % _FOLDS == fold
+        tested = folds == fold
         rows = versions[:, ~tested].flatten(0, 1)
         targets = torch.eye(kinds).repeat_interleave(int((~tested).sum()), 0) - 1 / kinds
         guesses = (versions[:, tested] @ solve_ridge(rows, targets, 2.0)).argmax(2)
