@@ -60,12 +60,13 @@ def scored_split(
         "that cannot be read": len(listing) - len(loaded),
         "with no label, which may be of classes that have none": len(loaded) - len(test),
     }
+    is_cross_validated = run.config.head and not (needs_bank or stored.held_out)
     if given:
         origin = f"its {given[0]} split"
         train = known = (
             inputs.train(form).annotated() if needs_labels and len(catalog.train) else test.subset([])
         )
-    elif not (needs_bank or stored.held_out) and _is_much_of(known.images.among(validated), validated):
+    elif is_cross_validated and _is_much_of(known.images.among(validated), validated):
         train, origin = known.subset([]), CROSS_VALIDATED
     else:
         train, test, origin = _divide(known, needs_bank, stored, run.config.labels)
@@ -76,7 +77,9 @@ def scored_split(
         learned = known.subset(known.images.among(stored.labeled.values()))
     # A protocol that fits for itself uses nothing that only the run's head has learned.
     if needs_labels and (taught := stored.learned_by_network(run.config) if needs_bank else stored.labeled):
-        exempt = test.images.among(validated if origin == CROSS_VALIDATED else ())
+        exempt = test.images.among(
+            validated if origin in (CROSS_VALIDATED, HELD_OUT) and not needs_bank else ()
+        )
         trained_on = test.images.among(taught.values()) & ~exempt
         related = test.annotations.in_groups(set(stored.groups)) & ~trained_on & ~exempt
         if (trained_on | related).all():

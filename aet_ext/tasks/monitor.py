@@ -7,6 +7,7 @@ import torch
 from .._support.messages import option
 from ..features.networks import Networks
 from ..features.own import POOL, LayerFeatures
+from ..heads.intervals import wilson
 from ..images import spread
 from ..inputs.annotations import Examples
 from ..inputs.splits import Split
@@ -78,11 +79,15 @@ def effective_rank(features: torch.Tensor) -> float:
 
 
 def describe_measurement(row: Metrics) -> str:
+    def with_interval(key: str) -> str:
+        low, high = wilson(row[key], row.get("validation_images", 0))
+        return f"{row[key]:.1%} [{low:.0%}, {high:.0%}]"
+
     parts = [f"feature rank {row['rank']:.0f} (untrained {row['untrained_rank']:.0f})"]
     if "knn" in row:
-        parts.insert(0, f"validation kNN {row['knn']:.1%} (untrained {row['untrained_knn']:.1%})")
+        parts.insert(0, f"validation kNN {with_interval('knn')} (untrained {row['untrained_knn']:.1%})")
     if "accuracy" in row:
-        parts.insert(0, f"validation accuracy {row['accuracy']:.1%}")
+        parts.insert(0, f"validation accuracy {with_interval('accuracy')}")
     if "corner_error" in row:
         parts.append(
             f"corner error {row['corner_error']:.1f} pixels (guessing {row['corner_error_of_guessing']:.1f})"

@@ -19,7 +19,7 @@ from ..features.space import LinearMap, principal_axes, scrambled
 from ..images import Images
 from ..inputs.annotations import Examples
 from ..inputs.inputs import Inputs
-from ..inputs.splits import Split, split_examples
+from ..inputs.splits import Split, hold_out, split_examples
 from ..models import Classifier
 from ..models.student import TAUGHT_FEATURES
 from ..runs.folder import ANSWERS
@@ -54,7 +54,8 @@ def new_job(
     learned = theirs.learned_by_network(parent.config) if parent else {}
     inherited = {INHERITED + name: digest for name, digest in learned.items()}
     inherited |= {f"{INHERITED}teacher: {name}": digest for name, digest in taught.labeled.items()}
-    split = _split(task, config, inputs, examples, StoredSplit(inherited, taught.held_out))
+    held_out = taught.held_out or (_cross_validated(teacher, examples, device) if teacher else {})
+    split = _split(task, config, inputs, examples, StoredSplit(inherited, held_out))
     known = examples.subset(split.labeled if task.learns(config, examples.annotations) else [])
     stored = StoredSplit(
         _digests(known.images) | inherited,
@@ -67,7 +68,7 @@ def new_job(
     takes_classes = teacher is not None and issubclass(method_of(config), Classifier)
     classes = teacher.folder.record.classes if teacher and takes_classes else examples.classes
     networks = Networks(config, pretrained=pretrained)
-    answers = _answers(teacher, inputs, len(examples), device, takes_classes) if teacher else None
+    answers = _answers(teacher, inputs, len(examples), split, device, takes_classes) if teacher else None
     return Job(task, inputs, classes, examples, split, stored, networks.to(device), device, answers)
 
 
@@ -82,7 +83,7 @@ def stored_job(run: OpenRun, inputs: Inputs, device: torch.device, own: Networks
     """Around `own`. Once its split is stored, a run has its teacher's answers and its frozen network."""
     folder, examples = run.folder, inputs.train(run.config.images.format())
     split = _split(run.task, run.config, inputs, examples, stored := folder.split())
-    answers = folder.tensors(ANSWERS)["answers"] if not folder.trained and _is_student(run.config) else None
+    answers = folder.tensors(ANSWERS)["answers"] if _is_student(run.config) else None
     networks = replace(own, pretrained=pretrained_network(folder)).to(device)
     return Job(run.task, inputs, folder.record.classes, examples, split, stored, networks, device, answers)
 
@@ -100,6 +101,16 @@ def _split(task: Task, config: Config, inputs: Inputs, examples: Examples, befor
             f"the teacher held out every image of {inputs.title}, so there is none to learn from"
         )
     return split.holding_out(held_out)
+
+
+def _cross_validated(teacher: OpenRun, examples: Examples, device: torch.device) -> dict[str, str]:
+    """What a student holds out if its teacher held none: up to a fifth of the images, in whole groups."""
+    rows = examples.annotations.rows
+    rows = rows[examples.images.subset(rows).among(teacher.predictor(device).left_out())]
+    share = len(examples) / 5 / max(1, len(rows))
+    if share < 1:
+        rows = hold_out(examples.with_copies_grouped(), rows, share, stable=True)[1]
+    return _digests(examples.images.subset(rows))
 
 
 def _is_student(config: Config) -> bool:
@@ -151,7 +162,9 @@ def pretrained_for(config: Config, parent: OpenRun | None = None) -> PretrainedF
     return PretrainedFeatures(backbone, config, next(recipes(backbone, ours, config.images.channels)))
 
 
-def _answers(teacher: OpenRun, inputs: Inputs, count: int, device: torch.device, with_head: bool) -> Tensor:
+def _answers(
+    teacher: OpenRun, inputs: Inputs, count: int, split: Split, device: torch.device, with_head: bool
+) -> Tensor:
     """For each of the `count` training images, its features' leading components, then the head's answer."""
     predictor, images = teacher.predictor(device), inputs.train(teacher.config.images.format()).images
     if len(images) != count:
@@ -165,4 +178,9 @@ def _answers(teacher: OpenRun, inputs: Inputs, count: int, device: torch.device,
     axes = F.pad(axes, (0, 0, 0, TAUGHT_FEATURES - len(axes)))
     project = LinearMap(axes, -axes @ some.mean(0)).to(device)
     components = space.of(images, lambda pixels: project(space.compute(pixels)))
-    return torch.cat([components, torch.cat(list(predictor.answers(images)))], 1) if with_head else components
+    if not with_head:
+        return components
+    answers = torch.cat(list(predictor.answers(images)))
+    if len(split.held_out):
+        answers[split.held_out] = torch.cat(list(predictor.unseen_answers(images.subset(split.held_out))))
+    return torch.cat([components, answers], 1)

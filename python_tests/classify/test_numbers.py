@@ -57,17 +57,20 @@ def test_suggested_labels_do_not_pass_for_a_random_sample(clothes, features, tmp
 @pytest.mark.parametrize("tie", ["copies", "mirrors", "patients"])
 def test_arbitrary_labels_score_no_better_than_chance(tie, features, tmp_path, caplog):
     (tmp_path / "photos").mkdir()
-    rng, rows = np.random.default_rng(0), ["path,label" + ",patient" * (tie == "patients")]
     for number in range(60):
-        image, label = texture(number).convert("L"), rng.choice(["a", "b"])
+        image = texture(number).convert("L")
         other = {"copies": image, "mirrors": ImageOps.mirror(image), "patients": image.crop((6, 0, 64, 58))}
-        for name, each in ((f"{number}.png", image), (f"{number}b.png", other[tie])):
+        for name, each in ((f"{number}a.png", image), (f"{number}b.png", other[tie])):
             each.resize((28, 28)).save(tmp_path / "photos" / name)
-            rows.append(f"{name},{label}" + f",p{number}" * (tie == "patients"))
-    (tmp_path / "labels.csv").write_text("\n".join(rows))
-    run = head(features, tmp_path / "photos", tmp_path / "run", tmp_path / "labels.csv")
-    low, high = run.evaluate()["interval"]
-    assert low <= 0.5 <= high
+    scores = []
+    for seed in range(5):
+        tosses, grouped = np.random.default_rng(seed).choice(["x", "y"], 60), tie == "patients"
+        rows = [f"{n}{side}.png,{tosses[n]}" + f",p{n}" * grouped for n in range(60) for side in "ab"]
+        (tmp_path / "labels.csv").write_text("\n".join(["path,label" + ",patient" * grouped, *rows]))
+        run = head(features, tmp_path / "photos", tmp_path / str(seed), tmp_path / "labels.csv")
+        scores.append(run.evaluate())
+    assert np.mean([each["accuracy"] for each in scores]) < 0.6
+    assert sum(each["interval"][0] <= 0.5 <= each["interval"][1] for each in scores) >= 4
     doubted = [each for each in run.audit(tmp_path / "photos") if each.finding == "label"]
     assert 36 < len(doubted) < 84 and "barely predict" in caplog.text
 

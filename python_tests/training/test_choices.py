@@ -13,6 +13,7 @@ from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.models import NIN
 from aet_ext.tasks.plan import Plan, choose
 from aet_ext.tasks.plan.request import Request
+from aet_ext.tasks.plan.symmetry import choose_symmetry
 from aet_ext.tasks.registry import find_task
 from python_tests.support import SMALL, class_folder
 
@@ -27,6 +28,8 @@ def blank(count, side=8):
 def chosen(listing, device=CPU, method=None, upright=True, **tables):
     plan = Plan(Request([tables], method, upright=upright).settings(TASK, NO_LABELS), listing, device)
     choose.choose_inputs(plan, TASK, NO_LABELS)
+    plan.given |= {"find_symmetry": False}
+    choose_symmetry(plan, None)
     choose.choose_training(plan, TASK)
     return plan.config
 

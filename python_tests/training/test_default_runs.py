@@ -1,4 +1,4 @@
-"""What training gives with no setting changed: the residual network and, with no "up", a head."""
+"""What pseudo-labelling gives with no setting changed: the residual network and, with no "up", a head."""
 
 import shutil
 import signal
@@ -15,7 +15,13 @@ from aet_ext.models import ContrastiveAET, PseudoLabelSAT, Residual
 from aet_ext.training.trainer import Trainer
 from python_tests.support import at_step, class_folder
 
-OPTIONS = {"labels_per_class": 3, "upright": False, "steps": 6, "settings": {"training.batch_size": 8}}
+OPTIONS = {
+    "method": "pseudo-label-sat",
+    "labels_per_class": 3,
+    "upright": False,
+    "steps": 6,
+    "settings": {"training.batch_size": 8},
+}
 
 
 @pytest.fixture(scope="module")

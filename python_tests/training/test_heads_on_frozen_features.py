@@ -59,16 +59,22 @@ def test_the_features_are_timm_s_own(run, clothes):
     images = torch.rand(2, 3, 42, 42)
     mean, std = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     tokens = network.forward_features((images - mean) / std)
-    expected = torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
-    assert source(images).shape == (2, 4 * 768)
-    torch.testing.assert_close(source(images)[:, -768:], expected, atol=1e-3, rtol=1e-3)
+    patches = tokens[:, 1:]
+    expected = torch.cat([tokens[:, 0], patches.mean(1), patches.amax(1), patches.std(1, correction=0)], 1)
+    assert source(images).shape == (2, 4 * 5 * 384)
+    torch.testing.assert_close(source(images)[:, -5 * 384 : -384], expected, atol=1e-3, rtol=1e-3)
 
 
-def test_new_labels_run_no_network(run, clothes, offline, tmp_path, monkeypatch):
+def test_new_labels_run_the_network_only_to_probe_their_symmetry(
+    run, clothes, offline, tmp_path, monkeypatch
+):
     images, labels = clothes
-    monkeypatch.setattr(PretrainedFeatures, "run", lambda *_: pytest.fail("a network ran"))
+    encoded, through = [], PretrainedFeatures.run
+    monkeypatch.setattr(PretrainedFeatures, "run", lambda *call: encoded.extend(call[1]) or through(*call))
     more = labels[:200].masked_fill(torch.arange(200) >= 60, -1)
     again = aet_ext.train(images[:200], tmp_path, labels=more, start_from=run, frozen=True)
+    assert len(encoded) <= 4 * 30  # Three turns and a mirror, for each new label at most.
+    monkeypatch.setattr(PretrainedFeatures, "run", lambda *_: pytest.fail("a network ran"))
     with pytest.raises(InputError, match="give them again"):
         again.suggest(images[:200])
     learner = aet_ext.Learner(start_from=run, frozen=True, pretrained=True).fit(images[:200], more)
@@ -83,8 +89,8 @@ def test_onnx_gives_the_labels_of_predict(run, clothes, tmp_path):
     session = onnxruntime.InferenceSession(run.export(tmp_path / "model.onnx"))
     (shares,) = session.run(["probabilities"], {"images": clothes[0][200:].numpy()})
     assert (shares.argmax(1) == run.predict(clothes[0][200:]).probabilities.argmax(1)).all()
-    with pytest.raises(InputError, match="no network of its own"):
-        run.export(tmp_path / "weights.pt", format="state-dict")
+    assert np.abs(shares - run.predict(clothes[0][200:]).probabilities).max() < 0.01
+    assert "cls_token" in torch.load(run.export(tmp_path / "weights.pt", format="state-dict"))
 
 
 def test_joined_training_resumes_offline_and_reports(tmp_path, monkeypatch):
@@ -163,18 +169,18 @@ def test_two_processes_share_the_encoding(own, tmp_path, monkeypatch):
     np.testing.assert_allclose(together.probabilities, alone.probabilities, atol=1e-2)
 
 
-def test_labels_that_shaped_the_features_neither_calibrate_nor_get_scored(own, tmp_path, caplog):
+def test_labels_that_shaped_the_features_neither_calibrate_nor_get_scored(own, tmp_path):
     taught = aet_ext.train(own[1], tmp_path / "taught", method="supervised", steps=2, settings=SMALL)
-    caplog.clear()
     run = aet_ext.train(own[1], tmp_path / "run", start_from=taught, frozen=True)
-    assert "not calibrated" in caplog.text
+    tested = run._open.predictor(torch.device("cpu")).left_out()
+    assert tested and not tested & set(taught._folder.split().labeled.values())
     assert len(run._folder.split().inherited()) == len(taught._folder.split().labeled)
 
 
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ("--frozen", "needs the features of --pretrained or of --from"),
+        ("--frozen --no-pretrained", "needs the features of --pretrained or of --from"),
         ("--frozen --pretrained --steps 5", "no setting of [training]"),
         ("--frozen --pretrained --method avt", "no setting of [model]"),
         ("--frozen --pretrained --backbone nin", "no pretrained weights"),

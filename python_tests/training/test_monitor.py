@@ -40,8 +40,9 @@ def test_images_with_no_up_are_noticed(turned, tmp_path):
     # With all four turns of each picture, none can be learned by heart.
     turns = [np.rot90(pictures, count * turned, (1, 2)) for count in range(4)]
     np.save(tmp_path / "images.npy", np.concatenate(turns))
-    result = train(tmp_path / "images.npy", tmp_path / "run", steps=500)
+    result = train(tmp_path / "images.npy", tmp_path / "run", "--upright", steps=500)
     assert ("Train again with --no-up" in result.out) == turned
+    assert ("--no-up, 1 steps" in train(tmp_path / "images.npy", tmp_path / "unsaid", steps=1).out) == turned
 
 
 def test_a_run_that_learns_nothing_is_told_so(tmp_path):

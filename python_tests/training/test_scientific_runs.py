@@ -72,13 +72,15 @@ def test_a_channel_that_the_images_lack_is_named(tmp_path):
     assert "--channels names 4, but" in train(data, tmp_path / "run", "--channels", "4,3", expect=2).err
 
 
-def test_frames_of_one_shape_are_kept_whole_and_mixed_ones_are_cut_with_a_word(tmp_path):
+def test_frames_of_one_shape_are_kept_whole_and_mixed_ones_are_padded_or_cut_with_a_word(tmp_path):
     data = class_folder(tmp_path / "data", 2, size=(90, 160))
     said = train(data, tmp_path / "whole", steps=1).err
     assert "3x48x85 images" in said and "of their area" not in said
     for path in list(data.glob("*/*000.png")):
         Image.open(path).transpose(Image.Transpose.ROTATE_90).save(path)
-    assert "of their area to the central crop" in train(data, tmp_path / "mixed", steps=1).err
+    assert "of their area" not in train(data, tmp_path / "padded", steps=1).err
+    said = train(data, tmp_path / "cut", "--set", "images.whole=false", steps=1).err
+    assert "of their area to the central crop" in said
 
 
 @pytest.mark.parametrize("as_frame", [False, True])

@@ -40,14 +40,25 @@ def test_a_student_answers_as_its_teacher_on_images_with_no_labels(data, teacher
     assert student.report().exists()
 
 
-def test_a_student_is_scored_only_on_what_its_teacher_held_out(data, teacher, tmp_path, monkeypatch):
-    seen = []
+def test_a_student_is_scored_only_on_what_its_teacher_held_out(data, features, tmp_path, monkeypatch):
+    seen, settings = [], {"labels.held_out": 0.2}
+    teacher = aet_ext.train(data, tmp_path / "teacher", start_from=features, frozen=True, settings=settings)
     at_step(monkeypatch, 2, lambda trainer: seen.extend(trainer.feed.streams[0].images.digests()))
-    train(data, tmp_path, "--teacher", teacher.path)
+    train(data, tmp_path / "run", "--teacher", teacher.path)
     held_out = RunFolder(teacher.path).split().held_out
     assert len(seen) == 120 - len(held_out) < 120
     assert not set(seen) & set(held_out.values())
-    assert aet_ext.Run(tmp_path).evaluate(data)["test_images"] == len(held_out)
+    assert aet_ext.Run(tmp_path / "run").evaluate(data)["test_images"] == len(held_out)
+
+
+def test_a_student_gets_no_credit_for_a_label_that_its_teacher_needed(data, features, tmp_path):
+    files, tosses = sorted(data.rglob("*.png")), np.random.default_rng(0).integers(2, size=120)
+    teacher = aet_ext.train(files, tmp_path / "teacher", labels=tosses, start_from=features, frozen=True)
+    student = aet_ext.train(files, tmp_path / "run", labels=tosses, teacher=teacher, steps=4, settings=SMALL)
+    ours, theirs = (run._open.predictor(torch.device("cpu")).validation for run in (student, teacher))
+    right = (theirs.probabilities.argmax(1) == theirs.labels)[[theirs.rows()[each] for each in ours.rows()]]
+    assert 10 < len(right) < 40 and not (ours.probabilities.argmax(1) == ours.labels)[~right].any()
+    assert student.evaluate(files, labels=tosses)["interval"] == student.evaluate()["interval"]
 
 
 def test_a_student_resumes_exactly_without_its_teacher(data, teacher, tmp_path, monkeypatch):

@@ -89,13 +89,19 @@ def with_pool_head(
 def _held_out(predictor: ClassPredictor, job: Job) -> Validation:
     """For a network that has learned the other labels."""
     folder, split = job.examples, job.split
-    tested = folder.subset(scrambled(split.held_out if len(split.held_out) else split.monitor, _MOST_SCORED))
-    tested = tested.annotated().with_copies_grouped()
+    rows = split.held_out if len(split.held_out) else split.monitor
+    rows = scrambled(rows[folder.labels[rows] >= 0], _MOST_SCORED)
+    tested = folder.subset(rows).with_copies_grouped()
     others = folder.subset(scrambled((folder.labels < 0).nonzero().squeeze(1), _MOST_SCORED))
     none = torch.zeros(0, len(predictor.classes))
     ours, theirs = (
         torch.cat([none, *(predictor.answers(each.images) if each else ())]) for each in (tested, others)
     )
+    if job.answers is not None:
+        # A student gets no credit where its teacher is wrong without the label that it went on to learn.
+        taught = job.answers[rows, -ours.shape[1] :]
+        needed = tested.images.among(job.stored.inherited().values()) & (taught.argmax(1) != tested.labels)
+        ours[needed] = taught[needed]
     return _validation(folder, tested, ours, theirs)
 
 

@@ -56,7 +56,7 @@ class ClassPredictor(Predictor):
         return super().tensors() | kept | {"scale": torch.tensor(self.scale)}
 
     def left_out(self) -> set[str]:
-        return set(self.validation.rows()) if self.validation and self.config.head else set()
+        return set(self.validation.rows()) if self.validation else set()
 
     def for_the_folder(self, scored: Examples) -> dict[str, Any]:
         if self.validation is None or len(scored) > len(self.validation.labels) / _OWN_SHARE + len(
@@ -71,7 +71,7 @@ class ClassPredictor(Predictor):
         return self.validation.relabelled(rows[own], labels[own]).scores()
 
     def unseen_answers(self, images: Images) -> Iterator[Tensor]:
-        if not (self.validation and self.config.head):
+        if self.validation is None:
             return self.answers(images)
         known = self.validation.rows()
         rows = torch.tensor([known.get(digest, -1) for digest in images.digests()], dtype=torch.long)

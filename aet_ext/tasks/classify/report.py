@@ -1,5 +1,6 @@
 """A classifier's part of the report."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,15 +64,17 @@ class ClassSections(Sections):
 
 
 def examine(run: RunFolder, predictor: Predictor, inputs: Inputs) -> ClassSections:
-    found, split = ClassSections(features_saw_labels=bool(run.split().learned_by_network(run.config))), None
+    found = ClassSections(features_saw_labels=bool(run.split().learned_by_network(run.config)))
+    split = own = None
     splits = inputs.every_split(run.config.images.format())
     examples = splits[0]
     if inputs.catalog.classes:
-        try:
+        with suppress(InputError):  # A student's classifier can be scored where its features cannot.
             split = scored_split(run, inputs, KNN())
-            own = scored_split(run, inputs, None, predictor.left_out()) if predictor.left_out() else split
+        try:
+            is_same = not (predictor.head and predictor.left_out())
+            own = scored_split(run, inputs, KNN() if is_same else None, predictor.left_out())
         except InputError as error:
-            split = None
             found.notes.append(f"No accuracy is shown: {error}")
     else:
         found.notes.append(
@@ -81,7 +84,7 @@ def examine(run: RunFolder, predictor: Predictor, inputs: Inputs) -> ClassSectio
     # Not the labelled training images, which a classifier's features separate better than any others.
     sample = Sample([split.test, examples.subset(examples.labels < 0)] if split else [examples])
     untrained = predictor.untrained((split.train if split else examples).images)
-    if split:
+    if own:
         _score(found, predictor, untrained, split, own)
     found.advice = advise(predictor, splits, split)
     if decodes_warps(model := predictor.model()):
@@ -100,11 +103,17 @@ def examine(run: RunFolder, predictor: Predictor, inputs: Inputs) -> ClassSectio
 
 
 def _score(
-    found: ClassSections, predictor: Predictor, untrained: Predictor, split: ScoredSplit, own: ScoredSplit
+    found: ClassSections,
+    predictor: Predictor,
+    untrained: Predictor,
+    split: ScoredSplit | None,
+    own: ScoredSplit,
 ) -> None:
     """`split` is for nearest neighbours, and `own` for the classifier."""
     test, found.origin = own.test, own.origin
-    protocols: dict[str, Protocol] = {f"Nearest neighbours among {len(split.train):,} labelled images": KNN()}
+    protocols: dict[str, Protocol] = {}
+    if split:
+        protocols[f"Nearest neighbours among {len(split.train):,} labelled images"] = KNN()
     if predictor.head:
         if set(predictor.classes) & set(test.annotations.names()):
             protocols = {"Classifier": OwnClassifier()} | protocols
@@ -114,7 +123,7 @@ def _score(
                 "The classifier is not scored: none of these images' classes is one of its own."
             )
     for name, protocol in protocols.items():
-        scores = score(protocol, predictor, untrained, split if protocol.needs_bank else own)
+        scores = score(protocol, predictor, untrained, split if split and protocol.needs_bank else own)
         baselines = {title: scores[key] for title, key in _BASELINES.items() if key in scores}
         if not protocol.needs_bank:  # A classifier with random weights is no rival.
             del baselines["untrained"]
@@ -122,6 +131,6 @@ def _score(
             Accuracy(name, scores["accuracy"], baselines, scores["test_images"], scores["interval"])
         )
         found.scores = found.scores or scores
-    assert found.scores is not None
-    found.omissions = omissions(found.scores)
-    found.notes += cautions(found.scores)
+    if found.scores:
+        found.omissions = omissions(found.scores)
+        found.notes += cautions(found.scores)
