@@ -38,7 +38,7 @@ def measure(data: Path, **keywords: Any) -> tuple[float, float]:
         mock.patch.object(Monitor, "__init__", timed("before", Monitor.__init__)),
         mock.patch.object(Monitor, "measure", timed("during", Monitor.measure)),
     ):
-        steps = aet_ext.train(data, out, **keywords).settings["training"]["steps"]
+        steps = aet_ext.train(data, out, pretrained=False, **keywords).settings["training"]["steps"]
     share = (seconds["before"] + seconds["during"]) / (seconds["before"] + seconds["loop"])
     return steps / (seconds["loop"] - seconds["during"]), share
 

@@ -51,7 +51,7 @@ def accuracy(folder: Path, scratch: Path, names: list[str], seeds: int, **option
             data = scratch / "tiff" if name == "tiff" else folder
             out, settings = scratch / f"{name}-{seed}", _SETTINGS[name]
             scores = aet_ext.train(
-                data, out, upright=False, seed=seed, settings=settings, **options
+                data, out, pretrained=False, upright=False, seed=seed, settings=settings, **options
             ).evaluate(data)
             print(f"seed {seed}, {name}: {scores['protocol']} {scores['accuracy']:.2%}", flush=True)
 

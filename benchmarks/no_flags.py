@@ -5,7 +5,8 @@
 DATA has `train` and `test` class folders. A pool is a seeded draw of `train`, and each draw of labels gets a
 run of its own. Once one has trained a network, the later ones start from it and fit only their heads. With
 `--validation`, images of `train` outside the pool are scored in place of `test`.
-Rows are added to FOLDER/results.md.
+`--folder skewed` thins the classes until the first is 20 times the last, and `--folder partly-labelled`
+gives every third class no label. The test images follow suit. Rows are added to FOLDER/results.md.
 """
 
 import argparse
@@ -29,14 +30,14 @@ from aet_ext.inputs.inputs import Given, Inputs
 
 from .common import summary
 
-_VALIDATION_IMAGES = 1000
+_MOST_SCORED = 1500
 
 
-def drawn(pool: list[Path], count: int, seed: int) -> list[str | None]:
+def drawn(pool: list[Path], classes: list[str], count: int, seed: int) -> list[str | None]:
     """`count` labels of each class, or all that it has."""
     order = random.Random(seed).sample(range(len(pool)), len(pool))
     labels: list[str | None] = [None] * len(pool)
-    for name in {path.parent.name for path in pool}:
+    for name in classes:
         for row in [row for row in order if pool[row].parent.name == name][:count]:
             labels[row] = name
     return labels
@@ -91,6 +92,7 @@ def main() -> None:
     parser.add_argument("--pools", type=int, nargs="+", default=[500])
     parser.add_argument("--labels", type=int, nargs="+", default=[4, 10], help="of each class")
     parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--folder", choices=("skewed", "partly-labelled"))
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--keywords", nargs="+", default=[], metavar="KEY=VALUE", help="of aet_ext.train")
     options = parser.parse_args()
@@ -101,16 +103,23 @@ def main() -> None:
     random.Random(0).shuffle(images)
     for size in options.pools:
         pool, parent = images[:size], {}
-        test = (
-            images[size:][-_VALIDATION_IMAGES:]
-            if options.validation
-            else sorted(options.data.glob("test/*/*"))
-        )
+        test = images[size:] if options.validation else sorted(options.data.glob("test/*/*"))
+        test = sorted(random.Random(0).sample(test, min(len(test), _MOST_SCORED)))
+        classes = sorted({path.parent.name for path in images})
+        if options.folder == "skewed":
+            shares = {name: 20 ** (-number / (len(classes) - 1)) for number, name in enumerate(classes)}
+            chance = random.Random(0)
+            pool, test = (
+                [x for x in each if chance.random() < shares[x.parent.name]] for each in (pool, test)
+            )
+        elif options.folder == "partly-labelled":
+            del classes[1::3]
+            test = [path for path in test if path.parent.name in classes]
         for count in options.labels:
             rows = []
             for seed in range(options.draws):
                 out = options.out / f"{size}-{count}-{seed}"
-                rows.append(measure(pool, drawn(pool, count, seed), test, out, **parent or keywords))
+                rows.append(measure(pool, drawn(pool, classes, count, seed), test, out, **parent or keywords))
                 if rows[-1]["trained"] and aet_ext.Run(out).settings["head"]:
                     parent = {"start_from": out}
             scores = (
@@ -121,7 +130,7 @@ def main() -> None:
             choices = "; ".join(
                 f"{choice} ({times})" for choice, times in Counter(row["symmetry"] for row in rows).items()
             )
-            title = " ".join([options.data.name, *options.keywords])
+            title = " ".join(filter(None, [options.data.name, options.folder, *options.keywords]))
             line = f"| {title} | {size:,} | {count} | {' | '.join(scores)} | {choices} |"
             print(line, flush=True)
             with (options.out / "results.md").open("a", encoding="utf-8") as file:

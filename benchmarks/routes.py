@@ -62,7 +62,9 @@ def main() -> None:
     for seed in range(options.seeds):
         keywords = {"steps": options.steps, "seed": seed, "settings": [EVERY_LABEL, *options.set]}
         if teacher is None:
-            run = trained(data, options.out / f"no-download-{seed}", labels_per_class=20, **keywords)
+            run = trained(
+                data, options.out / f"no-download-{seed}", labels_per_class=20, pretrained=False, **keywords
+            )
             beside = f"without the head {without_head(run, data):.1%}"
         else:
             run = trained(data, options.out / f"student-{seed}", teacher=teacher, **keywords)

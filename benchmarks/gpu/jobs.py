@@ -92,7 +92,7 @@ def commands(place: Place) -> str:
     run = place.work / "classifier"
     return _block(
         place.aet("demo", "--out", place.work / "demo", *place.length(0.2)),
-        place.train(run.name, "--labels-per-class", 100, *place.length(0.2)),
+        place.train(run.name, "--no-pretrained", "--labels-per-class", 100, *place.length(0.2)),
         place.aet("evaluate", run, place.cifar),
         place.aet("predict", run, place.cifar, "--out", place.work / "labels.csv", "--overwrite"),
     )
@@ -120,7 +120,8 @@ def cells(*wanted: tuple[str, str], column: str | None = None, least_side: int =
 
 def default(place: Place) -> str:
     return _block(
-        place.train("default", *place.length(2)), place.aet("evaluate", place.work / "default", place.cifar)
+        place.train("default", "--method", "contrastive-aet", *place.length(2)),
+        place.aet("evaluate", place.work / "default", place.cifar),
     )
 
 

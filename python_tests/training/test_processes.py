@@ -24,6 +24,8 @@ from aet_ext.transforms import Preprocessing
 from python_tests.support import TINY, aet, class_folder, finish, python, split_folder, train
 
 OPTIONS = ("--set", "training.optimizer=sgd", "--device", "cpu")
+# Each process counts its own pseudo-labels, so only the other terms can agree with accumulation.
+OF_A_METHOD = {"pseudo-label-sat": ("--set", "model.guess_weight=0")}
 PROTOCOLS = ("knn", "linear", "classifier")
 
 pytestmark = pytest.mark.slow
@@ -54,7 +56,9 @@ def scores(root, protocol, *options):
 def in_each_process(root):
     with working_on("cpu"):
         said = {
-            method: train(root / "data", root / method, "--method", method, *OPTIONS).out
+            method: train(
+                root / "data", root / method, "--method", method, *OPTIONS, *OF_A_METHOD.get(method, ())
+            ).out
             for method in METHODS
         }
         said |= {protocol: scores(root, protocol).out for protocol in PROTOCOLS}
@@ -86,7 +90,16 @@ def test_the_gradient_is_that_of_one_process_on_the_joined_batch(root):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_trains_as_one_process_that_accumulates_two_parts(method, root, tmp_path):
-    train(root / "data", tmp_path, "--method", method, *OPTIONS, "--set", "training.accumulate=2")
+    train(
+        root / "data",
+        tmp_path,
+        "--method",
+        method,
+        *OPTIONS,
+        *OF_A_METHOD.get(method, ()),
+        "--set",
+        "training.accumulate=2",
+    )
     for ours, theirs in zip(load(root / method).parameters(), load(tmp_path).parameters(), strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-4)
     assert [row["step"] for row in RunFolder(root / method).checkpoints.metrics()] == [1, 2, 3, 4]
