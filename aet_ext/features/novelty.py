@@ -136,7 +136,13 @@ class Novelty:
 
 def _measures(source: Features, images: Images) -> Iterator[Sequence[Tensor]]:
     """Each batch's looks, and its features."""
-    for both in source.batches(images, lambda pixels: torch.cat([_looks(pixels), source.compute(pixels)], 1)):
+
+    def measure(pixels: Tensor) -> Tensor:
+        # A few images at a time stay in the processor's cache.
+        blocks = [pixels] if pixels.is_cuda else pixels.split(1 + 2**19 // pixels.shape[1:].numel())
+        return torch.cat([torch.cat([_looks(block) for block in blocks]), source.compute(pixels)], 1)
+
+    for both in source.batches(images, measure):
         yield both.cpu().tensor_split([_LOOKS], 1)
 
 
