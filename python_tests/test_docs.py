@@ -120,9 +120,8 @@ def start(tmp_path_factory):
     shutil.copy(folder / "photos/0060.jpg", folder / "photos/0061.jpg")
     Image.new("RGB", (16, 16), "red").save(folder / "photos/0062.jpg")
     (folder / "labels.csv").write_text("\n".join(rows) + "\n")
-    aet_ext.train(
-        folder / "photos", folder / "runs" / "mine", labels=folder / "labels.csv", steps=2, settings=SMALL
-    )
+    keywords = {"labels": folder / "labels.csv", "pretrained": False, "steps": 2, "settings": SMALL}
+    aet_ext.train(folder / "photos", folder / "runs" / "mine", **keywords)
     return folder
 
 
@@ -133,8 +132,8 @@ def workspace(start, tmp_path, monkeypatch):
 
     def briefly(request, *arguments):
         given = settings(request, *arguments)
-        if request.frozen:
-            return given
+        if request.frozen:  # DINOv2 gets few patches.
+            return merge({"pretrained": {"size": [42, 42]}}, given) if request.pretrained else given
         cut = {"training": {"steps": 2, "batch_size": 8, "labeled_batch_size": 4}}
         if "name" not in given.get("backbone", {}):
             cut["backbone"] = {"width": SMALL["backbone.width"]}
@@ -157,9 +156,7 @@ def workspace(start, tmp_path, monkeypatch):
 
 
 def prepare(page, trains_mine):
-    if re.search(
-        "--pretrained|pretrained=True", "".join(block.text for block in blocks(page, "sh", "python"))
-    ):
+    if re.search(r"aet train|\.train\(|Learner", "".join(each.text for each in blocks(page, "sh", "python"))):
         for name in ("vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k"):
             hub_file(name)
     if trains_mine:
@@ -222,6 +219,8 @@ def test_only_numbers_and_class_names_may_differ_from_what_is_shown():
 @pytest.mark.parametrize("name", [name for name in PUBLIC if examples(name)])
 @pytest.mark.usefixtures("workspace")
 def test_the_docstring_examples_run(name):
+    if name in ("train", "Learner"):
+        hub_file("vit_small_patch14_dinov2.lvd142m")
     names = {"aet_ext": aet_ext, "torch": torch, "np": np, "nn": torch.nn, "run": aet_ext.Run("runs/mine")}
     for test in examples(name):
         test.globs, said = names | PUBLIC | {"__name__": "example"}, []

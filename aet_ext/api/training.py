@@ -97,8 +97,8 @@ def train(
         KeyboardInterrupt: After saving a checkpoint, from which `resume` goes on.
 
     Example:
-        >>> run = aet_ext.train("photos", "runs/new", labels="labels.csv", minutes=5)
-        >>> accuracy = run.evaluate("photos", labels="labels.csv")["accuracy"]
+        >>> run = aet_ext.train("photos", "runs/new", labels="labels.csv")
+        >>> low, high = run.evaluate()["interval"]
     """
     size = plain(size, "size")
     keywords = present(

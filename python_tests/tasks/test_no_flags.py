@@ -69,6 +69,12 @@ def test_it_finds_what_keeps_the_label(make, expected, route, tmp_path, request)
     assert expected.items() <= found.items()
 
 
+def test_copies_give_no_up_to_images_that_have_none(tmp_path):
+    images = [texture(seed) for seed in range(20) for _ in range(4)]
+    run = aet_ext.train(images, tmp_path, pretrained=False, steps=1, settings=SMALL)
+    assert run.settings["symmetry"] == {"upright": False, "mirror": True, "color": "mild"}
+
+
 def test_flags_overrule_it_and_a_child_keeps_them(tmp_path):
     images, labels = arrows()
     keywords = {"pretrained": False, "steps": 1, "settings": SMALL}

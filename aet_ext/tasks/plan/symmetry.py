@@ -5,7 +5,7 @@ The labels show whether a transformation makes one class into another, as a mirr
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,7 @@ from ...features.pretrained import PretrainedFeatures
 from ...features.space import scrambled, standardiser
 from ...heads.leave_one_out import clearly_better, left_out_right, left_out_scores
 from ...heads.pool import solve_ridge
+from ...images.copies import linked, near_copies
 from ...inputs.annotations import Examples
 from ..job import Job
 from . import Plan
@@ -39,11 +40,15 @@ class _Probe:
     turns: Tensor
     mirrored: Tensor
     labels: Tensor
+    folds: Tensor
 
     @staticmethod
-    def of(pixels: Tensor, labels: Tensor, encode: Callable[[Tensor], Tensor]) -> "_Probe":
+    def of(some: Examples, pixels: Tensor, encode: Callable[[Tensor], Tensor]) -> "_Probe":
         turns = torch.stack([encode(pixels.rot90(count, (2, 3))) for count in range(4)])
-        return _Probe(turns, encode(pixels.flip(3)), labels)
+        # Shuffled, since the rows take the classes in turn. A copy in another fold would give its turn away.
+        pictures = linked(len(some), *near_copies(some.images)[:2])
+        folds = torch.randperm(len(some), generator=torch.Generator().manual_seed(0))[pictures] % _FOLDS
+        return _Probe(turns, encode(pixels.flip(3)), some.labels, folds)
 
     def changed_class(self, views: Tensor) -> int | None:
         """A class whose views pass for another class, whose own views do likewise."""
@@ -74,7 +79,7 @@ def choose_symmetry(plan: Plan, job: Job) -> None:
     if config.find_symmetry and plan.named("symmetry").keys() != {"upright", "mirror", "color"}:
         pool = job.pool.subset(_sample(job.pool, _IMAGES, _IMAGES // 2, _IMAGES))
         pixels = _thumbnails(pool, plan.typical.one_shape, histograms.SIDE)
-        probes = [_Probe.of(pixels, pool.labels, histograms.shapes)]
+        probes = [_Probe.of(pool, pixels, histograms.shapes)]
         if job.networks.pretrained and not plan.named("symmetry").keys() >= {"upright", "mirror"}:
             probes.append(_by_network(job.networks.pretrained, pool, plan.typical.one_shape))
         _choose_turns(plan, probes, job.classes)
@@ -90,11 +95,12 @@ def may_be_upright(plan: Plan, examples: Examples) -> bool:
         return bool(stated["upright"])
     some = examples.subset(scrambled(torch.arange(len(examples)), _IMAGES // 4))
     pixels = _thumbnails(some, plan.typical.one_shape, histograms.SIDE)
-    return _guessed(_Probe.of(pixels, some.labels, histograms.shapes).turns) >= _PERHAPS_UP
+    probe = _Probe.of(some, pixels, histograms.shapes)
+    return _guessed(probe.turns, probe.folds) >= _PERHAPS_UP
 
 
 def _choose_turns(plan: Plan, probes: list[_Probe], classes: tuple[str, ...]) -> None:
-    share = _guessed(probes[-1].turns)
+    share = _guessed(probes[-1].turns, probes[-1].folds)
     upright = share >= (_UP_BY_NETWORK if len(probes) > 1 else _UP_BY_HISTOGRAMS)
     reason = f"a probe tells how {share:.0%} of the images were turned, where chance is 25%"
     changed = (probe.changed_class(views) for probe in probes for views in probe.turns[1:3])
@@ -104,7 +110,7 @@ def _choose_turns(plan: Plan, probes: list[_Probe], classes: tuple[str, ...]) ->
 
 
 def _choose_mirror(plan: Plan, probes: list[_Probe], classes: tuple[str, ...]) -> None:
-    share = _guessed(torch.stack([probes[0].turns[0], probes[0].mirrored]))
+    share = _guessed(torch.stack([probes[0].turns[0], probes[0].mirrored]), probes[0].folds)
     mirror, reason = share < _HANDED, f"a probe tells {share:.0%} of mirror images, where chance is 50%"
     changed = (probe.changed_class(probe.mirrored) for probe in probes)
     if (label := next((each for each in changed if each is not None), None)) is not None:
@@ -137,10 +143,10 @@ def _by_network(network: PretrainedFeatures, pool: Examples, one_shape: bool) ->
 
     some = pool.subset(_sample(pool, _NETWORK_IMAGES, _NETWORK_LABELS, _OF_A_CLASS))
     with torch.no_grad():
-        found = _Probe.of(_thumbnails(some, one_shape), some.labels, encode)
+        found = _Probe.of(some, _thumbnails(some, one_shape), encode)
     turns, mirrored = network.deepest(found.turns.flatten(0, 1)), network.deepest(found.mirrored)
     standardise = standardiser(turns)
-    return _Probe(standardise(turns).unflatten(0, (4, -1)), standardise(mirrored), some.labels)
+    return replace(found, turns=standardise(turns).unflatten(0, (4, -1)), mirrored=standardise(mirrored))
 
 
 def _sample(pool: Examples, images: int, labels: int, of_a_class: int) -> Tensor:
@@ -166,13 +172,12 @@ def _thumbnails(some: Examples, one_shape: bool, side: int | None = None) -> Ten
     return torch.cat(parts)
 
 
-def _guessed(versions: Tensor) -> float:
+def _guessed(versions: Tensor, folds: Tensor) -> float:
     """Of `versions x images x D`, the share whose version ridge regression names in cross-validation."""
     kinds, count = versions.shape[:2]
     versions = versions - versions.mean((0, 1))
     versions = versions / versions.square().sum(2).mean().sqrt().clamp(min=1e-12)
-    # Shuffled, since the rows take the classes in turn.
-    right, folds = 0, torch.randperm(count, generator=torch.Generator().manual_seed(0)) % _FOLDS
+    right = 0
     for fold in range(_FOLDS):
         tested = folds == fold
         rows = versions[:, ~tested].flatten(0, 1)
