@@ -16,7 +16,8 @@ from .cache import CachedFeatures
 from .networks import Networks
 from .views import views_for
 
-_MOST_COMPONENTS, _NUISANCES = 256, 256
+# With 40 components for 60 photographs, the unlabelled ones cost three points.
+_FEWEST_COMPONENTS, _MOST_COMPONENTS, _NUISANCES = 64, 256, 256
 _WHITENING_IMAGES, _WARPED_IMAGES, _MOST_VALUES = 6000, 500, 2**26
 # A direction is halved in variance when views differ along it by this share of the nuisances' mean.
 _FLOOR = 0.3
@@ -59,7 +60,7 @@ class FeatureSpace(Features):
     @staticmethod
     def fit(networks: Networks, images: Images, labels: int = 0, classes: int = 0) -> "FeatureSpace":
         """With the default shares, and as many components as suit so many images, labels and classes."""
-        wanted = max(round(4 * math.sqrt(len(images))), labels // 3, 4 * classes)
+        wanted = max(round(4 * math.sqrt(len(images))), labels // 3, 4 * classes, _FEWEST_COMPONENTS)
         sources, symmetry = networks.sources, networks.config.symmetry
         whitenings = [
             _learn(source, images, symmetry, min(wanted, _MOST_COMPONENTS)) for source in sources.values()

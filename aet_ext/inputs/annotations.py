@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -121,6 +122,14 @@ class Examples:
         numbers = {part: number for number, part in enumerate(titles)}
         joined = torch.tensor([numbers.get(part, UNLABELLED) for part in parts[:count].tolist()])
         return Examples(self.images, replace(annotations, groups=joined, group_names=tuple(titles.values())))
+
+    def related_to(self, digests: Iterable[str], groups: Iterable[str] = ()) -> Tensor:
+        """Which rows are one of those images, of those groups, or tied to such a row as its copy or group."""
+        found = self.images.among(digests) | self.annotations.in_groups(set(groups))
+        if not found.any():
+            return found
+        tied = self.with_copies_grouped().annotations
+        return found | tied.in_groups(tied.subset(found).present_groups())
 
     def fingerprint(self) -> str:
         """A hash of the names, contents and annotations, which survives moving or copying the folder."""

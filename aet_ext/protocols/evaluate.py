@@ -26,7 +26,7 @@ from .knn import KNN
 from .linear import Linear
 from .probes import Probes
 from .protocol import Protocol, Scores
-from .scored_split import CROSS_VALIDATED, ScoredSplit, scored_split
+from .scored_split import ScoredSplit, scored_split
 
 PRESETS = Path(__file__).parent / "presets"
 PROTOCOLS: dict[str, type[Protocol]] = {
@@ -89,7 +89,9 @@ def score(
     known = (train if protocol.needs_bank else split.learned).images
     # Streamed images would all have to be decoded once more.
     if protocol.needs_labels and known.in_memory and len(known):
-        scores["near_copies"] = _near_copies(split, known)
+        # Copies of the labels that the run tested lay in the same fold, or on the same side.
+        tested = split.test.images.among(() if protocol.needs_bank else predictor.left_out())
+        scores["near_copies"] = _near_copies(split.test.images.subset(~tested), known)
     return scores | {
         "train_images": len(train) if protocol.needs_bank else 0,
         "test_images": len(test),
@@ -100,11 +102,11 @@ def score(
     }
 
 
-def _near_copies(split: ScoredSplit, known: Images) -> int:
-    if split.origin == CROSS_VALIDATED:  # Copies shared a fold, and so flatter nothing.
+def _near_copies(scored: Images, known: Images) -> int:
+    if not len(scored):
         return 0
-    copies = near_copies(known, split.test.images)
-    pictures = linked(len(known) + len(split.test), copies.rows, copies.others)
+    copies = near_copies(known, scored)
+    pictures = linked(len(known) + len(scored), copies.rows, copies.others)
     return int(torch.isin(pictures[len(known) :], pictures[: len(known)]).sum())
 
 

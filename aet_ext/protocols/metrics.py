@@ -91,6 +91,8 @@ def between(low: float, high: float) -> str:
 
 
 def describe_scores(scores: dict[str, Any]) -> str:
+    if not scores["test_images"]:
+        return f"the accuracy lies anywhere from {between(*scores['interval'])}"
     lines = [f"{scores['protocol']} on {scores['test_images']:,} images ({scores['split']})"]
     if "accuracy" in scores:
         # A classifier with random weights is no rival.

@@ -82,6 +82,8 @@ def scored_split(
         )
         trained_on = test.images.among(taught.values()) & ~exempt
         related = test.annotations.in_groups(set(stored.groups)) & ~trained_on & ~exempt
+        if origin == CROSS_VALIDATED and not exempt.all():  # Images that came later had no fold.
+            related |= test.related_to(taught.values()) & ~trained_on & ~exempt
         if (trained_on | related).all():
             raise InputError(
                 f"{run.path} was trained on the labels of all the images that {data} offers for scoring"

@@ -77,6 +77,20 @@ class RunInputs:
             given = replace(given, labels=self.own_labels)
         return replace(self, read=lambda given: respelt(self.read(given), given.usual_classes)).find(given)
 
+    def with_own_labels(self, given: Given) -> Given:
+        """If those are the run's own images, with no labels, and its table is still there."""
+        labels, origin = self.own_labels, self._origin
+        if (
+            given.labels is not None
+            or given.no_labels
+            or labels is None
+            or not _is_at(given.images, origin.data)
+        ):
+            return given
+        if is_path(labels) and not Path(labels).exists():
+            return given
+        return replace(given, labels=labels, columns=given.columns.over(origin.columns))
+
     def to_curate(self, given: Given) -> Inputs:
         """With the run's own label table, unless the caller gives another or wants none."""
         if given.labels is not None or given.no_labels:

@@ -12,6 +12,7 @@ from ..inputs.tables.parse import NO_COLUMNS, Columns
 
 FORMAT_VERSION = 3
 INHERITED = "(from the parent run) "
+TAUGHT = f"{INHERITED}teacher: "
 
 
 class Origin(Settings, frozen=True):
@@ -63,6 +64,8 @@ class StoredSplit(Settings, frozen=True):
     monitor: tuple[str, ...] = ()
     # The groups that `labeled` has images of.
     groups: tuple[str, ...] = ()
+    # Those among them that a parent's network has learned.
+    inherited_groups: tuple[str, ...] = ()
 
     def inherited(self) -> dict[str, str]:
         return {name: digest for name, digest in self.labeled.items() if name.startswith(INHERITED)}
@@ -70,3 +73,6 @@ class StoredSplit(Settings, frozen=True):
     def learned_by_network(self, config: Config) -> dict[str, str]:
         """The images whose labels have shaped the run's own network, and not only a head."""
         return self.labeled if config.head is None or trains_on_labels(config) else self.inherited()
+
+    def groups_of_network(self, config: Config) -> tuple[str, ...]:
+        return self.groups if config.head is None or trains_on_labels(config) else self.inherited_groups

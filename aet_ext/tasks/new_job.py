@@ -24,7 +24,7 @@ from ..models import Classifier
 from ..models.student import TAUGHT_FEATURES
 from ..runs.folder import ANSWERS
 from ..runs.networks import pretrained_network
-from ..runs.record import INHERITED, StoredSplit
+from ..runs.record import INHERITED, TAUGHT, StoredSplit
 from .base import Task
 from .job import Job
 from .open_run import OpenRun
@@ -53,17 +53,17 @@ def new_job(
     theirs, taught = (run.folder.split() if run else StoredSplit() for run in (parent, teacher))
     learned = theirs.learned_by_network(parent.config) if parent else {}
     inherited = {INHERITED + name: digest for name, digest in learned.items()}
-    inherited |= {f"{INHERITED}teacher: {name}": digest for name, digest in taught.labeled.items()}
+    inherited |= {TAUGHT + name: digest for name, digest in taught.labeled.items()}
     held_out = taught.held_out or (_cross_validated(teacher, examples, device) if teacher else {})
     split = _split(task, config, inputs, examples, StoredSplit(inherited, held_out))
     known = examples.subset(split.labeled if task.learns(config, examples.annotations) else [])
+    their_groups = theirs.groups_of_network(parent.config) if parent else ()
     stored = StoredSplit(
         _digests(known.images) | inherited,
         _digests(examples.images.subset(split.held_out)),
         tuple(examples.images.subset(split.monitor).names),
-        tuple(
-            sorted({*(theirs.groups if learned else ()), *taught.groups, *known.annotations.present_groups()})
-        ),
+        tuple(sorted({*their_groups, *taught.groups, *known.annotations.present_groups()})),
+        their_groups,
     )
     takes_classes = teacher is not None and issubclass(method_of(config), Classifier)
     classes = teacher.folder.record.classes if teacher and takes_classes else examples.classes

@@ -23,8 +23,8 @@ from .plan.resolution import choose_resolution
 from .plan.symmetry import choose_symmetry
 from .registry import TASKS, find_task
 
-# A network of our own added nothing to DINOv2 on fewer images, on upright ones, or with fewer mistakes left.
-_ENOUGH_IMAGES, _ENOUGH_ERROR = 2000, 0.06
+# A network of our own cut DINOv2's 4.6% of mistakes on 6,000 blood cells by a third. It needs many images.
+_ENOUGH_IMAGES, _ENOUGH_ERROR = 2000, 0.04
 
 
 def prepare(inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:

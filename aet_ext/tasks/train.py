@@ -30,6 +30,8 @@ from .registry import TASKS, find_task, open_run
 
 def train_new(given: Given, request: Request, out: Path, device: torch.device) -> None:
     require_unused(out)
+    if request.teacher:  # To score the student on.
+        given = request.teacher.inputs.with_own_labels(given)
     inputs = Inputs(given, find_task(request.task_name(TASKS)).read)
     # A fault in any of this leaves no folder behind.
     job, plan = prepare(inputs, request, device)

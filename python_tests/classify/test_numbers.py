@@ -6,10 +6,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageOps
 
 import aet_ext
-from python_tests.support import aet, picture, texture
+from python_tests.support import SMALL, aet, picture, texture
 
 pytestmark = pytest.mark.slow
 
@@ -146,3 +147,71 @@ def test_a_run_of_one_image_tells_others_apart(clothes, features, tmp_path):
     paths = sorted(clothes[0].iterdir())[:5]
     vectors = head(features, paths[:1], tmp_path, None).embed(paths).features
     assert np.linalg.matrix_rank(vectors) == 5
+
+
+@pytest.fixture(scope="module")
+def by_heart(tmp_path_factory):
+    """A folder with coin-toss labels, and a network that has learned every one."""
+    folder, tosses = tmp_path_factory.mktemp("tosses"), np.random.default_rng(0).choice(["x", "y"], 40)
+    for number, label in enumerate(tosses):
+        (folder / label).mkdir(exist_ok=True)
+        texture(number).resize((16, 16)).save(folder / label / f"{number}.png")
+    settings = SMALL | {"labels.held_out": 0, "labels.monitor": 0}
+    out = tmp_path_factory.mktemp("by-heart")
+    return folder, aet_ext.train(folder, out, method="supervised", steps=2, settings=settings)
+
+
+def with_jpeg_copies(folder, out):
+    for path in list(shutil.copytree(folder, out).rglob("*.png")):
+        Image.open(path).save(path.with_suffix(".jpg"), quality=95)
+    return out
+
+
+@pytest.mark.parametrize("keywords", [{"frozen": True}, {"method": "supervised", "steps": 1}])
+def test_what_a_parent_learned_tests_no_child_nor_do_its_copies(keywords, by_heart, tmp_path):
+    folder, parent = by_heart
+    run = aet_ext.train(
+        with_jpeg_copies(folder, tmp_path / "data"), tmp_path / "run", start_from=parent, **keywords
+    )
+    assert not run._open.predictor(torch.device("cpu")).left_out()
+
+
+def test_later_copies_are_left_out_and_a_later_class_counts_as_mistakes(by_heart, features, tmp_path):
+    run = head(features, by_heart[0], tmp_path / "run", None)
+    later, own = with_jpeg_copies(by_heart[0], tmp_path / "data"), run.evaluate()
+    assert run.evaluate(later)["accuracy"] == own["accuracy"]
+    (later / "z").mkdir()
+    for number in range(5):
+        texture(100 + number).save(later / f"z/{number}.png")
+    assert run.evaluate(later)["accuracy"] == pytest.approx(own["accuracy"] * 40 / 45)
+
+
+def test_one_label_a_class_gives_the_widest_interval(clothes, features, tmp_path):
+    run = head(
+        features,
+        clothes[0],
+        tmp_path,
+        {name: label for label, name in {b: a for a, b in clothes[1].items()}.items()},
+    )
+    assert run.evaluate()["interval"] == [0, 1] and "anywhere" in aet("evaluate", run.path).out
+
+
+def test_labels_only_in_test_give_a_run_to_embed_with(by_heart, features, tmp_path):
+    shutil.copytree(by_heart[0], tmp_path / "data/test")
+    shutil.copytree(by_heart[0] / "x", tmp_path / "data/train")
+    assert len(head(features, tmp_path / "data", tmp_path / "run", None).embed(by_heart[0]).paths) == 40
+
+
+def test_a_table_of_corrections_keeps_the_other_folder_labels(by_heart, features, tmp_path):
+    name = next(by_heart[0].glob("x/*")).name
+    (tmp_path / "fix.csv").write_text(f"path,label\nx/{name},y\n")
+    found = head(features, by_heart[0], tmp_path / "run", tmp_path / "fix.csv").predict(by_heart[0])
+    assert all(found.given) and found.given[found.paths.index(f"x/{name}")] == "y"
+
+
+def test_a_student_is_scored_on_its_teacher_s_table(run, clothes, tmp_path):
+    student = aet_ext.train(clothes[0], tmp_path, teacher=run, steps=2, settings=SMALL)
+    assert (
+        student.evaluate()["test_images"] == 80
+        and not student.evaluate(clothes[0], labels=run._open.inputs.own_labels)["near_copies"]
+    )

@@ -67,10 +67,6 @@ class Given:
                 catalog, root, self.columns, self.usual_columns, vouched, rules.trusts_tables
             )
             catalog = labelling.apply(self.labels)
-        if self.no_labels and catalog.classes:
-            raise InputError(
-                f"give {messages.option('no_labels', True)} or {messages.option('labels')}, not both"
-            )
         _check_spelling(catalog, vouched, within_splits=self.rules is None)
         return catalog
 

@@ -127,14 +127,20 @@ class Labelling:
     def _with_labels(
         self, labels: Mapping[Position, str], chosen: Chosen, origin: str, title: str
     ) -> Catalog:
-        """A table adds to class folders if it labels images that they do not. Any other replaces them."""
+        """A table adds to class folders if it labels new images or only corrects. Others replace them."""
         if not labels:
             raise InputError(f"{origin} labels no image")
         catalog, key = self.catalog, str if self.trusting else spelling_key
         by_folder = {name: each.annotations.names() for name, each in catalog.splits.items()}
         new = [by_folder[split][row] is None for split, row in labels]
         shares_names = not set(map(key, set(labels.values()))).isdisjoint(map(key, catalog.classes))
-        adds = bool(catalog.classes) and (all(new) or (any(new) and shares_names))
+        agreeing = (key(by_folder[split][row] or "") == key(name) for (split, row), name in labels.items())
+        adds = bool(catalog.classes) and (all(new) or (shares_names and (any(new) or not any(agreeing))))
+        dropped = sum(name is not None for names in by_folder.values() for name in names) - new.count(False)
+        if dropped and shares_names and not adds:
+            messages.note(
+                f"the table replaces the class folders, so {dropped:,} of their images have no label"
+            )
         classes = {
             split: [labels.get((split, row), name if adds else None) for row, name in enumerate(names)]
             for split, names in by_folder.items()

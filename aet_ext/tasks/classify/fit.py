@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..._support import messages
+from ...config.schema import Config
 from ...features.networks import Networks
 from ...features.novelty import Novelty
 from ...features.space import FeatureSpace, mix, scrambled
@@ -11,6 +12,7 @@ from ...heads.calibration import enough_to_calibrate, fit_scale
 from ...heads.pool import BestFit, Fit, Pool, best_fit
 from ...inputs.annotations import Examples
 from ...inputs.lottery import drawn_images
+from ...runs.record import TAUGHT, StoredSplit
 from ..job import Job
 from .class_shares import foreign_share
 from .given import GivenLabels, packed_digests
@@ -43,14 +45,18 @@ def _fit_head(job: Job) -> ClassPredictor:
     networks, pool = job.networks, job.pool
     space = FeatureSpace.fit(networks, pool.images, len(pool.annotations.rows), len(job.classes))
     novelty = Novelty.fit(networks, pool.images)
-    if len(job.classes) < 2:
+    if pool.annotations.class_count < 2:
         return ClassPredictor(networks, job.classes, space=space, novelty=novelty)
-    # Labels that have shaped the features cannot test a head on them.
-    testable = ~pool.images.among(job.stored.learned_by_network(job.config).values())
+    testable = can_test(pool, job.stored, job.config)
     predictor = with_pool_head(networks, space, job.examples, pool, novelty, testable)
     if not testable[pool.annotations.rows].any():
         predictor.validation, predictor.validation_alone = _held_out(predictor, job), None
     return predictor
+
+
+def can_test(pool: Examples, stored: StoredSplit, config: Config) -> Tensor:
+    """Labels that have shaped the features cannot test a head on them, nor can their copies and groups."""
+    return ~pool.related_to(stored.learned_by_network(config).values(), stored.groups_of_network(config))
 
 
 def with_pool_head(
@@ -90,14 +96,16 @@ def _held_out(predictor: ClassPredictor, job: Job) -> Validation:
     """For a network that has learned the other labels."""
     folder, split = job.examples, job.split
     rows = split.held_out if len(split.held_out) else split.monitor
-    rows = scrambled(rows[folder.labels[rows] >= 0], _MOST_SCORED)
+    learned = [digest for name, digest in job.stored.inherited().items() if not name.startswith(TAUGHT)]
+    unseen = (folder.labels >= 0) & ~folder.related_to(learned, job.stored.inherited_groups)
+    rows = scrambled(rows[unseen[rows]], _MOST_SCORED)
     tested = folder.subset(rows).with_copies_grouped()
     others = folder.subset(scrambled((folder.labels < 0).nonzero().squeeze(1), _MOST_SCORED))
     none = torch.zeros(0, len(predictor.classes))
     ours, theirs = (
         torch.cat([none, *(predictor.answers(each.images) if each else ())]) for each in (tested, others)
     )
-    if job.answers is not None:
+    if job.answers is not None and len(rows):
         # A student gets no credit where its teacher is wrong without the label that it went on to learn.
         taught = job.answers[rows, -ours.shape[1] :]
         needed = tested.images.among(job.stored.inherited().values()) & (taught.argmax(1) != tested.labels)

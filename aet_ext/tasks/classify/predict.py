@@ -28,7 +28,7 @@ from ...predictor import Predictor
 from ...protocols.linear import Linear
 from ..base import PredictRequest
 from ..open_run import OpenRun
-from .fit import with_pool_head
+from .fit import can_test, with_pool_head
 from .given import GivenLabels
 from .predictor import ClassPredictor
 from .sorting import check_sorting, sort_into
@@ -148,7 +148,7 @@ def _fitted_to(run: OpenRun, predictor: Predictor, examples: Inputs) -> Predicto
         given = examples.load(catalog.train, config.images.format())
         pool = given.subset(pool_of(given))
         space = FeatureSpace.fit(predictor.networks, pool.images, len(known), classes)
-        testable = ~pool.images.among(run.folder.split().learned_by_network(config).values())
+        testable = can_test(pool, run.folder.split(), config)
         return with_pool_head(predictor.networks, space, given, pool, predictor.novelty, testable)
     messages.note(f"fitting a linear head on {len(known):,} examples of {classes:,} classes{splits}")
     head = Linear().fit(predictor.vectors(), known, calibrate=config.calibrate)

@@ -18,8 +18,6 @@ from .validation import Validation
 # Below this confidence, rounding to bfloat16 might move a probability by 0.01.
 _SURE = 0.95
 _KEPT = {"validation": Validation, "validation_alone": Validation, "given": GivenLabels}
-# Scored images are the run's own labels if this share of them is.
-_OWN_SHARE = 0.8
 
 
 class ClassPredictor(Predictor):
@@ -59,16 +57,13 @@ class ClassPredictor(Predictor):
         return set(self.validation.rows()) if self.validation else set()
 
     def for_the_folder(self, scored: Examples) -> dict[str, Any]:
-        if self.validation is None or len(scored) > len(self.validation.labels) / _OWN_SHARE + len(
-            self.classes
-        ):
+        if self.validation is None or len(scored) > len(self.validation.labels):
             return {}
         known, numbers = self.validation.rows(), {name: number for number, name in enumerate(self.classes)}
         rows = torch.tensor([known.get(digest, -1) for digest in scored.images.digests()])
         labels = torch.tensor([numbers.get(name or "", -1) for name in scored.annotations.names()])
-        if (own := (rows >= 0) & (labels >= 0)).sum() < _OWN_SHARE * len(rows):
-            return {}
-        return self.validation.relabelled(rows[own], labels[own]).scores()
+        is_own = (rows >= 0).all() and (labels >= 0).all()
+        return self.validation.relabelled(rows, labels).scores() if is_own else {}
 
     def unseen_answers(self, images: Images) -> Iterator[Tensor]:
         if self.validation is None:

@@ -9,7 +9,7 @@ from ..._support.errors import InputError
 from ..._support.messages import option
 from ...config.build import trains_on_labels
 from ...config.schema import Config
-from ...config.tables import Table
+from ...config.tables import Table, plain
 from ...heads.calibration import FEWEST_LABELS
 from ...inputs.annotations import Annotations, Examples
 from ...inputs.inputs import Given, Inputs
@@ -58,7 +58,9 @@ class Classify(Task):
             raise InputError("pool_head is for a method that learns from labels, in a run with no other head")
 
     def learns(self, config: Config, annotations: Annotations) -> bool:
-        learns = trains_on_labels(config) or (config.head is not None and len(annotations.classes) > 1)
+        learns = trains_on_labels(config) or bool(
+            config.head and len(annotations.classes) > 1 and len(annotations.rows)
+        )
         if (learns or config.labels.per_class) and annotations.class_count < 2:
             raise InputError(
                 f"labels of at least two classes are needed: use class folders, or {option('labels', ...)}"
@@ -96,9 +98,12 @@ class Classify(Task):
         assert isinstance(predictor, ClassPredictor)
         name = protocol or ("classifier" if predictor.head else "knn")
         chosen, validation = choose_protocol(name, changes), predictor.validation
-        is_own = given.images is None and given.labels is None and name == "classifier"
-        if is_own and validation and len(validation.labels):
-            scores = _stored_scores(predictor, validation)
+        is_own = given.images is None and given.labels is None and not given.columns.named()
+        # A network with nothing held out has tested only the labels that calibrated it.
+        is_stored = predictor.validation_alone or run.folder.split().held_out
+        if is_own and name == "classifier" and validation and is_stored:
+            messages.note("this is the run's own estimate; name the images to score a test split")
+            scores = _stored_scores(predictor, validation) | {"settings": plain(chosen, "settings")}
         else:
             scores = evaluate(run.folder, predictor, chosen, run.inputs.to_score(given))
         for caution in omissions(scores) + cautions(scores):
@@ -131,14 +136,13 @@ class Classify(Task):
 
 def _stored_scores(predictor: ClassPredictor, validation: Validation) -> Scores:
     """From what training found, so that no image is needed."""
-    tested, alone = (
-        Annotations(validation.labels, predictor.classes, validation.groups),
-        predictor.validation_alone,
-    )
-    scores = (
-        classification_scores([validation.probabilities], predictor.classes, tested) | validation.scores()
-    )
-    if unscored := [name for name in predictor.classes if name not in scores["recall"]]:
+    classes, alone = predictor.classes, predictor.validation_alone
+    if not len(validation.labels):
+        messages.warn("no label could be tested, which takes two in a class: the accuracy is a guess's")
+        return {"accuracy": 1 / len(classes), "interval": [0.0, 1.0], "test_images": 0, "left_out": {}}
+    tested = Annotations(validation.labels, classes, validation.groups)
+    scores = classification_scores([validation.probabilities], classes, tested) | validation.scores()
+    if unscored := [name for name in classes if name not in scores["recall"]]:
         scores["unscored_classes"] = unscored
     return scores | {
         **({"labels_only_accuracy": alone.estimate().accuracy} if alone else {}),

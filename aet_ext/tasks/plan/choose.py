@@ -41,6 +41,11 @@ def choose_inputs(
         theirs = msgspec.to_builtins(parent.config)
         kept = {key: theirs[key] for key in theirs if key not in _NOT_INHERITED}
         plan.given = merge(kept, {"find_symmetry": True}, plan.given)
+        chosen = {key for choice in parent.folder.record.plan for key in choice.settings}
+        if not parent.config.has_network and {"images.size", "pretrained.size"} <= chosen:
+            plan.size_is_open = True  # New labels may lie in finer detail.
+            for table in ("images", "pretrained"):
+                plan.record("as in the parent run", table, "size")
     elif frozen:  # It takes no step, but every run's settings have these tables.
         plan.given = merge(read_preset("quick", PRESETS), {"description": "", "model": {}}, plan.given)
         choose_shape(plan)

@@ -68,9 +68,8 @@ class Request:
         if self.pretrained is False:
             with_head = task.suits_a_head(inputs.catalog.train.annotations, self.per_class)
             return replace(self, with_head=with_head, takes_folders=True)
-        return replace(
-            self, pretrained=True, with_head=True, frozen=not wants_steps, may_train=not wants_steps
-        )
+        is_open = not (wants_steps or self.pretrained)
+        return replace(self, pretrained=True, with_head=True, frozen=is_open, may_train=is_open)
 
     @property
     def leaves_the_download_open(self) -> bool:
@@ -171,9 +170,10 @@ class Request:
         free = _FREE_WHEN_FROZEN - ({"images"} if self.parent else set())
         free |= {"training"} if self.may_train else set()
         if self.frozen and (unused := sorted(given.keys() - free)):
-            raise InputError(
-                f"{option('frozen', True)} trains no network, so no setting of [{unused[0]}] applies"
+            cause = (
+                f"{option('start_from', ...)} keeps its networks" if self.parent else "it trains no network"
             )
+            raise InputError(f"this run fits only a head: {cause}, so no setting of [{unused[0]}] applies")
         return merge(tables, given)
 
 

@@ -7,6 +7,8 @@ import msgspec
 import torch
 from torch import Tensor
 
+from ..._support import messages
+from ...config.build import NoWeights
 from ...config.schema import Config
 from ...features.pretrained import PretrainedFeatures
 from ...features.space import standardiser
@@ -26,7 +28,8 @@ def choose_resolution(plan: Plan, job: Job) -> Job:
     """`job`, with larger images if a few of its labels are clearly easier to tell apart in those."""
     network, known = job.networks.pretrained, job.pool.annotations.balanced(_LABELS, _OF_A_CLASS)
     labels, own_side = job.pool.labels[known], math.sqrt(plan.typical.height * plan.typical.width)
-    sides = [(side, enough) for side, enough in _FINER if own_side >= 0.9 * side]
+    fed = math.sqrt(math.prod(network.settings.size or ())) if network else 0
+    sides = [(side, enough) for side, enough in _FINER if own_side >= 0.9 * side > fed]
     if not (network and plan.size_is_open and sides and len(labels.unique()) > 1):
         return job
     listing = job.inputs.catalog.train
@@ -39,14 +42,18 @@ def choose_resolution(plan: Plan, job: Job) -> Job:
 
     best, chance = right(network, job.config), 1 / len(labels.unique())
     for side, enough in sides:
-        if (before := float(best.float().mean())) >= chance + enough * (1 - chance):
+        if (before := _recall(best, labels)) >= chance + enough * (1 - chance):
             break
         config = _at(plan, side)
-        finer = pretrained_for(config)
+        try:
+            finer = pretrained_for(config)
+        except NoWeights as error:  # A parent run has them at its own size only.
+            messages.warn(f"{error}\nGoing on without trying a finer resolution")
+            break
         if finer and clearly_better(found := right(finer, config), best):
             best, network = found, finer
             plan.overrule(
-                f"{found.float().mean():.0%} of {len(labels)} labels come out right at this size, "
+                f"{_recall(found, labels):.0%} of {len(labels)} labels come out right at this size, "
                 f"and {before:.0%} at a smaller one",
                 images={"size": config.images.size},
                 pretrained={"size": finer.settings.size},
@@ -55,6 +62,11 @@ def choose_resolution(plan: Plan, job: Job) -> Job:
         return job
     networks = replace(job.networks, config=plan.config, pretrained=network)
     return replace(job, networks=networks, examples=job.read_as(plan.config.images))
+
+
+def _recall(right: Tensor, labels: Tensor) -> float:
+    """Averaged over the classes, since defects are often the fewer labels."""
+    return float((labels.bincount(right.float()) / labels.bincount()).nanmean())
 
 
 def _at(plan: Plan, side: int) -> Config:
