@@ -11,6 +11,7 @@ _TAILS, _Z = (0.05, 0.95), 1.6449
 # all that evidence which the counts' intervals rely on, since mistakes come in clusters.
 _CONFIDENCE_WORTH, _RELIED_ON = 25.0, 0.35
 _DRAWS = 2000
+_POSSIBLE_WORTHS = torch.tensor([4.0, 32.0, 64.0, 128.0], dtype=torch.double)
 
 
 class Count(NamedTuple):
@@ -71,7 +72,7 @@ def corrected_counts(believed: Tensor, seen: Tensor, unknown_share: float = 0.0)
     prior = believed.double() / answered.clamp(min=1e-9)
     shares = _CONFIDENCE_WORTH * prior + seen
     worth = shares.sum(1, keepdim=True).clamp(min=1e-9)
-    estimates = (answered * shares / worth).sum(0).numpy()
+    estimates = (answered * _real_shares(prior, seen.double())).sum(0).numpy()
 
     # With few labels, the confidence itself is in doubt.
     shares = (shares / worth).lerp(prior.new_tensor(1 / classes), 1 / (float(seen.sum()) + 2))
@@ -90,3 +91,17 @@ def corrected_counts(believed: Tensor, seen: Tensor, unknown_share: float = 0.0)
     low = np.floor(np.minimum((low - unknown_share * total).round(), estimates + 1e-3)).clip(0)
     high = np.ceil(np.maximum(high.round(), estimates - 1e-3)).clip(max=total)
     return [Count(float(a), int(b), int(c)) for a, b, c in zip(estimates, low, high, strict=True)]
+
+
+def _real_shares(prior: Tensor, seen: Tensor) -> Tensor:
+    """The Dirichlet's mean, averaged over what the confidence may be worth, by how well each explains `seen`.
+
+    A few labels thus move a good classifier's counts little, and a biased one's much.
+    """
+    worths, tested = _POSSIBLE_WORTHS[:, None, None], seen.sum(1, keepdim=True)
+    expected = worths * prior.lerp(prior.new_tensor(1 / len(prior)), 0.05)
+    fits = ((expected + seen).lgamma() - expected.lgamma()).sum((1, 2))
+    fits -= ((expected.sum(2, keepdim=True) + tested).lgamma() - expected.sum(2, keepdim=True).lgamma()).sum(
+        (1, 2)
+    )
+    return (fits.softmax(0)[:, None, None] * (worths * prior + seen) / (worths + tested)).sum(0)

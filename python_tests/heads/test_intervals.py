@@ -73,9 +73,16 @@ def test_counts_allow_for_a_class_that_is_mostly_taken_for_another():
     believed = torch.tensor([[465.0, 28.0], [1.0, 6.0]])
     seen = torch.tensor([[184.0, 14.0], [0.0, 2.0]])
     common, rare = corrected_counts(believed, seen)
-    assert rare.estimate == pytest.approx(493 * (25 * 28 / 493 + 14) / 223 + 7 * (25 * 6 / 7 + 2) / 27)
+    # It lies between what the confidence says, and what the labels do.
+    assert 28 + 6 < rare.estimate < 493 * 14 / 198 + 7
     assert 7 < rare.low < 41 < rare.high and common.estimate + rare.estimate == pytest.approx(500)
     assert corrected_counts(0 * believed, seen) == [(0, 0, 0)] * 2
+
+
+def test_labels_overrule_a_confidence_that_they_contradict():
+    believed = torch.tensor([[495.0, 5.0, 0], [0, 10, 0], [0, 0, 300]])
+    seen = torch.tensor([[40.0, 20.0, 0], [0, 1, 0], [0, 0, 39]])
+    assert corrected_counts(believed, seen)[1].estimate == pytest.approx(10 + 500 / 3, rel=0.1)
 
 
 def test_the_counts_intervals_hold_the_truth():

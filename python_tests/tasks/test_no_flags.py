@@ -97,14 +97,16 @@ def test_the_edges_of_a_wide_image_count_and_every_label_is_learned(dinov2, tmp_
 
 def test_a_small_defect_gets_a_finer_resolution_even_after_a_start_with_no_labels(dinov2, tmp_path):
     rng, images = np.random.default_rng(0), []
-    for number in range(24):
+    for number in range(16):
         # Fine checks, which are an even grey at half the size.
         pixels, (y, x) = np.full((336, 336), 128, np.uint8), rng.integers(20, 260, 2)
         checks = np.tile(np.uint8([[78, 178], [178, 78]]), (28, 28))
         pixels[y : y + 56, x : x + 56] = checks if number % 2 else 128
         images.append(Image.fromarray(np.uint8(pixels + rng.integers(-20, 20, pixels.shape))))
-    parent = aet_ext.train(images, tmp_path / "parent", upright=False)
-    run = aet_ext.train(images, tmp_path / "run", labels=[0, 1] * 12, start_from=parent)
+    parent = aet_ext.train(
+        images, tmp_path / "parent", settings={"symmetry": {"upright": False, "mirror": True}}
+    )
+    run = aet_ext.train(images, tmp_path / "run", labels=[0, 1] * 8, start_from=parent)
     assert run.settings["pretrained"]["size"] == (336, 336) and run.evaluate()["accuracy"] > 0.9
 
 

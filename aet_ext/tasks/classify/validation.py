@@ -10,7 +10,7 @@ from torch import Tensor
 from ...heads.intervals import Count, corrected_counts, share_and_worth, wilson
 
 # In random labels, the worth of one that was picked: it only calibrates the confidence on the other images.
-_PICKED_WORTH = 0.4
+_PICKED_WORTH, _PICKED_IN_COUNTS = 0.4, 0.1
 # Folds share most of their labels, so that a few are worth half as many (Bates and others, 2024).
 _LEAST_WORTH, _HALF_WORTH_AT = 0.5, 100
 # How far the labels' confidence may lie from the folder's by chance: a margin, and standard errors.
@@ -82,7 +82,7 @@ class Validation:
 
     def counts(self, believed: Tensor) -> list[Count]:
         """Of the images that gave `believed`, which need not be the folder's."""
-        weights, by_class = torch.where(self._picked(), _PICKED_WORTH, 1.0), self._class_weights(believed)
+        weights, by_class = torch.where(self._picked(), _PICKED_IN_COUNTS, 1.0), self._class_weights(believed)
         weights = weights.double() * (1 if by_class is None else by_class)
         if len(weights):
             right = self.probabilities.argmax(1) == self.labels
