@@ -43,7 +43,7 @@ RUNS = {method: f"data --method {method} {SMALL}" for method in METHODS.split()}
 # Later formats pin what is new in them. These runs are finished, and so have what is fitted at the end.
 FINISHED = {
     "calibrated": f"data --method pseudo-label-sat {SMALL}",
-    "head": "data --pretrained --method avt --set backbone.width=2 "
+    "head": "data --pretrained --method avt --set backbone.width=2 --set backbone.dense_top=false "
     "--set pretrained.name=timm:test_efficientnet --set pretrained.weights=random.pt "
     "--set pretrained.size=[32,32] --set pretrained.bfloat16=false",
     "pool-head": "data --no-up --method pseudo-label-sat --backbone residual --set backbone.width=2",
@@ -53,7 +53,8 @@ FINISHED = {
 def runs_of(folder):
     if Path(folder).name == "format-1":
         return RUNS
-    return {name: RUNS[name] for name in ("avt", "16-bit")} | FINISHED
+    small = {"avt": RUNS["avt"] + " --set backbone.dense_top=false", "16-bit": RUNS["16-bit"]}
+    return small | FINISHED
 
 
 def aet(*arguments, expect=0):

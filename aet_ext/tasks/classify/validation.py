@@ -11,7 +11,7 @@ from ...heads.intervals import Count, corrected_counts, share_and_worth, wilson
 
 # In random labels, the worth of one that was picked: it only calibrates the confidence on the other images.
 _PICKED_WORTH, _PICKED_IN_COUNTS = 0.4, 0.1
-# Folds share most of their labels, so that a few are worth half as many (Bates and others, 2024).
+# Folds share most of their labels, so that a few are worth half as many.
 _LEAST_WORTH, _HALF_WORTH_AT = 0.5, 100
 # How far the labels' confidence may lie from the folder's by chance: a margin, and standard errors.
 _MARGIN, _ERRORS = 0.04, 2.5
@@ -70,14 +70,16 @@ class Validation:
             accuracy, worth = (worth * accuracy + more * (1 - error)) / (worth + more), worth + more
             # The images that are left are the easier ones, and the interval holds for those too.
             best = 1 - (1 - accuracy) * min(1.0, mistakes / max(others * error, 1e-9))
-        worth *= max(_LEAST_WORTH, worth / (worth + _HALF_WORTH_AT))
+        worth = _in_folds(worth)
         low = wilson(accuracy, worth)[0] * float(self.covered * (1 - self.foreign))
         return Estimate(accuracy, low, wilson(best, worth)[1], weights is None and not picked.any())
 
     def scores(self) -> dict[str, Any]:
         """`estimate`, under the keys of `evaluate`."""
         found, right = self.estimate(), self.probabilities.argmax(1) == self.labels
+        balanced, worth = share_and_worth(right, self.groups, 1 / self.labels.bincount()[self.labels])
         scores = {"accuracy": found.accuracy, "interval": [found.low, found.high]}
+        scores["balanced_interval"] = list(wilson(balanced, _in_folds(worth)))
         return scores | ({} if found.is_plain else {"accuracy_on_labels": right.double().mean().item()})
 
     def counts(self, believed: Tensor) -> list[Count]:
@@ -111,6 +113,10 @@ class Validation:
         if ((counts[counts > 0] - expected).square() / expected).sum() <= (freedom**0.5 + 1.6) ** 2:
             return None
         return shares[self.labels] * len(self.labels) / counts[self.labels]
+
+
+def _in_folds(worth: float) -> float:
+    return worth * max(_LEAST_WORTH, worth / (worth + _HALF_WORTH_AT))
 
 
 def beliefs(probabilities: Tensor) -> Tensor:
