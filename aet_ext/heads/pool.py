@@ -62,14 +62,14 @@ class BestFit:
 def best_fit(parts: Sequence[Tensor], annotations: Annotations, testable: Tensor | None = None) -> BestFit:
     """The default mixture of sources and the pool, unless the labels show that something else is better.
 
-    A second source stays only if it lowers the cross-validated loss. Otherwise there is one share.
+    A second source stays only if it clearly lowers the cross-validated loss. Otherwise there is one share.
     """
     mixtures, labels, groups = MIXTURES[len(parts)], annotations.labels, annotations.groups
     pools = [Pool(mix(parts[: len(shares)], shares), len(annotations.classes)) for shares in mixtures]
     fits = [pool.fit(labels, groups=groups, testable=testable) for pool in pools]
     rivals = [number for number, fit in enumerate(fits) if fit.beats(fits[0], _TO_REMIX)]
     best = min(rivals, key=lambda number: float(fits[number].losses.mean()), default=0)
-    if len(parts) > 1 and fits[first := mixtures.index([1.0])].beats(fits[best], 0):
+    if len(parts) > 1 and not fits[best].beats(fits[first := mixtures.index([1.0])], _TO_REMIX):
         best = first
     alone = pools[best].fit(labels, use_pool=False, groups=groups, testable=testable)
     uses_pool = not alone.beats(fits[best], _TO_DROP_POOL)
