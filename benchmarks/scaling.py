@@ -95,8 +95,8 @@ def main() -> None:
         print(f"{name}\n| images | seconds | peak memory, MB |\n|---|---|---|")
         for count, (seconds, peak) in results.items():
             print(f"| {count:,} | {seconds:.1f} | {peak / 1e6:.0f} |")
-        (start_up, _), (short, low), (long, high) = results.values()
-        print(f"time: {long / short:.1f}x, or {(long - start_up) / (short - start_up):.1f}x without start-up")
+        _, (short, low), (long, high) = results.values()
+        print(f"time: {long / short:.1f}x")
         print(f"memory: {(high - low) / (many - few):.0f} bytes for each further image", flush=True)
 
 

@@ -108,11 +108,13 @@ def mix(parts: Sequence[Tensor], shares: Sequence[float] | Tensor) -> Tensor:
 
 
 def _learn(source: CachedFeatures, images: Images, symmetry: Symmetry, components: int) -> LinearMap:
-    rows = torch.arange(len(images))
-    warped = images.subset(scrambled(rows, _WARPED_IMAGES))
+    # By their places in the folder, since a pool's order follows its labels and views are costly to encode.
+    places = torch.tensor(images.rows)
+    warped = images.subset(torch.isin(places, scrambled(places, _WARPED_IMAGES)))
     plain, views = source.of(warped), views_for(symmetry, images.format.height == images.format.width)
     others = [source.of(warped, partial(source.of_view, view)) for view in views]
-    pool = images.subset(scrambled(rows, min(_WHITENING_IMAGES, _MOST_VALUES // plain.shape[1])))
+    most = min(_WHITENING_IMAGES, _MOST_VALUES // plain.shape[1])
+    pool = images.subset(scrambled(torch.arange(len(images)), most))
     stack = torch.stack([plain, *others])
     vectors = stack.mean(0) if len(pool) <= len(warped) else source.of(pool)
     return whitening(vectors, stack, components, source.emphasis(symmetry.upright))

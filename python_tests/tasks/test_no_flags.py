@@ -8,6 +8,7 @@ from sklearn.datasets import load_digits
 
 import aet_ext
 from aet_ext.config.schema import Symmetry
+from aet_ext.features.own import SummaryFeatures
 from aet_ext.features.space import whitening
 from aet_ext.features.views import views_for
 from aet_ext.images import ImageFormat, load_images
@@ -135,6 +136,24 @@ def test_with_no_network_it_says_so_records_it_and_goes_on(tmp_path, monkeypatch
     assert run.settings["pretrained"] is None and len(run.predict(data).labels) == 18
     assert "could not be downloaded" in (run.path / "run.json").read_text()
     aet("train", data, "--pretrained", "--frozen", "--out", tmp_path / "insisted", expect=1)
+
+
+def test_new_labels_need_no_new_views(tmp_path, monkeypatch):
+    images, labels = clothes()
+    parent = aet_ext.train(images, tmp_path / "parent", pretrained=False, steps=1, settings=SMALL)
+    monkeypatch.setattr("aet_ext.features.space._WARPED_IMAGES", 50)
+    for count in (40, 70):
+        few = labels.masked_fill(torch.arange(400) < 400 - count, -1)
+        aet_ext.train(
+            images,
+            tmp_path / str(count),
+            labels=few,
+            start_from=parent,
+            frozen=True,
+            settings={"find_symmetry": False},
+        )
+        monkeypatch.setattr(SummaryFeatures, "run", lambda *_: pytest.fail("a network ran"))
+    assert aet_ext.Run(tmp_path / "70").evaluate()["test_images"] == 70
 
 
 def test_views_repeat_for_an_image_and_keep_an_upright_one_upright():
