@@ -9,10 +9,10 @@
 
 namespace aet::cuda {
 
-// `cuobjdump -arch sm_90 -res-usage -sass` shows that the float32 warp's loop has no float64 arithmetic and no
-// integer division, and that its planar stores fill whole sectors. Further from a copy's speed are uint8, with
-// more to compute for each byte; the images' gradient, with 12 atomic additions a pixel; channels-last results,
-// whose stores fill a third of each sector; and channel counts other than one and three.
+// `cuobjdump -arch sm_90 -res-usage -sass` shows that the float32 warp's loop has no float64 arithmetic and
+// no integer division, and that its planar stores fill whole sectors. Further from a copy's speed are uint8,
+// with more to compute for each byte; the images' gradient, with 12 atomic additions a pixel; channels-last
+// results, whose stores fill a third of each sector; and channel counts other than one and three.
 
 // How many blocks must fit on a multiprocessor, which caps the registers. Kernels that do a little float64
 // algebra for each image need registers more than they need company.
