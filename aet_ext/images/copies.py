@@ -17,6 +17,7 @@ _SIDE, _COARSE = 16, 4
 _MOST_COPIES, _MOST_SAVED_AGAIN = 24, 4
 # Differences are shares of the pictures' own contrast. Copies end where the next difference jumps.
 _AT_MOST, _JUMP, _ROUNDING = 0.5, 0.4, 0.01
+_AT_MOST_RELIT = 0.2  # In another light, the pattern is all that is left to go by.
 _WITH_NO_RIVAL = 0.25  # What stands in for the next picture, in a set that has no more.
 _LEVEL = 1 / 255
 _LEAST_CONTRAST, _MOST_TINT, _MOST_GAIN, _SAME_LIGHT = 0.1 * _LEVEL, 4 * _LEVEL, 2.0, 1.08
@@ -143,4 +144,5 @@ def _compare(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     has_spot = (peak * lower > _SPOT) & (peak > _SPOT_RATIO * differences) & (gain < _SAME_LIGHT)
     is_blank = (lower <= _LEAST_CONTRAST) & ((light - lights).abs() > _LEVEL)
     fits = same_hue & (gain < _MOST_GAIN) & (higher < _MOST_GAIN * lower) & ~has_spot & ~is_blank
+    fits &= (gain < _SAME_LIGHT) | (differences < _AT_MOST_RELIT)
     return differences, fits, (gain < _SAME_LIGHT) & (by_turn[..., 0] <= 2 * differences + _ROUNDING)

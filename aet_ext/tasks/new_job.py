@@ -83,6 +83,8 @@ def stored_job(run: OpenRun, inputs: Inputs, device: torch.device, own: Networks
     """Around `own`. Once its split is stored, a run has its teacher's answers and its frozen network."""
     folder, examples = run.folder, inputs.train(run.config.images.format())
     split = _split(run.task, run.config, inputs, examples, stored := folder.split())
+    if run.config.labels.group_copies and not _is_student(run.config):
+        split = _as_stored(examples, split, stored)
     answers = folder.tensors(ANSWERS)["answers"] if _is_student(run.config) else None
     networks = replace(own, pretrained=pretrained_network(folder)).to(device)
     return Job(run.task, inputs, folder.record.classes, examples, split, stored, networks, device, answers)
@@ -101,6 +103,19 @@ def _split(task: Task, config: Config, inputs: Inputs, examples: Examples, befor
             f"the teacher held out every image of {inputs.title}, so there is none to learn from"
         )
     return split.holding_out(held_out)
+
+
+def _as_stored(examples: Examples, split: Split, stored: StoredSplit) -> Split:
+    """What counts as a near-copy may change between releases, and a run's split must not."""
+    labeled, monitor, held_out = (
+        torch.tensor([name in names for name in examples.images.names])
+        for names in (stored.labeled, set(stored.monitor), stored.held_out)
+    )
+    if not labeled.any():  # A run that learns no label has only a bank for its monitor.
+        labeled = labeled.index_fill(0, split.labeled, True) & ~monitor
+    annotations = examples.annotations
+    unseen = held_out | annotations.in_groups(annotations.subset(held_out).present_groups())
+    return Split(*(rows.nonzero().squeeze(1) for rows in (~unseen, labeled, monitor, held_out)))
 
 
 def _cross_validated(teacher: OpenRun, examples: Examples, device: torch.device) -> dict[str, str]:

@@ -197,6 +197,7 @@ def _train(arguments, out):
 
     handle = torch.nn.modules.module.register_module_forward_pre_hook(hook)
     tiny = f"--steps {STEPS} --set training.batch_size=8 --set training.labeled_batch_size=4"
+    tiny += " --set training.precision=float32"  # Processors round bfloat16 in different ways.
     # Where the data was is stored as an absolute path, which would be this machine's.
     with mock.patch.object(Path, "absolute", lambda path: path):
         aet("train", *arguments.split(), *tiny.split(), "--out", out, expect=128 + signal.SIGTERM)

@@ -28,6 +28,8 @@ def test_every_call_in_a_released_manual_still_binds(folder):
     today = pin.signatures()
     for name, released in pinned(folder, "surface")["signatures"].items():
         if name not in PRIVATE_THEN.get(folder.name, ()):
+            # A required parameter may have become optional.
+            released = [f"{each}=" if f"{each}=" in today[name] else each for each in released]
             positional = [each for each in released if each.startswith("POSITIONAL")]
             assert today[name][: len(positional)] == positional, name
             assert set(released) <= set(today[name]), name

@@ -9,15 +9,16 @@ import aet_ext
 from python_tests.support import aet
 
 
-def predict(run, images, out, *arguments):
+def predict(run, images, out, *arguments, more=",given"):
     aet("predict", run, images, "--out", out, *arguments)
     with out.open(newline="", encoding="utf-8") as file:
-        assert file.readline() == "path,label,confidence\r\n"
+        assert file.readline() == f"path,label,confidence{more}\r\n"
         return list(csv.reader(file))
 
 
 def test_a_classifier_gives_its_own_answers_for_every_split(classifier_run, data, tmp_path, pixels):
-    paths, labels, confidences = zip(*predict(classifier_run, data, tmp_path / "p.csv"), strict=True)
+    paths, labels, confidences, given = zip(*predict(classifier_run, data, tmp_path / "p.csv"), strict=True)
+    assert list(given) == [path.split("/")[1] * path.startswith("train/") for path in paths]
     assert len(set(paths)) == 48
     model = aet_ext.load(classifier_run)
     with torch.no_grad():
@@ -48,16 +49,16 @@ def test_the_fitted_head_is_scikit_learns_logistic_regression(unlabelled_run, da
 def test_formulas_stay_text_and_paths_still_open(unlabelled_run, data, tmp_path):
     images = tmp_path / "images"
     images.mkdir()
-    names = {"=1+1.png": "=1+1", "@a.png": "<b>", '-b,"c".png': "-1", "+1.png": "-1+1", "plain é.png": "@x"}
+    names = {"=1+1.png": "=1+1", "@a.png": "<b>", '-b,"c".png': "-2", "+1.png": "-1+1", "plain é.png": "@x"}
     for name, source in zip(names, sorted((data / "test").rglob("*.png"))[::2], strict=False):
         shutil.copy(source, images / name)
     with (tmp_path / "labels.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("path", "label"), *names.items()])
     rows = predict(unlabelled_run, images, tmp_path / "p.csv", "--labels", tmp_path / "labels.csv")
-    assert {path: label for path, label, _ in rows} == {
+    assert {path: label for path, label, _, given in rows if label == given} == {
         "./=1+1.png": "'=1+1",
         "./@a.png": "<b>",
-        './-b,"c".png': "-1",
+        './-b,"c".png': "-2",
         "./+1.png": "'-1+1",
         "plain é.png": "'@x",
     }
@@ -68,7 +69,12 @@ def test_examples_take_the_place_of_a_classifier(classifier_run, data, tmp_path)
     for old, new in (("across", "flat"), ("down", "upright")):
         shutil.copytree(data / "train" / old, tmp_path / "examples" / new)
     rows = predict(
-        classifier_run, data / "test" / "down", tmp_path / "p.csv", "--examples", tmp_path / "examples"
+        classifier_run,
+        data / "test" / "down",
+        tmp_path / "p.csv",
+        "--examples",
+        tmp_path / "examples",
+        more="",
     )
     assert {row[1] for row in rows} == {"upright"}
 

@@ -1,14 +1,16 @@
 import io
+import signal
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
+import aet_ext
 from aet_ext.images import ImageFormat
 from aet_ext.images.copies import near_copies
 from aet_ext.inputs.splits import split_examples
-from python_tests.support import examples, texture
+from python_tests.support import SMALL, at_step, examples, texture
 
 FORMAT = ImageFormat(64, 64, 3)
 
@@ -56,3 +58,17 @@ def test_copies_lie_on_one_side_of_a_split():
         split = split_examples(known, 0, group_copies=grouped, **settings)
         sides = [(rows // 3).unique() for rows in (split.labeled, split.monitor, split.held_out)]
         assert all(map(len, sides)) and (len(torch.cat(sides)) == 40) == grouped
+
+
+def test_a_run_resumes_on_its_stored_split_even_if_copies_are_found_otherwise(tmp_path, monkeypatch):
+    pictures = [change(texture(seed)) for seed in range(12) for change in list(CHANGES.values())[3:6]]
+    labels = [row // 3 % 2 for row in range(36)]
+    keywords = {"labels": labels, "method": "supervised", "steps": 4, "size": 16, "settings": SMALL}
+    whole = aet_ext.train(pictures, tmp_path / "whole", **keywords)
+    with monkeypatch.context() as patch:
+        at_step(patch, 1, lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            aet_ext.train(pictures, tmp_path / "broken", **keywords)
+    monkeypatch.setattr("aet_ext.inputs.annotations.near_copies", lambda _: near_copies())
+    resumed = aet_ext.resume(tmp_path / "broken", pictures, labels=labels)
+    torch.testing.assert_close(*(aet_ext.load(run).state_dict() for run in (whole, resumed)), atol=0, rtol=0)

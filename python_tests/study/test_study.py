@@ -8,7 +8,7 @@ import aet_ext
 from aet_ext._support.errors import InputError
 from aet_ext.config.build import METHODS
 from aet_ext.config.tables import preset_names
-from aet_ext.inputs.discover import find_images
+from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.models import ContrastiveAET
 from aet_ext.runs.folder import RunFolder
 from benchmarks.study.comparison import Comparison, _as_resolved
@@ -128,9 +128,9 @@ def test_the_shipped_plans_leave_the_network_the_same_for_every_method(name, mon
     plan = read_plan(name)
     monkeypatch.setitem(METHODS, "simclr", SimCLR)
     monkeypatch.setitem(METHODS, "fixmatch", FixMatch)
-    listing = find_images(np.zeros((4, 32, 32, 3), np.uint8)).train
+    inputs = Inputs(Given(np.zeros((4, 32, 32, 3), np.uint8)))
     networks = [
-        _as_resolved(plan.settings(method), listing, plan.minutes)["backbone"] for method in plan.methods
+        _as_resolved(plan.settings(method), inputs, plan.minutes)["backbone"] for method in plan.methods
     ]
     # What goes on top of the encoder is each method's own.
     assert all(each | {"dense_top": None} == networks[0] | {"dense_top": None} for each in networks)
