@@ -23,7 +23,7 @@ from .plan.resolution import choose_resolution
 from .plan.symmetry import choose_symmetry
 from .registry import TASKS, find_task
 
-# A network of our own cut DINOv2's 4.6% of mistakes on 6,000 blood cells by a third. It needs many images.
+# A network of our own cut DINOv2's 4.3% of mistakes on 6,000 blood cells to 3.2%. It needs many images.
 _ENOUGH_IMAGES, _ENOUGH_ERROR = 2000, 0.04
 
 
