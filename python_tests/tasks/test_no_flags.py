@@ -111,6 +111,14 @@ def test_a_small_defect_gets_a_finer_resolution_even_after_a_start_with_no_label
     assert run.settings["pretrained"]["size"] == (336, 336) and run.evaluate()["accuracy"] > 0.9
 
 
+def test_the_resolution_probe_pairs_each_answer_with_its_own_label(dinov2, tmp_path, monkeypatch):
+    labels, seen = [0, 0, 0, 0, 1, 1], []
+    monkeypatch.setattr("aet_ext.tasks.plan.resolution._recall", lambda _, each: seen.append(each) or 1.0)
+    images = [texture(seed).resize((336, 336)) for seed in range(6)]
+    aet_ext.train(images, tmp_path, labels=labels, settings={"symmetry": {"upright": True, "mirror": True}})
+    assert [each.tolist() for each in seen] == [labels]
+
+
 def test_asking_for_pretrained_trains_a_network_beside_it(dinov2, tmp_path):
     settings = {"pretrained.size": [42, 42]}
     run = aet_ext.train(arrows()[0][:8], tmp_path, pretrained=True, steps=2, settings=settings)

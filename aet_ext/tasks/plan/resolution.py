@@ -34,6 +34,7 @@ def choose_resolution(plan: Plan, job: Job) -> Job:
         return job
     listing = job.inputs.catalog.train
     some = listing.subset(torch.isin(torch.tensor(listing.rows), torch.tensor(job.pool.images.rows[known])))
+    labels = some.labels  # In the folder's order, as the answers are.
 
     def right(network: PretrainedFeatures, config: Config) -> Tensor:
         examples = job.inputs.load(some, config.images.format())
