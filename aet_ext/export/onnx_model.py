@@ -58,7 +58,7 @@ def to_onnx(
     return content, [
         f"input: images, {input_type(images)}, N x {images.format().given_channels} x {sides}",
         f"outputs: {', '.join(names)}",
-        *_compare(content, outputs, images),
+        _compare(content, outputs, images),
     ]
 
 
@@ -102,7 +102,7 @@ def _trial_images(
     return values.astype(images.dtype)
 
 
-def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> list[str]:
+def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> str:
     """The graph must do what torch does. What is said is how far it is from `predict`, which may round."""
     predictor: Any = outputs.predictor
     height, width = images.size
@@ -132,7 +132,7 @@ def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> list[
     if not worst <= TOLERANCE:
         raise Stopped(f"onnxruntime's answers differ from torch's by {worst:.1e}, so nothing was written")
     measure = f"predict to {max(gaps):.0e}" if gaps else f"torch to {worst:.0e}"
-    return [f"onnxruntime agrees with {measure} on trial images"]
+    return f"onnxruntime agrees with {measure} on trial images"
 
 
 @contextmanager

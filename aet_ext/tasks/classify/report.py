@@ -72,8 +72,10 @@ def examine(run: RunFolder, predictor: Predictor, inputs: Inputs) -> ClassSectio
         with suppress(InputError):  # A student's classifier can be scored where its features cannot.
             split = scored_split(run, inputs, KNN())
         try:
-            is_same = not (predictor.head and predictor.left_out())
-            own = scored_split(run, inputs, KNN() if is_same else None, predictor.left_out())
+            if predictor.head and (tested := predictor.left_out()):
+                own = scored_split(run, inputs, None, tested)
+            else:
+                own = split or scored_split(run, inputs, KNN())  # With no split, this raises the cause.
         except InputError as error:
             found.notes.append(f"No accuracy is shown: {error}")
     else:

@@ -47,6 +47,10 @@ class Validation:
     covered: Tensor
     foreign: Tensor
 
+    @property
+    def right(self) -> Tensor:
+        return self.probabilities.argmax(1) == self.labels
+
     def rows(self) -> Mapping[str, int]:
         return {digest.tobytes().hex(): row for row, digest in enumerate(self.digests.numpy())}
 
@@ -57,7 +61,7 @@ class Validation:
 
     def estimate(self) -> Estimate:
         """The accuracy on an image of the folder whose label was not learned."""
-        right, picked = self.probabilities.argmax(1) == self.labels, self._picked()
+        right, picked = self.right, self._picked()
         weights = self._class_weights(self.believed)
         accuracy, worth = share_and_worth(
             right[~picked], self.groups[~picked], None if weights is None else weights[~picked]
@@ -76,7 +80,7 @@ class Validation:
 
     def scores(self) -> dict[str, Any]:
         """`estimate`, under the keys of `evaluate`."""
-        found, right = self.estimate(), self.probabilities.argmax(1) == self.labels
+        found, right = self.estimate(), self.right
         balanced, worth = share_and_worth(right, self.groups, 1 / self.labels.bincount()[self.labels])
         scores = {"accuracy": found.accuracy, "interval": [found.low, found.high]}
         scores["balanced_interval"] = list(wilson(balanced, _in_folds(worth)))
@@ -87,8 +91,7 @@ class Validation:
         weights, by_class = torch.where(self._picked(), _PICKED_IN_COUNTS, 1.0), self._class_weights(believed)
         weights = weights.double() * (1 if by_class is None else by_class)
         if len(weights):
-            right = self.probabilities.argmax(1) == self.labels
-            weights = weights * share_and_worth(right, self.groups)[1] / len(weights)
+            weights = weights * share_and_worth(self.right, self.groups)[1] / len(weights)
         seen = torch.zeros_like(believed, dtype=torch.double)
         seen.index_put_((self.probabilities.argmax(1), self.labels), weights, accumulate=True)
         return corrected_counts(believed, seen, float(self.foreign))
