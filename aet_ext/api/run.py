@@ -160,6 +160,8 @@ class Run:
         details: bool = False,
         unknown: float | None = None,
         sort_into: PathLike | None = None,
+        heatmaps: PathLike | None = None,
+        objects: bool = False,
         examples: AnyImages = None,
         labels: AnyLabels = None,
         path_column: Column = None,
@@ -177,6 +179,8 @@ class Run:
             details: Also measure `novelty`, and write it, the runner-up and each class's probability.
             unknown: Leave the label of an unfamiliar image empty, at this rate of false alarms, such as 0.02.
             sort_into: A new folder, in which each image is copied into a folder for its class.
+            heatmaps: A new folder, for a picture of where in each image the evidence for its label lies.
+            objects: For masks, also find each object, with touching ones split.
             examples: Labelled images to fit a linear head on. A run with no classifier needs some.
             labels: The labels of `examples` or, without those, of some of `images`.
             overwrite: Replace `out` if it exists.
@@ -198,7 +202,8 @@ class Run:
         with self._using(device) as (run, chosen):
             given, rate = Given(images, skip_bad=skip_bad), as_rate(unknown, "unknown")
             folder = None if sort_into is None else as_path(sort_into, "sort_into")
-            request = PredictRequest(given, known, out, overwrite, details, rate, folder)
+            maps = None if heatmaps is None else as_path(heatmaps, "heatmaps")
+            request = PredictRequest(given, known, out, overwrite, details, rate, folder, maps, objects)
             return run.task.predict(run, request, chosen)
 
     def suggest(

@@ -65,6 +65,10 @@ def predict(parser: ArgumentParser) -> Command:
     parser.add_argument(
         "--sort-into", type=options.path, metavar="FOLDER", help="copy each image into a folder for its class"
     )
+    parser.add_argument(
+        "--heatmaps", type=options.path, metavar="FOLDER", help="draw where in each image the evidence lies"
+    )
+    parser.add_argument("--objects", action="store_true", help="for masks, write a row for each object too")
     _add_unknown(parser, "leave the label of an unfamiliar image empty")
     parser.add_argument(
         "--details", action="store_true", help="add the columns runner_up and novelty, and one for each class"

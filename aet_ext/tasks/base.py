@@ -147,3 +147,5 @@ class PredictRequest:
     details: bool
     unknown: float | None = None
     sort_into: Path | None = None
+    heatmaps: Path | None = None
+    objects: bool = False
