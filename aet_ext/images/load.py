@@ -1,5 +1,7 @@
 """From a selection of originals to `Images`: every bad image is found here, before any training."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,16 +26,30 @@ def load_images(
     selection: Selection, format: ImageFormat, *, skip_bad: bool = False, stream: bool | None = None
 ) -> Images:
     """`stream=None` caches the decoded images unless they are too large for the cache."""
-    # Many programs turn this on, and Pillow then pads a truncated file without a word.
-    pads, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
-    try:
+    with refusing_truncated():
         if isinstance(selection.originals, Arrays):
             images, problems, records = _load_arrays(selection.originals, selection.rows, format)
         else:
             images, problems, records = _load_files(selection.originals, selection.rows, format, stream)
+    if problems:
+        images = images.subset(usable(selection, problems, skip_bad))
+    say_remarks(images, format, records["remarks"])
+    _say_cropped(images, records["aspect"])
+    return images
+
+
+@contextmanager
+def refusing_truncated() -> Iterator[None]:
+    """Many programs tell Pillow to pad a truncated file without a word."""
+    pads, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+    try:
+        yield
     finally:
         ImageFile.LOAD_TRUNCATED_IMAGES = pads
 
+
+def usable(selection: Selection, problems: dict[int, str], skip_bad: bool) -> np.ndarray:
+    """The positions that have no problem. The others are listed, in an error or a warning."""
     if problems:
         if not skip_bad:
             remedy = f"Mend or remove them, or go on with {messages.option('skip_bad', True)}"
@@ -41,9 +57,7 @@ def load_images(
         if len(problems) == len(selection):
             raise InputError(f"{_report(selection, problems)}\nThat leaves none")
         messages.warn(f"{_report(selection, problems, len(problems))}\nGoing on without them")
-        images = images.subset(np.delete(np.arange(len(selection)), list(problems)))
-    _say_remarks(images, records)
-    return images
+    return np.delete(np.arange(len(selection)), list(problems))
 
 
 class _Loaded(NamedTuple):
@@ -64,21 +78,28 @@ def _load_files(files: Files, rows: np.ndarray, format: ImageFormat, stream: boo
     return _Loaded(images, problems, entry.records[found[found >= 0]])
 
 
-def _load_arrays(arrays: Arrays, rows: np.ndarray, format: ImageFormat) -> _Loaded:
+def judged_whole(arrays: Arrays, format: ImageFormat) -> Arrays:
+    """The images of one array fit or fail together, and share their white."""
     images = arrays.images
     if isinstance(images, np.ndarray):
         try:
             check_fit(images.shape[2], images.shape[3], images.shape[1], format)
         except BadImage as error:
             raise InputError(f"each image of {arrays.title or 'the array'} {error}") from error
-        if (
-            images.dtype == np.uint8
-            and images.shape[1:] == format.shape
-            and not (format.range or format.bands)
-        ):
-            return _Loaded(Images(arrays, rows, format, images, np.arange(len(images))), {})
         if arrays.title and images.dtype != np.uint8 and not format.range:
-            arrays = replace(arrays, white=_white_of_file(images, arrays.title, format))
+            return replace(arrays, white=_white_of_file(images, arrays.title, format))
+    return arrays
+
+
+def _load_arrays(arrays: Arrays, rows: np.ndarray, format: ImageFormat) -> _Loaded:
+    arrays, images = judged_whole(arrays, format), arrays.images
+    if (
+        isinstance(images, np.ndarray)
+        and images.dtype == np.uint8
+        and images.shape[1:] == format.shape
+        and not (format.range or format.bands)
+    ):
+        return _Loaded(Images(arrays, rows, format, images, np.arange(len(images))), {})
 
     keep = not format.random_window and len(rows) * format.stored_bytes <= _KEPT_BYTES
     pixels = np.empty((len(rows), *format.shape), format.stored_type) if keep else None
@@ -114,14 +135,13 @@ def _white_of_file(images: np.ndarray, title: str, format: ImageFormat) -> float
     return None
 
 
-def _say_remarks(images: Images, records: np.ndarray) -> None:
-    format = images.format
+def _say(images: Selection, which: np.ndarray, what: str) -> None:
+    if len(positions := np.flatnonzero(which)):
+        first = images.names[positions[0]]
+        messages.warn(f"{len(positions):,} of {len(images):,} images, such as {first!r}, {what}")
 
-    def say(which: np.ndarray, what: str) -> None:
-        if len(positions := np.flatnonzero(which)):
-            first = images.names[positions[0]]
-            messages.warn(f"{len(positions):,} of {len(images):,} images, such as {first!r}, {what}")
 
+def say_remarks(images: Selection, format: ImageFormat, remarks: np.ndarray) -> None:
     bands = [1, 2] if format.given_channels == 1 else [1, 2, 3, 4]
     with_alpha = messages.either(f"--channels {','.join(map(str, bands))}", f"channels={bands}")
     for remark, what in {
@@ -140,14 +160,18 @@ def _say_remarks(images: Images, records: np.ndarray) -> None:
         f"{messages.option('channels')} can leave it out",
         Remark.PAGES_LEFT_OUT: "also hold smaller pages, which were left out",
     }.items():
-        say(records["remarks"] & remark.value, what)
+        _say(images, remarks & remark.value, what)
 
+
+def _say_cropped(images: Images, aspects: np.ndarray) -> None:
+    format = images.format
     if format.resize and not (format.random_window or format.whole):
-        ratio = records["aspect"] / (format.width / format.height)
+        ratio = aspects / (format.width / format.height)
         lost = 1 - np.minimum(ratio, 1 / ratio)
         if (cut := lost > 0.1).any():
             size = messages.either("--size HEIGHTxWIDTH", "size=(height, width)")
-            say(
+            _say(
+                images,
                 cut,
                 f"lose about {np.median(lost[cut]):.0%} of their area to the central crop of "
                 f"{format.height}x{format.width}. A run's shape is set by {size}",

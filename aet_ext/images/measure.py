@@ -15,6 +15,7 @@ from .._support import messages
 from .._support.errors import InputError
 from .decode import Original, decode, read, read_header
 from .decode.image_format import LEVELS, BadImage, ImageFormat, ValueRange
+from .decode.rasters import sampled
 from .decode.samples import OVERSHOOT, choose_channels, nominal_white
 from .originals import Files, Originals, Selection
 from .workers import map_ahead
@@ -83,6 +84,7 @@ def _hidden_by(image: Original, format: ImageFormat) -> list[bool] | None:
     """For each background, whether most of the picture has its colour. None without transparency."""
     if not ((header := read_header(image)).alpha or header.keyed):
         return None
+    image = sampled(image)
     on_black, on_white = (
         decode(image, replace(format, background=grey)).pixels / (LEVELS if format.range else 255)
         for grey in (0, 255)
@@ -171,7 +173,7 @@ def _of_readable(look: Callable[[Original], Found | None], images: list[Original
 
 def _extent(image: Original, format: ImageFormat, no_data: float | None) -> _Extent | None:
     """None unless it is deep, and has the format's channels."""
-    samples = read(image, format)[0]
+    samples = read(sampled(image), format)[0]
     if isinstance(samples, Image.Image) or samples.values.dtype == np.uint8:
         return None
     if {len(samples.values), len(samples.values) - samples.alpha}.isdisjoint((1, format.given_channels)):

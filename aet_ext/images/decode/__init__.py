@@ -52,10 +52,10 @@ def read_header(image: Original) -> Header:
         channels, height, width = image.values.shape
         return Header(height, width, channels, image.values.dtype not in (np.uint8, bool))
     if isinstance(image, Image.Image):
-        with _AsBadImage():
+        with AsBadImage():
             image.load()
             return _pillow_header(image)
-    with _AsBadImage(), _opened(image) as file:
+    with AsBadImage(), opened(image) as file:
         start = file.read(6)
         if start == deep.NPY_START:
             return read_header(deep.read_npy(image))
@@ -100,28 +100,38 @@ class Reader:
     treatment = ""  # What the user is told that `develop` does to values beyond 8 bits.
 
     def read(self, image: Original, format: ImageFormat) -> tuple[Picture, int, Remark]:
+        picture, checksum, remarks = self.load(image, format)
+        picture, more = self.view(picture, format)
+        return picture, checksum, remarks | more
+
+    def load(self, image: Original, format: ImageFormat) -> tuple[Picture, int, Remark]:
+        """Upright, and still with its transparency and its own colours."""
         checksum, remarks = 0, Remark.NONE
         if isinstance(image, Image.Image):
             image = unread_file(image) or image
-        with _AsBadImage():
+        with AsBadImage():
             if isinstance(image, str):
-                with _opened(image) as file:
+                with opened(image) as file:
                     image, remarks = self._read_file(image, file, format)
                     file.seek(0)
                     while block := file.read(_SMALL_FILE):
                         checksum = zlib.crc32(block, checksum)
             elif isinstance(image, Image.Image):
                 image = _loaded_upright(image)
+        return image, checksum, remarks
 
+    def view(self, image: Picture, format: ImageFormat) -> tuple[Picture, Remark]:
+        remarks = Remark.NONE
+        with AsBadImage():
             if isinstance(image, Image.Image) and not self.holds_data(image, format):
                 if image.mode in ("LA", "RGBA") and pillow.as_samples(image.getchannel("A")).rarely_opaque():
                     remarks |= Remark.FADED
                 image, more = pillow.as_viewed(image, format.background)
-                return image, checksum, remarks | more
+                return image, remarks | more
             samples = pillow.as_samples(image) if isinstance(image, Image.Image) else image
             if samples.values.dtype == bool:
                 samples = replace(samples, values=samples.values * np.uint8(255))
-            return self.develop(samples), checksum, remarks
+            return self.develop(samples), remarks
 
     def holds_data(self, image: Image.Image, format: ImageFormat) -> bool:
         """Whether to take its values as they are, and not the colours that a viewer shows."""
@@ -137,7 +147,9 @@ class Reader:
     def _read_file(self, path: str, file: BinaryIO, format: ImageFormat) -> tuple[Picture, Remark]:
         start = file.read(6)
         if start == deep.NPY_START:
-            return deep.read_npy(path), Remark.NONE
+            samples = deep.read_npy(path)
+            pillow.check_pixel_limit(*samples.values.shape[1:])
+            return samples, Remark.NONE
         if start.startswith(TIFF_STARTS):
             tiff = self.tiff(file)
             return tiff.read(), tiff.remarks
@@ -157,7 +169,7 @@ class Reader:
 READERS = {"": Reader()}
 
 
-def _opened(path: str) -> BinaryIO:
+def opened(path: str) -> BinaryIO:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise BadImage("is not a regular file")
@@ -173,7 +185,7 @@ def _opened(path: str) -> BinaryIO:
     return io.BytesIO(content)
 
 
-class _AsBadImage:
+class AsBadImage:
     """Decoders answer damage with a dozen kinds of exception."""
 
     def __enter__(self) -> None:
@@ -194,10 +206,9 @@ def _pillow_header(image: Image.Image) -> Header:
 
 
 def _tiff_header(tiff: Tiff) -> Header:
-    height, width = (tiff.width, tiff.height) if tiff.orientation >= 5 else (tiff.height, tiff.width)
-    header = Header(height, width, tiff.channels, tiff.dtype != np.uint8, tiff.alpha)
+    header = Header(*tiff.upright_size, tiff.channels, tiff.dtype != np.uint8, tiff.alpha)
     if tiff.alpha:  # Writers mark any fourth channel so, infrared included.
-        picture = tiff.read()
+        picture = tiff.sample()
         if (picture if isinstance(picture, Samples) else pillow.as_samples(picture)).rarely_opaque():
             return header._replace(channels=tiff.channels + 1, alpha=False)
     return header

@@ -7,7 +7,7 @@ from PIL import Image
 
 from ..._support.errors import InputError
 from .image_format import MOST_CHANNELS, BadImage
-from .pillow import DEEP_MODES, check_pixel_limit
+from .pillow import DEEP_MODES
 from .samples import Samples
 
 NPY_START = b"\x93NUMPY"
@@ -55,11 +55,11 @@ def read_deep(image: Image.Image, file: BinaryIO, white: int) -> Samples:
 
 
 def read_npy(path: str) -> Samples:
+    """Mapped, so that no value is read yet."""
     try:
         values = one_channels_first(np.load(path, mmap_mode="r", allow_pickle=False), "")
     except InputError as error:
         raise BadImage(str(error).strip()) from error
-    check_pixel_limit(values.shape[1], values.shape[2])
     return Samples(np.asarray(values))
 
 

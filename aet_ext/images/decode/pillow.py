@@ -70,7 +70,8 @@ def openers() -> list[Any]:
 def check_pixel_limit(height: int, width: int) -> None:
     if height * width > PIXEL_LIMIT:
         raise BadImage(
-            f"is {height}x{width}, past the limit of {PIXEL_LIMIT // 10**6} megapixels: cut it into tiles"
+            f"is {height}x{width}, past the limit of {PIXEL_LIMIT // 10**6} megapixels: cut it into tiles. "
+            "Only to draw masks may an image be larger, and it must then be a TIFF file"
         )
 
 

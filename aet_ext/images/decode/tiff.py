@@ -10,6 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
+from ..windows import Window
+from . import large
 from .image_format import BadImage
 from .pillow import PIXEL_LIMIT, check_pixel_limit, upright, upright_planes
 from .samples import Remark, Samples
@@ -22,7 +24,9 @@ _GDAL_NO_DATA = 42113
 
 
 class Tiff:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, key: object = None) -> None:
+        """Under one `key`, the tiles that were decoded for a window serve the file's next opening too."""
+        self._file, self._key = file, key or object()
         file.seek(0)
         if not (all_series := self._all_series(file)):
             raise BadImage("is truncated, or a TIFF with no image in it")
@@ -38,9 +42,12 @@ class Tiff:
             raise _stack(f"of shape {shape}")
 
         self.height, self.width = page.imagelength, page.imagewidth
-        check_pixel_limit(self.height, self.width)
-        if math.prod(shape) > 4 * PIXEL_LIMIT:
-            raise BadImage(f"has the shape {shape}, past the limit of {4 * PIXEL_LIMIT:,} values")
+        self._shape, self.is_large = shape, large.is_large(shape)
+        self._masks = [
+            each.keyframe
+            for each in all_series
+            if each.keyframe.is_mask and each.keyframe.shaped[2:4] == page.shaped[2:4]
+        ]
         self._alpha = int(page.extrasamples[-1]) if page.extrasamples else 0
         self.alpha = self._alpha in (_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA)
         self.channels = math.prod(shape) // (self.height * self.width) - self.alpha
@@ -51,10 +58,54 @@ class Tiff:
             self.channels = len(self._palette()) if page.photometric == _PALETTE else 3
             self.dtype = np.dtype(np.uint8)
         self.orientation = int(page.tags.valueof("Orientation", 1))
+        self.upright_size = (self.width, self.height) if self.orientation >= 5 else (self.height, self.width)
+
+    @property
+    def tags(self) -> Any:
+        return self._page.tags
+
+    @property
+    def no_data(self) -> float | None:
+        text = self.tags.valueof(_GDAL_NO_DATA)
+        return float(text.replace(",", ".")) if text else None
 
     def read(self) -> Image.Image | Samples:
+        check_pixel_limit(self.height, self.width)
+        if math.prod(self._shape) > 4 * PIXEL_LIMIT:
+            raise BadImage(f"has the shape {self._shape}, past the limit of {4 * PIXEL_LIMIT:,} values")
+        return self.as_picture(self.planes())
+
+    def sample(self) -> Image.Image | Samples:
+        """All of it, or a patchwork of windows if it is large."""
+        if not self.is_large:
+            return self.read()
+        return self.as_picture(large.patchwork(self.planes, self.channels, self.height, self.width))
+
+    def planes(self, window: Window | None = None) -> np.ndarray:
+        """C x H x W as stored. `window` is not turned upright either."""
+        if window:
+            return np.concatenate(
+                [large.read_page(self._file, *each, window, self._key) for each in self._pages()]
+            )
+        if self._own_pages:
+            values = np.stack([page.asarray(maxworkers=1) for page in self._own_pages])
+        else:
+            values = self._series.asarray(maxworkers=1)
+        values = np.moveaxis(values, [self._axes.index(axis) for axis in "YX"], [-2, -1])
+        return values.reshape(-1, self.height, self.width)
+
+    def mask(self, window: Window) -> np.ndarray | None:
+        """1 x H x W, of the page by which GDAL says where there is data."""
+        return large.read_page(self._file, self._masks[0], None, window, self._key) if self._masks else None
+
+    def check(self) -> None:
+        """Decodes everything, and keeps nothing."""
+        for page in [page for page, start in self._pages() if start is None] + self._masks:
+            large.check_page(self._file, page)
+
+    def as_picture(self, values: np.ndarray) -> Image.Image | Samples:
         """Upright. An 8-bit picture is a Pillow image, to get the colours that any other file would."""
-        page, values = self._page, self._planes()
+        page = self._page
         profile, bits = page.tags.valueof("InterColorProfile"), int(np.max(page.bitspersample))
         white = 2**bits - 1 if values.dtype.kind in "ub" and bits <= 16 else None
         if self.alpha and values.dtype.kind in "iu" and bits > 16:
@@ -75,12 +126,11 @@ class Tiff:
         if values.dtype == np.uint8 and (picture := self._picture(values)):
             picture.info["icc_profile"] = profile
             return upright(picture, self.orientation)
-        no_data = page.tags.valueof(_GDAL_NO_DATA)
         return Samples(
             upright_planes(values, self.orientation),
             alpha=self.alpha,
             premultiplied=self._alpha == _PREMULTIPLIED_ALPHA,
-            no_data=float(no_data.replace(",", ".")) if no_data else None,
+            no_data=self.no_data,
             white=None if values.dtype == np.uint8 else white,
             profile=profile if page.photometric == _RGB else None,
         )
@@ -109,13 +159,13 @@ class Tiff:
     def _inverted(self, colour: np.ndarray, white: int | None) -> np.ndarray:
         return (255 if colour.dtype == np.uint8 else white or 0) - colour
 
-    def _planes(self) -> np.ndarray:
-        if self._own_pages:
-            values = np.stack([page.asarray(maxworkers=1) for page in self._own_pages])
-        else:
-            values = self._series.asarray(maxworkers=1)
-        values = np.moveaxis(values, [self._axes.index(axis) for axis in "YX"], [-2, -1])
-        return values.reshape(-1, self.height, self.width)
+    def _pages(self) -> list[tuple[Any, int | None]]:
+        """Each with where its values start, if they are one plain block."""
+        if not self._own_pages and (start := self._series.dataoffset) is not None:
+            # A large file of ImageJ's lists only its first page.
+            return [(self._page, start + at) for at in range(0, self._series.nbytes, self._page.nbytes)]
+        pages = self._own_pages or self._series.pages
+        return [(page, page.dataoffsets[0] if page.is_final else None) for page in pages]
 
     def _palette(self) -> np.ndarray:
         """One row for greys, three for colours."""
@@ -132,7 +182,7 @@ class Tiff:
             return None
         content = values.transpose(1, 2, 0).tobytes()
         layout = "RGBa" if mode == "RGBA" and premultiplied else mode
-        return Image.frombytes(mode, (self.width, self.height), content, "raw", layout)
+        return Image.frombytes(mode, values.shape[:0:-1], content, "raw", layout)
 
 
 def _is_truncated(series: Any) -> bool:
