@@ -89,5 +89,6 @@ def _statistics(features: Tensor) -> Tensor:
     """What turning a map leaves alone: each channel's mean, mean in the middle, peak and spread."""
     top, left = features.shape[2] // 4, features.shape[3] // 4
     middle = features[:, :, top : features.shape[2] - top, left : features.shape[3] - left]
-    spread = (features - features.mean((2, 3), keepdim=True)).square().mean((2, 3)).sqrt()
+    # The relu changes no value. It keeps a constant channel's gradient finite.
+    spread = (features - features.mean((2, 3), keepdim=True)).square().mean((2, 3)).relu().sqrt()
     return torch.cat([features.mean((2, 3)), middle.mean((2, 3)), features.amax((2, 3)), spread], 1)

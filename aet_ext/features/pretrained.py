@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -45,6 +45,13 @@ class Recipe(Settings, frozen=True):
     passes: int = 1
 
 
+class Tap(nn.Module):
+    """Inner layers' outputs pass through it on their way to being summed up, so that a hook can see them."""
+
+    def forward(self, views: Tensor, output: Tensor) -> Tensor:
+        return output
+
+
 class PretrainedFeatures(CachedFeatures):
     def __init__(self, backbone: External, config: Config, recipe: Recipe) -> None:
         super().__init__()
@@ -54,6 +61,7 @@ class PretrainedFeatures(CachedFeatures):
         feeding = {"size": settings.size, "mean": settings.mean, "std": settings.std}
         self.preprocessing = construct(Preprocessing, feeding, "pretrained", whole=config.images.whole)
         self._in_bfloat16: dict[torch.device, External] = {}
+        self.tap = Tap()
 
     @property
     def is_rounded(self) -> bool:
@@ -91,8 +99,8 @@ class PretrainedFeatures(CachedFeatures):
         return self._through(self._in_bfloat16[pixels.device] if rounded else self.backbone, pixels)
 
     def _through(self, backbone: External, images: Tensor) -> Tensor:
-        reading, layers = self.recipe.reading, self.recipe.layers
-        parts = (_averages(backbone, views, reading, layers) for views in self._passes(backbone, images))
+        reading, layers, passes = self.recipe.reading, self.recipe.layers, self._passes(backbone, images)
+        parts = (_averages(backbone, views, reading, layers, self.tap) for views in passes)
         return torch.cat([part for each in parts for part in each], 1).float()
 
     def _passes(self, backbone: External, images: Tensor) -> Iterator[Tensor]:
@@ -155,13 +163,19 @@ def as_colour(images: Tensor) -> Tensor:
     return torch.stack([images[:, first:last].mean(1) for first, last in runs], 1)
 
 
-def _averages(backbone: External, views: Tensor, reading: Reading, layers: tuple[int, ...]) -> list[Tensor]:
+def _averages(
+    backbone: External,
+    views: Tensor,
+    reading: Reading,
+    layers: tuple[int, ...],
+    tap: Callable[[Tensor, Tensor], Tensor] = lambda _, output: output,
+) -> list[Tensor]:
     network: Any = backbone.network
     if reading == "last":
         return [backbone(views).mean((2, 3))]
     if reading == "stages":
         maps = network.forward_intermediates(views, intermediates_only=True)
-        return [maps[layer].mean((2, 3)) for layer in layers]
+        return [tap(views, maps[layer]).mean((2, 3)) for layer in layers]
     if reading in ("blocks", "tokens"):
         blocks = network.forward_intermediates(
             views,
@@ -175,15 +189,16 @@ def _averages(backbone: External, views: Tensor, reading: Reading, layers: tuple
         parts = []
         for block in blocks:
             patches, first = (block, None) if isinstance(block, Tensor) else block
-            parts += [] if first is None or not first.shape[1] else [first[:, 0].float()]
-            parts += _summary(patches.float()) if reading == "tokens" else [patches.float().mean((2, 3))]
+            parts += [] if first is None or not first.shape[1] else [tap(views, first[:, 0].float())]
+            patches = tap(views, patches.float())
+            parts += _summary(patches) if reading == "tokens" else [patches.mean((2, 3))]
         return parts
-    by_size = {}
+    by_size, output = {}, views
     # Swin's blocks keep their channels last, so it stays whole.
     for child in [network] if hasattr(network, "permute") else network:
         for layer in child if type(child) is nn.Sequential and child is not network else [child]:
-            views = layer(views)
-            by_size[views.shape[2:]] = views.mean((2, 3)) if views.ndim == 4 else views
+            read = tap(views, output := layer(output))
+            by_size[read.shape[2:]] = read.mean((2, 3)) if read.ndim == 4 else read
     return list(by_size.values())
 
 
@@ -195,5 +210,5 @@ def _summary(patches: Tensor) -> list[Tensor]:
     )
     tokens = patches.flatten(2).mT
     mean = tokens.mean(1)
-    spread = (tokens - mean[:, None]).square().mean(1).sqrt()
+    spread = (tokens - mean[:, None]).square().mean(1).relu().sqrt()  # So that 0 has a finite gradient.
     return [mean, tokens.amax(1), spread, (rows[:, None] * columns).flatten() @ tokens]

@@ -30,6 +30,7 @@ from ..base import PredictRequest
 from ..open_run import OpenRun
 from .fit import can_test, with_pool_head
 from .given import GivenLabels
+from .heatmaps import check_heatmaps, write_heatmaps
 from .predictor import ClassPredictor
 from .sorting import check_sorting, sort_into
 from .validation import beliefs
@@ -65,6 +66,13 @@ class Prediction:
 
 
 def predict(run: OpenRun, request: PredictRequest, device: torch.device) -> Prediction:
+    if request.objects:
+        raise InputError(
+            f"{option('objects', True)} is for a run that predicts masks, and {run.path} classifies whole "
+            f"images; {option('heatmaps')} shows where its evidence lies"
+        )
+    if request.heatmaps:
+        check_heatmaps(request.heatmaps, request)
     with new_file(request.out and as_path(request.out, "out", ".csv"), request.overwrite) as file:
         predictor, form = run.predictor(device), run.config.images.format()
         if request.examples:
@@ -96,6 +104,8 @@ def predict(run: OpenRun, request: PredictRequest, device: torch.device) -> Pred
         _write(file, found, request.details)
         if request.sort_into and processes.is_first():
             sort_into(request.sort_into, parts, [a or b for a, b in zip(stated, labels, strict=True)])
+        if request.heatmaps:
+            write_heatmaps(request.heatmaps, predictor, parts, torch.from_numpy(shares.argmax(1)))
     return found
 
 
