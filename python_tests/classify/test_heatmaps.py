@@ -246,7 +246,7 @@ def test_each_way_to_read_a_pretrained_network_finds_a_spot(name, reading, monke
         torch.save(timm.create_model(name.removeprefix("timm:")).state_dict(), "weights.pt")
         settings["pretrained.weights"] = "weights.pt"
     run = aet_ext.train(DATA, "run", pretrained=True, frozen=True, settings=settings, trust=trust)
-    assert run._open.pretrained().recipe.reading == reading
+    assert run._open.folder.record.recipe.reading == reading
     assert math.dist(np.multiply(peak(heat_of_a_spot(run, monkeypatch, tmp_path)), 64), (44, 20)) < 14
 
 
