@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
+from .._support import messages
 from .._support.errors import InputError
 from ..images import ImageFormat, spread
 from ..images.decode import Original, read, read_header
@@ -33,7 +34,7 @@ _PAIRS = 12
 
 def refuse_other_tasks(inputs: Inputs) -> None:
     catalog = inputs.catalog
-    if inputs.given.as_given:
+    if inputs.given.as_given or inputs.given.masks is not None:
         return
     if inputs.given.labels is not None and _are_measurements(catalog):
         raise InputError(
@@ -45,8 +46,8 @@ def refuse_other_tasks(inputs: Inputs) -> None:
         if pair := _mask_and_image(listing):
             raise InputError(
                 f"{inputs.title} seems to hold masks among its images: {pair[0]!r} looks like the mask of "
-                f"{pair[1]!r}. Only one class for a whole image can be learned, so move the masks out of "
-                f"the folder. {way_through('they are not masks')}"
+                f"{pair[1]!r}. To learn from them, give their folder with {messages.option('masks')}. "
+                f"To learn one class an image, move them out. {way_through('they are not masks')}"
             )
     if len(catalog.train) <= 8 and len(catalog.classes) < 2:
         with suppress(BadImage):  # Loading reports it.
@@ -54,8 +55,9 @@ def refuse_other_tasks(inputs: Inputs) -> None:
             if height * width >= (10**6 if len(catalog.train) == 1 else 64 * 10**6):
                 raise InputError(
                     f"{catalog.train.names[0]!r} of {inputs.title} is {height}x{width}, and looks like one "
-                    "whole scene. Each image is shrunk and gets one class, so cut the scene into tiles that "
-                    f"each show one thing. {way_through('it is one example')}"
+                    f"whole scene. To map it, mark some of each class and pass {messages.option('masks')}. "
+                    "To learn one class an image, cut it into tiles that each show one thing. "
+                    f"{way_through('it is one example')}"
                 )
 
 
@@ -81,7 +83,7 @@ def _mask_and_image(listing: Listing) -> tuple[str, str] | None:
     sample = [groups[number] for number in spread(len(groups), _PAIRS).tolist()]
     for rows in sample:
         with suppress(BadImage):
-            looks = sorted((*_look(listing.originals.image(listing.rows[row])), row) for row in rows[:3])
+            looks = sorted((*look(listing.originals.image(listing.rows[row])), row) for row in rows[:3])
             (flat, size, mask), (busy, same_size, image) = looks[0], looks[-1]
             if size == same_size and flat < min(0.2, busy / 4):
                 found.append((flat, listing.names[mask], listing.names[image]))
@@ -102,7 +104,7 @@ def _namesakes(names: Sequence[str]) -> list[list[int]]:
     return [rows for rows in groups.values() if len(rows) > 1]
 
 
-def _look(image: Original) -> tuple[float, tuple[int, ...]]:
+def look(image: Original) -> tuple[float, tuple[int, ...]]:
     """The share of pixels that differ from their neighbour, which is small in a mask, and the size."""
     picture = read(image, ImageFormat(1, 1, 3, resize=False))[0]
     if isinstance(picture, Image.Image):

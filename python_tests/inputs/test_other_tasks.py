@@ -34,7 +34,7 @@ def test_masks_among_the_images_are_refused(tmp_path, image, mask, level):
         (path := tmp_path / mask.format(number)).parent.mkdir(exist_ok=True)
         Image.fromarray(marked).save(path)
     assert f"{mask.format(3)!r} looks like the mask of {image.format(3)!r}" in refusal(tmp_path)
-    assert not refusal(tmp_path, as_given=True)
+    assert "give their folder with masks" in refusal(tmp_path) and not refusal(tmp_path, as_given=True)
 
 
 def test_photographs_with_the_names_of_masks_are_images(tmp_path):
@@ -65,4 +65,5 @@ def test_measurements_are_told_from_numbered_classes(tmp_path, header, values, r
 def test_one_huge_scene_is_refused(tmp_path):
     Image.new("L", (1500, 1000)).save(tmp_path / "scene.png")
     assert "is 1000x1500, and looks like one whole scene" in refusal(tmp_path)
+    assert "pass masks" in refusal(tmp_path) and not refusal(tmp_path, masks="masks")
     assert not refusal(noise(1, 32, 32, 3))

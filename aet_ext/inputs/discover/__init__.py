@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -24,6 +24,9 @@ from . import arrays
 from .folders import left_out, read_folders
 from .walk import FolderRules, is_dicom, walk
 
+if TYPE_CHECKING:
+    from ..masks import Legend
+
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 _KINDS = "a path, a list of paths or Pillow images, an array or a tensor"
 
@@ -37,6 +40,9 @@ class Given:
             image, an array or a tensor, or a list of those.
         labels: In place of folder names or a data set's own: the path of a table or of a folder of tables, a
             DataFrame, a mapping from path to class, or a sequence in the images' order.
+        masks: For `find_masks`: a folder, a file of shapes, one image's mask, or a list in the images' order
+            of arrays, tensors, Pillow images, paths and None.
+        ignore: The stored value or colour that means "not labelled", or "none" if every one is a class.
     """
 
     images: Any
@@ -48,6 +54,10 @@ class Given:
     rules: FolderRules | None = None  # A run's own, so that it finds the images that it was trained on.
     as_given: bool = False  # Whether every label is a class, and every picture an image to learn from.
     usual_classes: tuple[str, ...] = ()  # A run's own, which stay classes whatever they look like.
+    masks: Any = None
+    classes: tuple[str, ...] = ()  # The names of the masks' classes, from 0.
+    ignore: int | str | None = None
+    legend: "Legend | None" = None  # A run's own, so that later masks get its classes.
 
     def find(self) -> Catalog:
         """Lists the images without decoding them."""

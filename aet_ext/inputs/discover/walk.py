@@ -32,12 +32,14 @@ class Tree(NamedTuple):
     images: dict[tuple[str, ...], list[str]]  # Folder, as parts below the root, to sorted file names.
     others: list[str]  # Paths of broken links, and of files that are neither images, text nor clutter.
     runs: list[str]  # Run folders kept beside the data: their figures are not training images.
+    texts: list[str]  # Notes and sidecars, some of which may hold shapes.
 
 
 class FolderRules:
     """What in a folder is not among its images. A stored run may need the rules that it was trained by."""
 
     trusts_tables = False
+    not_images: Collection[str] = ()  # Paths below the folder, such as those of its masks.
 
     def is_run(self, folder: str, files: Collection[str]) -> bool:
         """Other tools write a `run.json` too."""
@@ -63,7 +65,7 @@ class FolderRules:
 
 
 def walk(root: Path, rules: FolderRules) -> Tree:
-    tree, real = Tree({}, [], []), root.resolve()
+    tree, real = Tree({}, [], [], []), root.resolve()
     _visit(str(root), (), frozenset(map(str, (real, *real.parents))), tree, rules)
     return tree
 
@@ -89,8 +91,10 @@ def _visit(folder: str, parts: Folder, ancestors: frozenset[str], tree: Tree, ru
         if is_folder:
             if (real := os.path.realpath(path)) not in ancestors:  # Else a link back up: a loop.
                 _visit(path, (*parts, name), ancestors | {real}, tree, rules)
-        elif _TEXT_SUFFIX.fullmatch(suffix):
+        elif rules.not_images and "/".join((*parts, name)) in rules.not_images:
             continue
+        elif _TEXT_SUFFIX.fullmatch(suffix):
+            tree.texts.append("/".join((*parts, name)))
         elif _IMAGE_SUFFIX.fullmatch(suffix) or _starts_as_image(path, suffix):
             tree.images.setdefault(parts, []).append(name)
         elif not name.lower().startswith(("readme", "licen")) and _is_file_or_gone(path):
