@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import shutil
 
 import cv2
 import numpy as np
@@ -86,6 +87,8 @@ def test_what_no_shape_covers(root):
     assert marks.mask(0).read()[[15, 0], 25].tolist() == [1, 0]
     (root / "b.json").write_text(json.dumps(labelme(("moss", "polygon", SQUARE))))
     assert "b.json has the class 'moss', which the run does not" in refusal(root, root, legend=marks.legend)
+    (root / "b.json").write_text(json.dumps(labelme((None, "polygon", SQUARE))))
+    assert "b.json has shapes with no class" in refusal(root, root)
     (root / "b.json").write_text(json.dumps(labelme(size=(96, 72))))
     assert "is 96x72, but its image b.png is 72x96" in refusal(root, root)
     (root / "b.json").write_text('{"shapes": [')
@@ -220,3 +223,12 @@ def test_a_scene_is_drawn_by_windows(root, monkeypatch, format):
     for window in Window(0, 0, *SHAPE).split(25, 31):
         parts[window.slices] = mask.read(window)
     assert (parts != whole).sum() <= 0.01 * whole.sum()
+
+
+def test_a_tools_folder_with_copies_of_the_images(root, tmp_path_factory):
+    folder = shutil.copytree(root, tmp_path_factory.mktemp("labelled") / "all")
+    (folder / "labels.txt").write_text("__ignore__\nleaf\n")
+    (folder / "a.json").write_text(json.dumps(labelme(("leaf", "polygon", SQUARE))))
+    assert marks_of(root, folder).labels.tolist() == [0, -1]
+    (folder / "b.json").write_text("{")
+    assert "b.json" in refusal(root, folder)

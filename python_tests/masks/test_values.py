@@ -320,3 +320,24 @@ def test_a_scene_past_the_pixel_limit_is_read_by_windows(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 150e6
+
+
+def test_a_folder_of_objects_does_not_take_the_names_of_the_classes(tmp_path):
+    masks = [cells(3, 0), cells(2, 1)]
+    images, folder = folders(tmp_path, [np.minimum(mask, 1) for mask in masks], masks)
+    (tmp_path / "classes.txt").write_text("background\nbus\ncar\nperson")
+    marks = marks_of(images, folder.rename(tmp_path / "SegmentationObject"))
+    assert np.array_equal(marks.mask(0).objects(), masks[0])
+
+
+def test_dabs_are_in_doubt():
+    dabs = np.zeros(SHAPE, np.uint8)
+    dabs[12::24, 12::24] = 1
+    assert "ignore=0" in refusal(PHOTOS, [ndimage.maximum_filter(dabs, 4) * (truth + 1) for truth in TRUTHS])
+
+
+def test_a_shade_of_small_specks_survives_jpeg(tmp_path):
+    truth = 2 * BINARY[0]
+    truth[(np.indices(SHAPE) % 13 < 4).all(0) & (truth == 0)] = 1
+    marks = marks_of(*folders(tmp_path, [truth], [np.array([0, 128, 255], np.uint8)[truth]], ".jpg"))
+    assert len(marks.legend.classes) == 3 and (marks.mask(0).read()[truth == 1] == 1).mean() > 0.3

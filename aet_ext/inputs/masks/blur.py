@@ -64,7 +64,7 @@ def find_levels(parts: Callable[[], Iterable[np.ndarray]], sharp: list[int], top
             tally.update(dict(zip(seen.tolist(), times.tolist(), strict=True)))
     values, in_colour = np.array(list(tallies[0])), top >= COLOUR
     counts, flats, calms = (np.array([tally[value] for value in tallies[0]]) for tally in tallies)
-    points, votes = channels(values, unit), 4 * flats + calms * in_colour  # JPEG leaves no colour flat.
+    points, votes = channels(values, unit), 4 * flats + calms
     if not in_colour:  # A class that is too thin to be flat anywhere still gives the brightest value.
         votes[values.argmax()] += 1
 
@@ -74,8 +74,10 @@ def find_levels(parts: Callable[[], Iterable[np.ndarray]], sharp: list[int], top
     while free.any() and len(levels) < 48:
         near = _distance(points, points[best := int(np.argmax(votes * free))])
         real = flats[near <= _SAME].sum() >= max(9, counts[near <= _SAME].sum() / 4)
-        if not in_colour:
-            real |= top - values[best] <= _APART * unit
+        if not in_colour:  # Small areas are never flat, but they make a peak, as edges do not.
+            own, calm = counts[near <= 2 * _SAME].sum(), calms[near <= 2 * _SAME].sum()
+            is_peak = own > 0.6 * counts[near <= 4 * _SAME].sum() and calm >= max(20, own / 50)
+            real |= is_peak or top - values[best] <= _APART * unit
         elif not real and levels and calms[near <= _APART].sum() >= 9:
             real = _off_blends(points[best], channels(np.array(levels))) > _OFF_A_BLEND
         levels += [int(values[best])] if real else []

@@ -50,10 +50,10 @@ class Evidence:
             return True
         if (thin & ~(contrast > _STANDS_OUT)).any():
             return True if thin.all() and contrast.max() < _STANDS_OUT else None
-        # Dabs have no telling shape, but those on the background look like the rest, as others do not.
+        # Dabs have no telling shape, but some look like what is around them, in an image that is not noise.
         looks = np.linalg.norm(self._looks(), axis=1)
-        dabs = self.blank_share > 0.85 and looks.max() > 1 and looks[contrast.argmin()] < looks.max() / 4
-        return None if dabs and contrast.min() < _STANDS_OUT else False
+        dabs = self.blank_share > 0.9 and looks.max() > 0.5 and len(pieces.value) >= 3 * len(looks)
+        return None if dabs and (contrast < np.maximum(_STANDS_OUT, looks / 2)).any() else False
 
     def are_objects(self, expected: bool = False) -> bool | None:
         """`expected` says that only one class has a name."""

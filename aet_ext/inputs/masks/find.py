@@ -1,6 +1,7 @@
 """Lists images with their masks."""
 
 import copy
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -96,6 +97,11 @@ def _read(
     ignore = "none" if str(ignore).lower() == "none" and ignore else ignore
     names = find_names(tuple(given.classes), sources.folders)
     if not sources.drawings:
+        folder = sources.folders[0] if sources.folders else Path()
+        # Names from above `SegmentationObject/` are those of the masks beside it.
+        is_apart = len(names.classes) != 2 and not names.typed and Path(names.origin).parent != folder
+        if is_apart and re.search("(object|instance)s?$", folder.name.lower()):
+            names = Names(("background", "object"), f"the name of {folder}")
         return _read_pixels(sources, images, titles, names, ignore, given.legend)
     drawn = {}
     for row, drawing in sources.drawings.items():
@@ -141,7 +147,10 @@ def _read_pixels(
 def _described(masks: Painted, meaning: Meaning) -> str:
     classes, table = meaning.legend.classes, meaning.table
     labelled = {value: number for value, number in sorted(table.items()) if number != NOT_MARKED}
-    words = {value: "transparent" if value == CLEAR else spelt(value) for value in {*masks.counts, *table}}
+    words = {
+        value: "transparent or missing" if value == CLEAR else spelt(value)
+        for value in {*masks.counts, *table}
+    }
     if all(words[value] == classes[number] for value, number in labelled.items()):
         parts = [f"the classes are {listed(words[value] for value in labelled) or 'not marked'}"]
     else:

@@ -59,7 +59,10 @@ def _labelme(path: Path, content: dict[str, Any]) -> Drawing:
     objects: Objects = []
     groups: dict[object, int] = {}
     for number, entry in enumerate(content["shapes"]):
-        label, kind = str(entry["label"]).strip(), entry.get("shape_type") or "polygon"
+        label, kind = (
+            "" if entry["label"] is None else str(entry["label"]),
+            entry.get("shape_type") or "polygon",
+        )
         points = np.array(entry["points"], float).reshape(-1, 2)
         shape: Shape
         if kind == "mask":
@@ -88,7 +91,7 @@ def _labelme(path: Path, content: dict[str, Any]) -> Drawing:
 
 
 def _coco(path: Path, content: dict[str, Any]) -> list[Drawing]:
-    names = {str(each["id"]): str(each["name"]).strip() for each in content["categories"]}
+    names = {str(each["id"]): str(each["name"]) for each in content["categories"]}
     images = {str(each["id"]): each for each in content["images"]}
     objects: dict[str, Objects] = defaultdict(list)
     for entry in content["annotations"]:

@@ -61,7 +61,7 @@ def read_geojson(path: Path, content: Any, image: Original, size: Size) -> list[
     ]
 
 
-def _labels(path: Path, properties: list[dict[str, Any]], is_qupath: bool) -> list[str | None]:
+def _labels(path: Path, properties: list[dict[str, Any]], is_qupath: bool) -> list[str | int | None]:
     keys = list(dict.fromkeys(key for each in properties for key in each))
     wanted = _CLASS_KEYS[:1] if is_qupath else _CLASS_KEYS
     found = [key for pattern in wanted for key in keys if re.fullmatch(pattern, key, re.IGNORECASE)]
@@ -76,12 +76,12 @@ def _labels(path: Path, properties: list[dict[str, Any]], is_qupath: bool) -> li
         found = likely
     if not found and "name" in keys and not is_qupath and len(keys) == 1:
         found = keys
-    labels: list[str | None] = []
+    labels: list[str | int | None] = []
     for value in (each.get(found[0]) if found else None for each in properties):
         if isinstance(value, dict):
             value = value.get("name") or ": ".join(value.get("names", ()))
         value = int(value) if isinstance(value, float) and value.is_integer() else value
-        labels.append(None if value in (None, "") else str(value).strip())
+        labels.append(value if value is None or (type(value) is int and value >= 0) else str(value) or None)
     return labels
 
 

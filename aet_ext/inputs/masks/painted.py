@@ -77,6 +77,8 @@ class Painted:
         self.counts = Counter[int]()
         for counts in self.each:
             self.counts.update(counts)
+        for layer in self.layers:  # A rare class may be missing from the commonest values of a JPEG.
+            self.counts.update(dict.fromkeys(layer.levels.values if layer.levels else (), 0))
         if in_colour:
             self.colours = {value: value for value in self.counts if value >= 0}
         self.in_colour = in_colour

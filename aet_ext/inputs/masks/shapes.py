@@ -15,6 +15,10 @@ from ...images.windows import Window
 class Shape(ABC):
     label: str | int | None  # A class's name or number, if it has one.
 
+    def __post_init__(self) -> None:
+        if isinstance(self.label, str):  # A name must fit a line of classes.txt.
+            object.__setattr__(self, "label", " ".join(self.label.replace("\0", "").split()) or None)
+
     @property
     def is_stroke(self) -> bool:
         return False

@@ -39,7 +39,8 @@ def sort_files(root: Path, rules: FolderRules, all_masks: bool = False) -> Sorte
     if not all_masks:
         masks |= _beside(root, [path for path in pictures if path not in masks])
     extras = {path for path in masks if _SECONDARY & set(words(path.rpartition("/")[0]))}
-    extras = extras if masks - extras else set()
+    if not masks - extras:
+        extras = {path for path in extras if "visualization" in words(path.rpartition("/")[0])}
     images = [path for path in pictures if path not in masks]
     return Sorted(images, sorted(masks - extras), sorted(extras), drawings, others)
 

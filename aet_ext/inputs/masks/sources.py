@@ -1,5 +1,6 @@
 """What was given as masks, as one file, array or drawing for each image that has one."""
 
+import filecmp
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -19,7 +20,7 @@ from ..discover.folders import left_out
 from ..discover.walk import FolderRules
 from ..listing import split_named
 from .formats import Drawing, read_drawings
-from .pairing import Finder, Place, says_mask
+from .pairing import Finder, Place, bare, says_mask
 from .sorting import DRAWINGS, sort_files
 
 _FORMATS = (
@@ -137,30 +138,34 @@ def _by_name(given: Given, files: Files, folder: Path, images: list[Original], n
         is_alone = files.root != folder and len(places) == len(images) == 1
         return [0] if is_alone else finder.pair(places)
 
+    def is_copy(path: Path) -> bool:
+        """Tools keep a copy of each image beside its shapes."""
+        with suppress(OSError):
+            return any(filecmp.cmp(path, paths[row], shallow=False) for row in finder.rows(place(path)))
+        return False
+
+    has_shapes = any(path.suffix.lower() != ".txt" or finder.rows(place(path)) for path in files.drawings)
+    pictures = [path for path in files.pictures if not (has_shapes and is_copy(path))]
     drawings, places, unread = [], [], []
     for path in files.drawings:
-        is_claimed = path == files.root or (not files.pictures and bool(finder.rows(place(path))))
+        own = place(path)
+        is_claimed = path == files.root or (not pictures and bool(bare(own.stem) and finder.rows(own)))
         try:
             found = read_drawings(path)
         except InputError:
-            if is_claimed or not files.pictures:
+            if is_claimed or not pictures:
                 raise
             continue
         if found is None:
             unread += [path] if is_claimed else []
         elif is_claimed or path.stat().st_size:
             for drawing in found:
-                own = place(path)
                 by_content = drawing.format == "COCO" or (drawing.image and not finder.rows(own))
                 drawings.append(drawing)
                 places.append(place(path, drawing.image) if by_content else own)
     if unread:
         raise InputError(f"{unread[0]} is not a mask in a known format. Masks can be {_FORMATS}")
-    pictures = _without_pickles(files.pictures, bool(drawings))
-    if drawings:  # Tools keep a copy of each image beside its shapes.
-        with suppress(OSError):
-            copies = {(path.name, path.stat().st_size) for path in paths}
-            pictures = [path for path in pictures if (path.name, path.stat().st_size) not in copies]
+    pictures = _without_pickles(pictures, bool(drawings))
     sources = Sources()
     if pictures:
         sources.pixels = dict(zip(rows(list(map(place, pictures))), pictures, strict=True))
