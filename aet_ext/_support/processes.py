@@ -1,6 +1,8 @@
 """This process's place among those that `torchrun` started."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -28,6 +30,18 @@ def from_first(value: T) -> T:
     if count() > 1:
         dist.broadcast_object_list(box)
     return box[0]
+
+
+def from_each(work: Callable[[], T]) -> list[T]:
+    """What `work` gives in each process, in every process."""
+    if count() == 1:
+        return [work()]
+    # Shares of work may differ by hours, and the usual group gives up after minutes.
+    group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+    results: list[Any] = [None] * count()
+    dist.all_gather_object(results, work(), group)
+    dist.destroy_process_group(group)
+    return results
 
 
 def wait_for_all() -> None:

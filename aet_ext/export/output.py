@@ -30,8 +30,8 @@ def new_file(path: Path | None, overwrite: bool) -> Iterator[BinaryIO | None]:
             try:
                 _require_free(path, overwrite)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                _remove_stale_partials(path)
-                stack.enter_context(_unwinding_on_signals(path))
+                remove_stale_partials(path.parent, glob.escape(path.name))
+                stack.enter_context(unwinding_on_signals(f"{path} was not written"))
                 file = stack.enter_context(atomic_file(path, f".{os.getpid()}"))
             except InputError as error:
                 problem = str(error)
@@ -56,11 +56,11 @@ def _require_free(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def _unwinding_on_signals(path: Path) -> Iterator[None]:
+def unwinding_on_signals(outcome: str) -> Iterator[None]:
     """Schedulers stop jobs by SIGTERM, and terminals by SIGHUP, which would leave the partial file behind."""
 
     def stop(number: int, _frame: object) -> None:
-        raise Interrupted(f"stopped; {path} was not written", number)
+        raise Interrupted(f"stopped; {outcome}", number)
 
     previous = {number: signal.signal(number, stop) for number in stopping_signals()}
     try:
@@ -70,10 +70,10 @@ def _unwinding_on_signals(path: Path) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _remove_stale_partials(path: Path) -> None:
+def remove_stale_partials(folder: Path, pattern: str) -> None:
     """Each is named after its writer's process, and is stale once that is gone."""
-    for partial in path.parent.glob(f"{glob.escape(path.name)}.*{PARTIAL}"):
-        writer = partial.name[len(path.name) + 1 : -len(PARTIAL)]
+    for partial in folder.glob(f"{pattern}.*{PARTIAL}"):
+        writer = partial.stem.rpartition(".")[2]
         if re.fullmatch(r"[1-9][0-9]{0,8}", writer) and not _is_running(int(writer)):
             with suppress(OSError):  # Another user's, in a shared folder.
                 partial.unlink()

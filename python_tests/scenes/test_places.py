@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import rasterio.shutil
 import tifffile
 from PIL import Image
 from rasterio import Affine
 
+from aet_ext import InputError
 from python_tests.scenes.samples import GREY, UTM, geotiff, noise, scene_of
 
 VALUES = noise(1, 20, 30)
@@ -73,3 +75,18 @@ def test_a_world_file_places_the_pixels_as_they_are_stored(tmp_path, turn):
     scene = scene_of(tmp_path / "a.png", GREY)
     ((y, x),) = np.argwhere(scene.read()[0][0])
     assert scene.georeference.transform * (x + 0.5, y + 0.5) == (100 + 2 * 7, 900 - 2 * 3)
+
+
+@pytest.mark.parametrize(("name", "driver"), [("a.jp2", "JP2OpenJPEG"), ("a.png", "PNG"), ("a.JPG", "JPEG")])
+def test_gdals_other_formats_keep_their_place(tmp_path, name, driver):
+    with rasterio.open(tmp_path / name, "w", driver, 30, 20, 1, dtype="uint8", **UTM) as file:
+        file.write(VALUES)
+    scene = scene_of(tmp_path / name, GREY)
+    assert (scene.georeference.crs, scene.georeference.transform) == tuple(UTM.values())
+    assert scene.pixel_size == (10, 10, "m")
+
+
+def test_a_vrt_is_no_image_whatever_its_name(tmp_path):
+    rasterio.shutil.copy(geotiff(tmp_path / "a.tif", VALUES), tmp_path / "b.tif", driver="VRT")
+    with pytest.raises(InputError, match="not an image in a known format"):
+        scene_of(tmp_path / "b.tif", GREY)
