@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from shutil import rmtree
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from .api.keywords import AnyImages, Device, PathLike
 from .api.run import Run
 from .api.training import train
 from .config.tables import from_keywords
+from .tasks.open_run import OpenRun
 
 _FOLDS = "PredefinedSplit(np.where(y == -1, -1, np.arange(len(y)) % 5))"
 
@@ -99,7 +100,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin
         self.classes_ = classes
         # A run with no classifier of its own needs the examples again, for a linear head.
         with run._working(self.device) as device:
-            needs_examples = labels is not None and run._open.predictor(device).head is None
+            needs_examples = labels is not None and cast(OpenRun, run._open).predictor(device).head is None
         self._examples = {"examples": X, "labels": labels} if needs_examples else {}
         return self
 
@@ -134,7 +135,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin
     @property
     def _n_features_out(self) -> int:
         """What `get_feature_names_out`, and so `set_output`, go by."""
-        run = self.run_._open
+        run = cast(OpenRun, self.run_._open)
         with self.run_._working(self.device) as device, torch.no_grad():
             blank = torch.zeros(1, *run.config.images.format().shape, device=device)
             return run.predictor(device).embedding(None)(blank).shape[1]

@@ -18,7 +18,13 @@ _from_command: ContextVar[bool] = ContextVar("from_command", default=False)
 
 _FLAGS = {"start_from": "--from", "settings": "--set"}
 _OPPOSITES = {"upright": "--no-up", "pretrained": "--no-pretrained"}
-_PLACEHOLDERS = {"labels": "FILE", "examples": "DATA", "start_from": "RUN", "teacher": "RUN"}
+_PLACEHOLDERS = {
+    "labels": "FILE",
+    "masks": "MASKS",
+    "examples": "DATA",
+    "start_from": "RUN",
+    "teacher": "RUN",
+}
 
 
 class _StandardError(logging.Handler):

@@ -20,6 +20,8 @@ Trust = Code | Sequence[Code]
 AnyImages = Any
 # A table's path, a sequence in the images' order, or a mapping from path to class.
 AnyLabels = Any
+# A folder, a file of shapes, or a list of arrays or paths in the images' order.
+AnyMasks = Any
 # A table's header, or a column's number from 1.
 Column = str | int | None
 
@@ -39,6 +41,10 @@ def as_bands(channels: Sequence[int] | None) -> tuple[int, ...] | None:
     ):
         raise InputError(f"channels: expected a list of numbers from 1, such as [4, 3, 2], got {channels!r}")
     return tuple(numbers)
+
+
+def as_names(classes: Sequence[str]) -> tuple[str, ...]:
+    return tuple(map(str.strip, classes.split(",") if isinstance(classes, str) else map(str, classes)))
 
 
 def as_count(number: int, keyword: str) -> int:

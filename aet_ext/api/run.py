@@ -16,19 +16,31 @@ from .._support.user_code import trusting
 from ..config.tables import from_keywords, plain, present
 from ..export.arrays import Embedding
 from ..export.output import new_file
+from ..export.tables import write_table
 from ..inputs.inputs import Given
 from ..inputs.tables.parse import Columns
 from ..tasks.base import Finding, PredictRequest, Suggestion
-from ..tasks.open_run import OpenRun
-from ..tasks.registry import Prediction, open_run
-from .keywords import AnyImages, AnyLabels, Column, Device, PathLike, Trust, as_count, as_list, as_rate
+from ..tasks.registry import open_run
+from ..tasks.stored_run import StoredRun
+from .keywords import (
+    AnyImages,
+    AnyLabels,
+    AnyMasks,
+    Column,
+    Device,
+    PathLike,
+    Trust,
+    as_count,
+    as_list,
+    as_rate,
+)
 
 
 class Run:
     """A stored run, finished or not, and all that can be done with it.
 
-    Its methods take images, labels, a table's columns, `skip_bad` and `device` as `train` does. The columns
-    that the run was trained with apply to any table that has them.
+    Its methods take images, labels, masks, `ignore`, a table's columns, `skip_bad` and `device` as
+    `train` does. The columns that the run was trained with apply to any table that has them.
 
     Args:
         path: The run's folder.
@@ -84,6 +96,8 @@ class Run:
         data: AnyImages = None,
         *,
         labels: AnyLabels = None,
+        masks: AnyMasks = None,
+        ignore: int | str | None = None,
         path_column: Column = None,
         label_column: Column = None,
         group_column: Column = None,
@@ -119,7 +133,9 @@ class Run:
         changes = [present(training=length, labels_per_class=labels_per_class), *from_keywords(settings)]
         name = None if protocol is None else os.fspath(protocol)
         with self._using(device) as (run, chosen):
-            return run.task.evaluate(run, Given(data, labels, columns, skip_bad), chosen, name, changes)
+            return run.task.evaluate(
+                run, Given(data, labels, columns, skip_bad, masks=masks, ignore=ignore), chosen, name, changes
+            )
 
     def embed(
         self,
@@ -171,12 +187,13 @@ class Run:
         overwrite: bool = False,
         skip_bad: bool = False,
         device: Device = None,
-    ) -> Prediction:
-        """A label for each image, from the run's classifier or from a head fitted on some examples.
+    ) -> Any:
+        """A label or a mask for each image, from the run or from a head fitted on some examples.
 
         Args:
-            out: A `.csv` file to write the paths, labels and confidence to.
+            out: A `.csv` file to write the paths, labels and confidence to. For masks, a folder.
             details: Also measure `novelty`, and write it, the runner-up and each class's probability.
+                For masks, also give each pixel's confidence.
             unknown: Leave the label of an unfamiliar image empty, at this rate of false alarms, such as 0.02.
             sort_into: A new folder, in which each image is copied into a folder for its class.
             heatmaps: A new folder, for a picture of where in each image the evidence for its label lies.
@@ -188,7 +205,8 @@ class Run:
         Returns:
             An object with `paths`, `labels`, `confidence`, `runners_up`, `novelty`, and `probabilities`,
             which has a column for each of its `classes`. `given` has the labels that you gave, and `counts`
-            has each class's `estimate`, `low` and `high`.
+            has each class's `estimate`, `low` and `high`. For masks it has `paths`, `masks` and `areas`,
+            and if they were asked for, `objects`, `object_masks` and `confidence`.
 
         Example:
             >>> predicted = run.predict("photos")
@@ -212,6 +230,8 @@ class Run:
         *,
         count: int = 50,
         labels: AnyLabels = None,
+        masks: AnyMasks = None,
+        ignore: int | str | None = None,
         path_column: Column = None,
         label_column: Column = None,
         group_column: Column = None,
@@ -241,13 +261,20 @@ class Run:
         out, count = None if out is None else as_path(out, "out", ".csv"), as_count(count, "count")
         columns = Columns.of(path_column, label_column, group_column, split_column)
         with self._using(device) as (run, chosen), new_file(out, overwrite) as file:
-            return run.suggest(Given(data, labels, columns, skip_bad, no_labels), count, chosen, file)
+            return run.suggest(
+                Given(data, labels, columns, skip_bad, no_labels, masks=masks, ignore=ignore),
+                count,
+                chosen,
+                file,
+            )
 
     def audit(
         self,
         data: AnyImages,
         *,
         labels: AnyLabels = None,
+        masks: AnyMasks = None,
+        ignore: int | str | None = None,
         path_column: Column = None,
         label_column: Column = None,
         group_column: Column = None,
@@ -276,7 +303,12 @@ class Run:
         out = None if out is None else as_path(out, "out", ".csv")
         columns = Columns.of(path_column, label_column, group_column, split_column)
         with self._using(device) as (run, chosen), new_file(out, overwrite) as file:
-            return run.audit(Given(data, labels, columns, skip_bad, no_labels), chosen, file)
+            found = run.audit(
+                Given(data, labels, columns, skip_bad, no_labels, masks=masks, ignore=ignore), chosen
+            )
+            rows = ((each.finding, each.path, each.score, each.detail) for each in found)
+            write_table(file, ["finding", "path", "score", "detail"], rows)
+        return found
 
     def export(
         self,
@@ -311,6 +343,8 @@ class Run:
         data: AnyImages = None,
         *,
         labels: AnyLabels = None,
+        masks: AnyMasks = None,
+        ignore: int | str | None = None,
         path_column: Column = None,
         label_column: Column = None,
         group_column: Column = None,
@@ -330,7 +364,9 @@ class Run:
         columns = Columns.of(path_column, label_column, group_column, split_column)
         out = self.path / "report.html"
         with self._working(device) as chosen:
-            html = self._open.report(Given(data, labels, columns, skip_bad), chosen)
+            html = self._open.report(
+                Given(data, labels, columns, skip_bad, masks=masks, ignore=ignore), chosen
+            )
             if processes.is_first():
                 write_atomically(out, html.encode(errors="backslashreplace"))
         return out
@@ -341,6 +377,6 @@ class Run:
             yield chosen
 
     @contextmanager
-    def _using(self, device: Device) -> Iterator[tuple[OpenRun, torch.device]]:
+    def _using(self, device: Device) -> Iterator[tuple[StoredRun, torch.device]]:
         with self._working(device) as chosen:
             yield self._open.warn_if_unfinished(), chosen

@@ -12,11 +12,21 @@ from ..config.build import method_of, name_of_method
 from ..config.tables import from_keywords, plain, present
 from ..inputs.inputs import Given
 from ..inputs.tables.parse import Columns
-from ..models import Model
 from ..tasks.monitor import describe_measurement, last_measurement, verdicts
 from ..tasks.plan.request import Request
 from ..tasks.train import train_new, train_on
-from .keywords import AnyImages, AnyLabels, Column, Device, PathLike, Trust, as_bands, as_list
+from .keywords import (
+    AnyImages,
+    AnyLabels,
+    AnyMasks,
+    Column,
+    Device,
+    PathLike,
+    Trust,
+    as_bands,
+    as_list,
+    as_names,
+)
 from .run import Run
 
 
@@ -25,6 +35,9 @@ def train(
     out: PathLike,
     *,
     labels: AnyLabels = None,
+    masks: AnyMasks = None,
+    classes: Sequence[str] = (),
+    ignore: int | str | None = None,
     path_column: Column = None,
     label_column: Column = None,
     group_column: Column = None,
@@ -62,6 +75,10 @@ def train(
         out: The new run's folder. It must be empty or absent.
         labels: A table's path, a sequence in the images' order, or a mapping from path to class. `None`, NaN
             and -1 mark an unlabelled image. By default, class folders give the labels.
+        masks: In place of labels, for a run that draws masks: a folder of masks or strokes, a file of shapes,
+            or a list in the images' order, with `None` for an image that has none.
+        classes: The names of the masks' classes, from 0. By default, those in `classes.txt`.
+        ignore: The value or colour in the masks that means "not labelled", or "none". By default it is found.
         path_column: The table's column of paths, by its header or its number from 1.
         label_column: Its column of labels, or its one-hot columns with commas between.
         group_column: A column such as the patient. A group's images stay on one side of every split.
@@ -114,7 +131,7 @@ def train(
     code = [each for each in (method, backbone, transform) if each is not None] + as_list(trust)
     code += [each for run in (parent, tutor) if run for each in run._trust]
     with working_on(device) as chosen, trusting(code):
-        request = Request(
+        request = Request[Any](
             [keywords, *from_keywords(settings)],
             method=None if method is None else name_of_method(method),
             preset=None if preset is None else os.fspath(preset),
@@ -125,7 +142,17 @@ def train(
             teacher=tutor._open.warn_if_unfinished() if tutor else None,
         )
         columns = Columns.of(path_column, label_column, group_column, split_column)
-        given = Given(data, labels, columns, skip_bad, no_labels, as_given=as_given)
+        given = Given(
+            data,
+            labels,
+            columns,
+            skip_bad,
+            no_labels,
+            as_given=as_given,
+            masks=masks,
+            classes=as_names(classes),
+            ignore=ignore,
+        )
         train_new(given, request, as_path(out, "out"), chosen)
     return _announced(Run(out, trust=code))
 
@@ -135,6 +162,7 @@ def resume(
     data: AnyImages = None,
     *,
     labels: AnyLabels = None,
+    masks: AnyMasks = None,
     device: Device = None,
     trust: Trust = (),
 ) -> Run:
@@ -144,6 +172,7 @@ def resume(
         run: The run, or its folder. A finished one is returned as it is.
         data: The images again, if they have moved or were given in memory. They must not have changed.
         labels: The labels again, likewise.
+        masks: The masks again, likewise.
         device: As for `train`.
         trust: As for `Run`.
 
@@ -153,15 +182,16 @@ def resume(
     """
     run = _as_run(run, trust)
     with run._working(device) as chosen:
-        train_on(run._open, Given(data, labels), chosen)
+        train_on(run._open, Given(data, labels, masks=masks), chosen)
     return _announced(run)
 
 
-def load(run: PathLike | Run, *, trust: Trust = ()) -> Model:
+def load(run: PathLike | Run, *, trust: Trust = ()) -> Any:
     """A run's model: a plain `nn.Module` on the CPU, in eval mode, with its own preprocessing.
 
     It takes uint8 images, or floats from 0 to 1. A run of deeper images takes them in the type and units that
     it was trained on, and a run with `channels` picks them itself.
+    For masks, its `predict` gives probabilities as `N x K x H x W`.
 
     Args:
         run: The run, or its folder. Nothing is unpickled or downloaded.

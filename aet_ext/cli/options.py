@@ -113,3 +113,14 @@ def add_pool(parser: argparse.ArgumentParser) -> None:
         metavar="SIDE",
         help="average the feature map down to SIDE x SIDE (default: 4, as aet evaluate does)",
     )
+
+
+def add_masks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--masks", type=path, metavar="MASKS", help="a folder of masks or strokes, or a file of shapes"
+    )
+    parser.add_argument(
+        "--ignore",
+        metavar="VALUE",
+        help='the value or #colour in the masks that means "not labelled", or none',
+    )

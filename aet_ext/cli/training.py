@@ -14,11 +14,11 @@ from .._support.errors import InputError
 from . import options
 from .options import Command
 
-_FREE_ON_RESUMING = ("data", "labels", "device")
+_FREE_ON_RESUMING = ("data", "labels", "masks", "device")
 
 
 def train(parser: ArgumentParser) -> Command:
-    """Train on a folder of images, with or without labels."""
+    """Train on a folder of images, with labels, with masks or with neither."""
     parser.add_argument(
         "data", type=options.path, nargs="?", metavar="DATA", help="a folder of images, or an array file"
     )
@@ -69,6 +69,10 @@ def train(parser: ArgumentParser) -> Command:
     )
     options.add_length(parser, "the preset's; else 10 minutes or 200 epochs, whichever is less")
     options.add_labels(parser)
+    options.add_masks(parser)
+    parser.add_argument(
+        "--classes", default=(), metavar="A,B,C", help="the names of the masks' classes, from 0"
+    )
     parser.add_argument("--no-labels", action="store_true", help="do not take folder names as classes")
     parser.add_argument(
         "--as-given", action="store_true", help="take every label as a class, and every picture as an image"
@@ -130,6 +134,7 @@ def demo(parser: ArgumentParser) -> Command:
         from ..inputs.discover import demo_path
         from ..inputs.inputs import Given
         from ..report.warps import save_warp_picture
+        from ..tasks.open_run import OpenRun
 
         names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
         out = out or next(path for name in names if not (path := Path("runs", name)).exists())
@@ -138,6 +143,7 @@ def demo(parser: ArgumentParser) -> Command:
         scores = run.evaluate(demo_path(), device=device)
         with run._using(device) as (opened, chosen):
             test = opened.inputs.find(Given(demo_path())).every_split(opened.config.images.format())[-1]
+            assert isinstance(opened, OpenRun)
             if processes.is_first():
                 save_warp_picture(opened.predictor(chosen).model(), test.images, out / "warps.png")
         return (

@@ -25,6 +25,7 @@ def evaluate(parser: ArgumentParser) -> Command:
         "(default: classifier if the run has one, otherwise knn)",
     )
     options.add_labels(parser)
+    options.add_masks(parser)
     parser.add_argument(
         "--labels-per-class", type=options.positive_int, metavar="N", help="fit on only N labels a class"
     )
@@ -58,10 +59,10 @@ def embed(parser: ArgumentParser) -> Command:
 
 
 def predict(parser: ArgumentParser) -> Command:
-    """Count each class, and write a CSV file with the columns path, label and confidence."""
+    """Count each class, and write each image's label to a CSV file, or its mask and areas to a folder."""
     options.add_run(parser)
     options.add_images(parser)
-    options.add_out(parser, ".csv", required=False)
+    options.add_out(parser, ".csv|FOLDER", required=False)
     parser.add_argument(
         "--sort-into", type=options.path, metavar="FOLDER", help="copy each image into a folder for its class"
     )
@@ -86,7 +87,8 @@ def predict(parser: ArgumentParser) -> Command:
 
     def command(run: Path, as_json: bool, **keywords: Any) -> str:
         prediction = (opened := aet_ext.Run(run)).predict(**keywords)
-        task, place = opened._open.task, keywords["out"] or keywords["sort_into"] or keywords["images"]
+        task = opened._open.task
+        place = next(filter(None, map(keywords.get, ("out", "sort_into", "heatmaps", "images"))))
         if as_json:
             return json.dumps(task.summarise(prediction))
         return f"{place}: {task.describe_prediction(prediction)}"
@@ -143,6 +145,7 @@ def report(parser: ArgumentParser) -> Command:
         "data", type=options.path, nargs="?", metavar="DATA", help="default: what the run was trained on"
     )
     options.add_labels(parser)
+    options.add_masks(parser)
     options.add_skip_bad(parser)
     options.add_device(parser)
     return lambda run, **keywords: str(aet_ext.Run(run).report(**keywords))
@@ -159,6 +162,7 @@ def _add_curating(parser: ArgumentParser) -> None:
     parser.add_argument("data", type=options.path, metavar="DATA")
     options.add_out(parser, ".csv")
     options.add_labels(parser)
+    options.add_masks(parser)
     parser.add_argument(
         "--no-labels", action="store_true", help="take no labels from the run or from folder names"
     )

@@ -137,7 +137,7 @@ def build_model(
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def build_pretrained(config: Config, *, fetch: bool) -> External:
+def build_pretrained(config: Config, *, fetch: bool, any_size: bool = False) -> External:
     """The frozen network. It is random unless `fetch`, which may download."""
     network = config.pretrained
     assert network is not None and network.size is not None
@@ -148,7 +148,7 @@ def build_pretrained(config: Config, *, fetch: bool) -> External:
     )
     weights = _weights_file(network.weights) if fetch else None
     with seeded(config), torch.no_grad(), _fetching(network.name, remedy) if fetch else nullcontext():
-        backbone = construct(external_names.create, options, "pretrained", weights=weights)
+        backbone = construct(external_names.create, options, "pretrained", weights=weights, any_size=any_size)
     return backbone if isinstance(backbone, External) else External(backbone, 3, network.size)
 
 

@@ -161,6 +161,26 @@ class HeadSettings(Settings, frozen=True):
     network_size: tuple[Count, Count] | None = None
 
 
+class SegmentSettings(Settings, frozen=True):
+    """For a run that draws masks. Its `images.size` is that of the crops that it trains on."""
+
+    # The numbers of the classes that have marks, in the order of the model's outputs.
+    learned: tuple[int, ...] = ()
+    # How many pixels a side are averaged into one before the model sees an image.
+    shrink: Annotated[int, Meta(ge=1, le=32)] = 1
+    # Whether each image is scaled by its own contrast, of which `preprocessing.std` is then the least.
+    own_contrast: bool = False
+    # The most pixels that are learned from, after shrinking: in tiles with marks, and in other tiles.
+    marked_pixels: Count = 16_000_000
+    unmarked_pixels: Annotated[int, Meta(ge=0)] = 4_000_000
+    # Whether the marks are strokes, which say nothing of where a class ends.
+    strokes: bool = False
+    # Whether the network also learns the outlines of objects, which takes masks that number them.
+    outlines: bool = False
+    warp: bool = True
+    width: Annotated[int, Meta(ge=2, le=512)] = 32
+
+
 class Config(Settings, frozen=True, kw_only=True):
     task: str = ""
     description: str = ""
@@ -180,6 +200,7 @@ class Config(Settings, frozen=True, kw_only=True):
     tensorboard: bool = False
     pretrained: PretrainedSettings | None = None
     head: HeadSettings | None = None
+    segment: SegmentSettings | None = None
     # Whether training ends by calibrating confidence, and storing what novelty is measured against.
     calibrate: bool = True
     # Whether a classifier's predictions come from a head that is fitted to its features after the last step.
@@ -212,4 +233,4 @@ class Config(Settings, frozen=True, kw_only=True):
         parts = [self.pretrained.name] if self.pretrained else []
         if self.has_network:
             parts.append(self.model["method"] + ("" if self.upright else f" {option('upright', False)}"))
-        return ("a head on " if self.head else "") + " and ".join(parts)
+        return ("a head on " if self.head else "") + (" and ".join(parts) or "filters")

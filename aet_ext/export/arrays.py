@@ -7,10 +7,13 @@ import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from torch import Tensor
+
+from .._support import processes
 
 _NAMES_AT_ONCE = 4096
 _MOST_BYTES_IN_MEMORY = 2**30
@@ -22,6 +25,28 @@ class Embedding:
 
     paths: Sequence[str] = field(repr=False)
     features: np.ndarray
+
+
+def embedding_of(
+    names: Callable[[], Iterator[str]],
+    batches: Iterable[Tensor],
+    rows: int,
+    out: Path | None,
+    file: BinaryIO | None,
+) -> Callable[[], Embedding]:
+    """Writes them to the `file` that becomes `out`, if there is one. Call the result once it has."""
+    if out is None:
+        whole = Embedding(list(names()), gather(batches, rows))
+        return lambda: whole
+    placed = write_features(file, names, (batch.cpu().numpy() for batch in batches))
+
+    def mapped() -> Embedding:
+        paths, features = (
+            np.memmap(out, mode="r", **each._asdict()) for each in processes.from_first(placed)
+        )
+        return Embedding(paths, features)  # type: ignore[arg-type]
+
+    return mapped
 
 
 def gather(batches: Iterable[Tensor], rows: int) -> np.ndarray:

@@ -49,6 +49,7 @@ def write_masks(
     *,
     colours: Sequence[Sequence[int]] = (),
     background: int | None,
+    gaps: Sequence[int] = (),
     out: Path | None,
     overwrite: bool,
     objects: bool,
@@ -85,7 +86,8 @@ def write_masks(
                 raise share
             by_number |= share
         found, tables = [by_number[number] for number in range(len(scenes))], Tables(scenes, classes)
-        areas = tables.areas([each.pixels for each in found])
+        unused = {classes[number] for number in gaps}
+        areas = [row for row in tables.areas([each.pixels for each in found]) if row["class"] not in unused]
         rows = tables.objects([each.measures for each in found]) if objects else None
         if folder and processes.is_first():
             with folder.new_file(_CLASSES) as file:

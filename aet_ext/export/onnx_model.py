@@ -40,7 +40,9 @@ def to_onnx(
         raise InputError(
             f"this model is over the 2 GB that an ONNX file holds; use {option('format', 'state-dict')}"
         )
-    network = _trace(outputs.eval(), names, images)
+    network = trace(
+        outputs.eval(), torch.zeros(2, images.channels, *images.size), {0: "batch"}, "pixels", names
+    )
     graph = onnx.compose.merge_models(
         reading_graph(images, network.ir_version, _OPSET),
         network,
@@ -62,15 +64,17 @@ def to_onnx(
     ]
 
 
-def _trace(outputs: nn.Module, names: list[str], images: ImageSettings) -> onnx.ModelProto:
+def trace(
+    outputs: nn.Module, example: torch.Tensor, free: dict[int, Any], name: str, names: list[str]
+) -> onnx.ModelProto:
     try:
         with _quiet():
             program = torch.onnx.export(
                 outputs,
-                (torch.zeros(2, images.channels, *images.size),),
-                input_names=["pixels"],
+                (example,),
+                input_names=[name],
                 output_names=names,
-                dynamic_shapes=({0: "batch"},),
+                dynamic_shapes=(free,),
                 opset_version=_OPSET,
                 verbose=False,
             )
@@ -82,6 +86,11 @@ def _trace(outputs: nn.Module, names: list[str], images: ImageSettings) -> onnx.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
     return program.model_proto
+
+
+def session_of(content: bytes) -> onnxruntime.InferenceSession:
+    with _in_onnxruntime("does not load"):
+        return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
 
 def _trial_images(
@@ -113,8 +122,7 @@ def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> str:
             (1, height, width // 2 + 1),
             (1, 4 * height + 1, width + 2),
         ]
-    with _in_onnxruntime("does not load"):
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    session = session_of(content)
     generator = np.random.default_rng(0)
     errors, gaps = [], []
     for shape in shapes:

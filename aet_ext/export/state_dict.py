@@ -8,11 +8,11 @@ import torch
 from .._support.messages import option
 from ..config.schema import Config
 from ..features.pretrained import PretrainedFeatures
-from ..models import Backbone, Model
+from ..models import Model
 from ..models.backbones.external import External
 
 
-def to_state_dict(backbone: Backbone, *, as_safetensors: bool) -> bytes:
+def to_state_dict(backbone: torch.nn.Module, *, as_safetensors: bool) -> bytes:
     """The weights, under the names that they have in the model that the backbone came from."""
     network = backbone.network if isinstance(backbone, External) else backbone
     weights = network.state_dict()

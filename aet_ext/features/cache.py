@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import xxhash
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._support import messages
 from ..images import Images
@@ -85,10 +85,14 @@ class CachedFeatures(Features):
 
     @cached_property
     def _identity(self) -> str:
-        digest = xxhash.xxh3_128(f"{_LAYOUT} {torch.__version__} {self.describe()}".encode())
-        for tensor in self.state_dict().values():
-            digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return identity(self, self.describe())
+
+
+def identity(network: nn.Module, description: str) -> str:
+    digest = xxhash.xxh3_128(f"{_LAYOUT} {torch.__version__} {description}".encode())
+    for tensor in network.state_dict().values():
+        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 class FeatureCache:

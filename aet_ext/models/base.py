@@ -39,7 +39,14 @@ class Output:
     pair: Pair | None = None
 
 
-class Model(nn.Module):
+class Trainable(nn.Module):
+    """What a trainer steps: its `forward` returns an `Output`."""
+
+    def after_step(self, progress: float) -> None:
+        """Call after each optimiser step, with the fraction of training done, for ramps and averages."""
+
+
+class Model(Trainable):
     """A method: a backbone, and a `forward` that turns a batch of images into an `Output` with a loss.
 
     A batch is uint8, or float32 from 0 to 1 if the images are deeper. `preprocessing` takes either.
@@ -135,9 +142,6 @@ class Model(nn.Module):
             if len(found) == len(set(layers)):
                 break
         return found
-
-    def after_step(self, progress: float) -> None:
-        """Call after each optimiser step, with the fraction of training done, for ramps and averages."""
 
     def reusable_parts(self, same_transform: bool) -> dict[str, nn.Module]:
         """The modules above the backbone that a new run takes over from its parent, by name.

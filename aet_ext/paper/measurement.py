@@ -18,10 +18,10 @@ from ..config.tables import Table
 from ..inputs.inputs import Given, Inputs
 from ..protocols.evaluate import evaluate
 from ..protocols.protocol import Protocol, Scores
-from ..runs.folder import RECORD, lock
+from ..runs.folder import RECORD, RunFolder, lock
 from ..tasks.open_run import OpenRun
 from ..tasks.plan.request import Request
-from ..tasks.registry import open_run
+from ..tasks.registry import CLASSIFY, open_run
 from ..tasks.train import train_new, train_on
 
 
@@ -65,7 +65,7 @@ class Measurement:
             train_on(open_run(self.run_folder), Given(self.train_data), device)
         else:
             train_new(Given(self.train_data), Request(preset=self.settings), self.run_folder, device)
-        return open_run(self.run_folder)
+        return CLASSIFY.open(RunFolder(self.run_folder))
 
     def _stored(self) -> Scores:
         try:

@@ -18,6 +18,7 @@ from ..protocols.protocol import Protocol
 from ..runs.folder import RECORD, RunFolder
 from ..tasks.plan.request import Request
 from ..tasks.prepare import prepare
+from ..tasks.registry import CLASSIFY
 from ..training.rehearsal import estimate_seconds
 from .budget import Budget
 from .measurement import Measurement, digest
@@ -55,7 +56,7 @@ class Study:
             kind = digest(each.settings | {"seed": 0}, each.score_folder.name.partition("-seed")[0])
             if kind not in timed:
                 job, _ = prepare(
-                    self.inputs[self.table.train_data], Request(preset=each.settings), self.device
+                    CLASSIFY, self.inputs[self.table.train_data], Request(preset=each.settings), self.device
                 )
                 train, test = self._splits(self.table.test_data, _format(each.settings, each.protocol))
                 timed[kind] = (

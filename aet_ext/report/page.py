@@ -7,7 +7,6 @@ import jinja2
 import msgspec
 
 from .. import __version__
-from ..config.build import method_of
 from ..config.schema import ImageSettings
 from ..runs.folder import RunFolder
 from . import curves
@@ -24,7 +23,7 @@ class Sections:
     notes: list[str] = field(default_factory=list)
 
 
-def page(run: RunFolder, found: Sections, about_images: list[str]) -> str:
+def page(run: RunFolder, found: Sections, about_images: list[str], gauges: dict[str, str]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([found.template.parent, _TEMPLATES]),
         autoescape=True,
@@ -40,7 +39,7 @@ def page(run: RunFolder, found: Sections, about_images: list[str]) -> str:
         plan=run.record.plan,
         settings=msgspec.json.format(msgspec.json.encode(run.config)).decode(),
         step=run.checkpoints.step(),
-        charts=curves.charts(rows, method_of(run.config).gauges if rows else {}),
+        charts=curves.charts(rows, gauges),
         frame=curves,
         found=found,
         about_images=[*about_images, *_channels_shown(run.config.images)],

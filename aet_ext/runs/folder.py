@@ -73,7 +73,7 @@ class RunFolder:
 
     def stamp(self) -> list[tuple[int, int, int]]:
         """It changes whenever a file of weights does."""
-        files = (self.path / name for name in (WEIGHTS, PRETRAINED, FITTED))
+        files = (self.path / name for name in (WEIGHTS, PRETRAINED, FITTED, FIRST))
         return [
             (each.st_ino, each.st_size, each.st_mtime_ns)
             for each in map(Path.stat, filter(Path.exists, files))

@@ -46,6 +46,7 @@ class RunInputs:
             usual_columns=origin.columns,
             usual_classes=self.run.record.classes,
             no_labels=given.no_labels or (origin.no_labels and same_folders),
+            legend=self.run.record.legend,
             rules=folder_rules(self.run.record),
         )
         return Inputs(given, self.read)
@@ -79,6 +80,7 @@ class RunInputs:
 
     def with_own_labels(self, given: Given) -> Given:
         """If those are the run's own images, with no labels, and its table is still there."""
+        given = self.with_own_masks(replace(given, legend=self.run.record.legend))
         labels, origin = self.own_labels, self._origin
         if (
             given.labels is not None
@@ -90,6 +92,12 @@ class RunInputs:
         if is_path(labels) and not Path(labels).exists():
             return given
         return replace(given, labels=labels, columns=given.columns.over(origin.columns))
+
+    def with_own_masks(self, given: Given) -> Given:
+        """If those are the run's own images, with no others, and its masks are still there."""
+        masks, is_own = self._origin.masks, given.images is None or _is_at(given.images, self._origin.data)
+        takes_them = given.masks is None and not given.no_labels and is_own and masks and Path(masks).exists()
+        return replace(given, masks=masks) if takes_them else given
 
     def to_curate(self, given: Given) -> Inputs:
         """With the run's own label table, unless the caller gives another or wants none."""
@@ -131,6 +139,7 @@ def origin_of(inputs: Inputs, parent: RunFolder | None, teacher: RunFolder | Non
         no_labels=given.no_labels,
         table=table,
         teacher=place(teacher and teacher.path),
+        masks=place(given.masks),
     )
 
 

@@ -8,6 +8,7 @@ from ..config.build import trains_on_labels
 from ..config.schema import Config
 from ..config.tables import Settings
 from ..features.pretrained import Recipe
+from ..inputs.masks import Legend
 from ..inputs.tables.parse import NO_COLUMNS, Columns
 
 FORMAT_VERSION = 3
@@ -26,6 +27,7 @@ class Origin(Settings, frozen=True):
     no_labels: bool = False
     table: str | None = None  # In place of `labels`, a DataFrame as CSV.
     teacher: str | None = None
+    masks: str | None = None
 
 
 class Choice(Settings, frozen=True):
@@ -50,6 +52,7 @@ class Record(Settings, frozen=True, kw_only=True):
     fingerprint: str
     plan: tuple[Choice, ...] = ()
     recipe: Recipe | None = None
+    legend: Legend | None = None
 
     def __post_init__(self) -> None:
         if self.config.training.steps is None and not self.config.frozen:

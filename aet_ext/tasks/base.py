@@ -1,28 +1,24 @@
-"""What a task declares. It must define `fit`, `evaluate` and `predict`; the rest has defaults."""
+"""What every task declares, and what the commands hand to it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import torch
 
-from .._support.errors import InputError
-from ..config.schema import Config
 from ..config.tables import Table
-from ..inputs.annotations import Annotations, Examples
 from ..inputs.inputs import Given, Inputs
 from ..inputs.listing import Catalog
-from ..predictor import Predictor
 from ..protocols.protocol import Scores
-from ..report.page import Sections
 from ..runs.folder import RunFolder
-from .monitor import Monitor
 
 if TYPE_CHECKING:
-    from .job import Job
-    from .open_run import OpenRun
-    from .plan import Plan
+    from .plan.request import Request
+    from .stored_run import StoredRun
+
+R = TypeVar("R", bound="StoredRun")
 
 
 @dataclass(frozen=True)
@@ -32,6 +28,7 @@ class Suggestion:
     path: str
     predicted: str
     group: str = ""
+    place: tuple[int, int] | None = None  # The (x, y) to look at, if that matters.
 
 
 @dataclass(frozen=True)
@@ -45,61 +42,32 @@ class Finding:
     copy_of: str = ""
 
 
-class Task(ABC):
-    """It holds no state. Its methods stand in the order in which training, and then a run, call them."""
+class Task(ABC, Generic[R]):
+    """It holds no state. One with an answer for each whole image is an `ImageTask`."""
 
-    # What a run's `fitted.safetensors` is loaded as, and what watches its own network train.
-    predictor: ClassVar[type[Predictor]] = Predictor
-    monitor: ClassVar[type[Monitor]] = Monitor
-    # Whether `fit` scores a head by cross-validation, so that no annotation need be held out from it.
-    cross_validates: ClassVar[bool] = False
-
-    def read(self, given: Given) -> Catalog:
-        """The images and their annotations, for every command. `given.labels` may be None.
-
-        `given.find()` reads a table's label column as names of classes. A task with other annotations puts
-        them in a subclass of `Annotations`, and gives annotated rows the label 0 of one stand-in class.
-        """
-        return given.find()
-
-    def default_method(self, labelled: bool) -> str:
-        """What trains the run's own network, if the caller names nothing."""
-        return "contrastive-aet"
-
-    def suits_a_head(self, annotations: Annotations, per_class: int | None) -> bool:
-        """With nothing pretrained, whether to learn features first and fit a head on them."""
+    def claims(self, given: Given) -> bool:
+        """Whether those annotations are of its kind alone, so that no one need name the task."""
         return False
 
-    def student_method(self, teacher: Predictor) -> str:
-        return "feature-student"
-
-    def choose(self, plan: "Plan") -> None:
-        """Adds to the plan of a network that will be trained, before it is built."""
-        return None
-
-    def learns(self, config: Config, annotations: Annotations) -> bool:
-        """Whether the run learns from its annotations, so that some must be held out to score it."""
-        return len(annotations.rows) > 0
-
-    def adapt(self, plan: "Plan", job: "Job") -> None:
-        """Adds to that plan once the split and the network are there, before the first step."""
-        return None
+    @abstractmethod
+    def read(self, given: Given) -> Catalog:
+        """The images and their annotations, if there are any, for every command."""
 
     @abstractmethod
-    def fit(self, job: "Job") -> Predictor:
-        """After the steps, if there are any. It may learn only from `job.pool`, or as `job.split` allows."""
+    def open(self, folder: RunFolder) -> R:
+        """The run, with the commands that are not below."""
 
-    def estimated_error(self, predictor: Predictor) -> float | None:
-        """From 0 to 1, if the fit knows it. With little left to gain, no network is trained."""
-        return None
+    @abstractmethod
+    def train(self, inputs: Inputs, request: "Request[R]", out: Path, device: torch.device) -> None:
+        """Makes a finished run. A fault in what was given leaves no folder behind."""
 
-    def describe_fit(self, predictor: Predictor) -> str:
-        """What training ends by saying of it, if anything."""
-        return ""
+    @abstractmethod
+    def resume(self, run: R, inputs: Inputs, device: torch.device, open_run: Callable[[Path], Any]) -> None:
+        """Finishes a run whose lock is held. `open_run` opens its parent or its teacher."""
 
     @abstractmethod
     def evaluate(
-        self, run: "OpenRun", given: Given, device: torch.device, protocol: str | None, changes: list[Table]
+        self, run: R, given: Given, device: torch.device, protocol: str | None, changes: list[Table]
     ) -> Scores:
         """Plain values, as JSON has them. `changes` are the caller's settings for `protocol`.
 
@@ -111,7 +79,7 @@ class Task(ABC):
         return "\n".join(f"{key}: {value}" for key, value in scores.items())
 
     @abstractmethod
-    def predict(self, run: "OpenRun", request: "PredictRequest", device: torch.device) -> Any:
+    def predict(self, run: R, request: "PredictRequest", device: torch.device) -> Any:
         """An object with `paths` and their answers, for the images of `run.inputs.find`.
 
         It writes them to any `request.out`, with `export.output.new_file` and `export.tables.write_table`.
@@ -124,16 +92,6 @@ class Task(ABC):
     def summarise(self, prediction: Any) -> dict[str, Any]:
         """What `predict --json` prints."""
         return {"images": len(prediction.paths)}
-
-    def suggest(self, predictor: Predictor, examples: Examples, count: int) -> list[Suggestion]:
-        raise InputError(f"the task {predictor.config.task} cannot suggest images")
-
-    def audit(self, predictor: Predictor, splits: list[Examples]) -> list[Finding]:
-        raise InputError(f"the task {predictor.config.task} has no audit")
-
-    def report(self, run: RunFolder, predictor: Predictor, inputs: Inputs) -> Sections:
-        """What its report has beside the curves and the settings."""
-        return Sections()
 
 
 @dataclass(frozen=True)

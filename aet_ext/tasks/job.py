@@ -1,10 +1,9 @@
 """A run in the making: its images, their split and its networks, each made once."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -26,9 +25,11 @@ from ..training import loop
 from ..training.checkpoints import Checkpoints, Metrics
 from ..training.feed import Feed, Stream
 from ..training.trainer import Trainer
-from .base import Task
 from .monitor import describe_measurement
 from .plan.images import describe_images
+
+if TYPE_CHECKING:
+    from .image_task import ImageTask
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Job:
         first: What the pretrained network alone gives, if that has been fitted already.
     """
 
-    task: Task
+    task: "ImageTask"
     inputs: Inputs
     classes: tuple[str, ...]
     examples: Examples
@@ -114,7 +115,7 @@ class Job:
             return row
 
         every = max(loop.LOG_STEPS, math.ceil(trainer.steps / monitor.times))
-        with _listeners(self.config, checkpoints) as listeners:
+        with loop.to_tensorboard(checkpoints, self.config.tensorboard) as listeners:
             loop.train(trainer, checkpoints, measure, listeners, every)
         processes.from_first("the weights are written")
 
@@ -139,18 +140,3 @@ class Job:
         if config.unconfirmed:
             lines.append(f"not confirmed by the paper or its authors' code: {', '.join(config.unconfirmed)}")
         return "\n".join(lines)
-
-
-@contextmanager
-def _listeners(config: Config, checkpoints: Checkpoints) -> Iterator[list[Callable[[Metrics], None]]]:
-    if not (config.tensorboard and processes.is_first()):
-        yield []
-        return
-    from torch.utils.tensorboard import SummaryWriter
-
-    def write(row: Metrics) -> None:
-        for name in row.keys() - {"step"}:
-            writer.add_scalar(name, row[name], row["step"])
-
-    with SummaryWriter(str(checkpoints.folder / "tensorboard"), purge_step=checkpoints.step() + 1) as writer:
-        yield [write]

@@ -1,6 +1,7 @@
 """Gathering a job: from the seed, a download, a parent run or a teacher; or from a run's own files."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import msgspec
 import torch
@@ -25,15 +26,17 @@ from ..models.student import TAUGHT_FEATURES
 from ..runs.folder import ANSWERS
 from ..runs.networks import pretrained_network
 from ..runs.record import INHERITED, TAUGHT, StoredSplit
-from .base import Task
 from .job import Job
 from .open_run import OpenRun
+
+if TYPE_CHECKING:
+    from .image_task import ImageTask
 
 _TEACHING_IMAGES = 6000
 
 
 def new_job(
-    task: Task,
+    task: "ImageTask",
     config: Config,
     inputs: Inputs,
     device: torch.device,
@@ -90,7 +93,9 @@ def stored_job(run: OpenRun, inputs: Inputs, device: torch.device, own: Networks
     return Job(run.task, inputs, folder.record.classes, examples, split, stored, networks, device, answers)
 
 
-def _split(task: Task, config: Config, inputs: Inputs, examples: Examples, before: StoredSplit) -> Split:
+def _split(
+    task: "ImageTask", config: Config, inputs: Inputs, examples: Examples, before: StoredSplit
+) -> Split:
     settings = msgspec.structs.asdict(config.labels)
     if not task.learns(config, examples.annotations) or inputs.catalog.scored():
         settings["held_out"] = 0

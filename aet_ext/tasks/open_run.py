@@ -1,18 +1,17 @@
-"""A stored run with its task and its predictor: what every command but `train` works on."""
+"""A stored run of an `ImageTask`, with its networks and its predictor."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, Self, TypeVar
+from typing import TYPE_CHECKING, BinaryIO
 
-import numpy as np
 import torch
 
-from .._support import extras, messages, processes
-from .._support.errors import InputError, choose
+from .._support import messages
+from .._support.errors import InputError
 from .._support.messages import how_to_resume, option
 from ..config.build import method_of
-from ..export.arrays import Embedding, gather, write_features
+from ..export.arrays import Embedding, embedding_of
 from ..export.output import new_file
 from ..export.state_dict import describe_state_dict, to_state_dict
 from ..export.tables import write_table
@@ -22,25 +21,20 @@ from ..features.pretrained import PretrainedFeatures
 from ..inputs.inputs import Given
 from ..models import Model
 from ..predictor import Predictor
-from ..report.page import Sections, page
-from ..runs.folder import FIRST, FITTED, RunFolder
-from ..runs.inputs import RunInputs
+from ..report.page import page
+from ..runs.folder import FIRST, FITTED
 from ..runs.networks import own_network, pretrained_network
-from .base import Finding, Suggestion, Task
+from .base import Finding, Suggestion
 from .monitor import last_measurement, verdicts
 from .plan.images import describe_images
+from .stored_run import StoredRun
 
-_FORMAT_OF = {".onnx": "onnx", ".pt": "state-dict", ".pth": "state-dict", ".safetensors": "state-dict"}
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from .image_task import ImageTask
 
 
-class OpenRun:
-    """Each network is built when it is first needed, and again only if the run's files have changed."""
-
-    def __init__(self, folder: RunFolder, task: Task) -> None:
-        self.folder, self.task, self.inputs = folder, task, RunInputs(folder, task.read)
-        self.path, self.config = folder.path, folder.config
-        self._built: dict[str, tuple[object, Any]] = {}
+class OpenRun(StoredRun):
+    task: "ImageTask"
 
     def own(self) -> Networks:
         return self._once("own", lambda: own_network(self.folder))
@@ -69,18 +63,11 @@ class OpenRun:
         return predictor.novelty
 
     def model_for_users(self) -> Model:
-        """On networks of its own, since the caller may change them."""
-
         def networks() -> Networks:
             own = own_network(self.folder, in_own_units=True)
             return replace(own, twin=None, pretrained=pretrained_network(self.folder))
 
         return self._load(networks).for_users()
-
-    def warn_if_unfinished(self) -> Self:
-        if not self.folder.finished:
-            messages.warn(f"{self.path} is not finished: it is at step {self.folder.checkpoints.step():,}")
-        return self
 
     def embed(
         self, given: Given, pool: int | None, device: torch.device, out: Path | None, overwrite: bool
@@ -94,13 +81,8 @@ class OpenRun:
                 return (name for part in parts for name in part.names)
 
             batches = (batch for part in parts for batch in vectors.batches(part))
-            if out is None:
-                return Embedding(list(names()), gather(batches, sum(map(len, parts))))
-            placed = write_features(file, names, (batch.cpu().numpy() for batch in batches))
-        paths, features = (
-            np.memmap(out, mode="r", **each._asdict()) for each in processes.from_first(placed)
-        )
-        return Embedding(paths, features)  # type: ignore[arg-type]
+            found = embedding_of(names, batches, sum(map(len, parts)), out, file)
+        return found()
 
     def suggest(
         self, given: Given, count: int, device: torch.device, file: BinaryIO | None
@@ -114,26 +96,17 @@ class OpenRun:
         write_table(file, ["path", "label", "predicted", *group], rows)
         return found
 
-    def audit(self, given: Given, device: torch.device, file: BinaryIO | None) -> list[Finding]:
+    def audit(self, given: Given, device: torch.device) -> list[Finding]:
         splits = self.inputs.to_curate(given).every_split(self.config.images.format())
-        found = self.task.audit(self.predictor(device), splits)
-        rows = ((each.finding, each.path, each.score, each.detail) for each in found)
-        write_table(file, ["finding", "path", "score", "detail"], rows)
-        return found
+        return self.task.audit(self.predictor(device), splits)
 
     def export(
         self, out: Path, format: str, pool: int | None, unknown: float | None, overwrite: bool
     ) -> list[str]:
-        """It returns lines that say how to feed the file."""
-        if choose(format, ("onnx", "state-dict"), "format") == "onnx":
-            extras.require("onnx", option("format", "onnx"))
-        elif pool or unknown:
+        self._check_format(out, format)
+        if format != "onnx" and (pool or unknown):
             flag = option("pool" if pool else "unknown")
             raise InputError(f"{flag} is for {option('format', 'onnx')}; a state dict holds only weights")
-        if _FORMAT_OF.get(out.suffix.lower(), format) != format:
-            raise InputError(
-                f"{option('out', out)} is named like another format than {option('format', format)}"
-            )
         with new_file(out, overwrite) as file:
             if format == "onnx":
                 predictor = self.predictor(torch.device("cpu"))
@@ -151,23 +124,15 @@ class OpenRun:
 
     def report(self, given: Given, device: torch.device) -> str:
         run, predictor = self.folder, self.predictor(device)
-        if inputs := self.inputs.given_or_own(given):
-            found = self.task.report(run, predictor, inputs)
-        else:
-            gone = (
-                f"{run.record.source.data} is gone" if run.record.source.data else "The images were in memory"
-            )
-            again = messages.either("aet report RUN DATA", "run.report(data)")
-            found = Sections(notes=[f"{gone}, so only the curves are shown. Name the images again: {again}"])
-        if not run.finished:
-            found.notes.append(
-                f"The run is not finished: at step {run.checkpoints.step():,} of {run.config.steps:,}."
-            )
+        inputs = self.inputs.given_or_own(given)
+        found = self.task.report(run, predictor, inputs) if inputs else self._without_images()
+        found.notes += self._unfinished()
         if last := last_measurement(run.checkpoints.metrics()):
             found.notes += verdicts(last, method_of(run.config))
         for note in found.notes:
             messages.warn(note)
-        return page(run, found, describe_images(run.config))
+        gauges = method_of(run.config).gauges if run.checkpoints.metrics() else {}
+        return page(run, found, describe_images(run.config), gauges)
 
     def _load(self, networks: Callable[[], Networks]) -> Predictor:
         if not self.config.head or self.folder.finished:
@@ -185,9 +150,3 @@ class OpenRun:
             raise InputError(
                 f"{self.path / FITTED} does not fit the model that the run describes: {error}"
             ) from None
-
-    def _once(self, name: str, build: Callable[[], T]) -> T:
-        stamp = self.folder.stamp()
-        if name not in self._built or self._built[name][0] != stamp:
-            self._built[name] = stamp, build()
-        return self._built[name][1]

@@ -1,18 +1,18 @@
 """From what a caller gave to a job with its final settings: the plan's choices, in their order."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import torch
 
 from .._support import extras, messages
-from .._support.errors import InputError
 from ..config.build import NoWeights
 from ..config.tables import merge, read_preset
 from ..inputs.inputs import Inputs
+from ..inputs.masks import has_masks_beside
 from ..inputs.other_tasks import refuse_other_tasks
 from ..inputs.summary import say_classes
 from ..training import PRESETS
-from .base import Task
 from .job import Job
 from .new_job import new_job, with_own_network
 from .plan import Plan
@@ -21,19 +21,24 @@ from .plan.images import choose_normalisation
 from .plan.request import Request
 from .plan.resolution import choose_resolution
 from .plan.symmetry import choose_symmetry
-from .registry import TASKS, find_task
+
+if TYPE_CHECKING:
+    from .image_task import ImageTask
 
 # A network of our own cut DINOv2's 4.3% of mistakes on 6,000 blood cells to 3.2%. It needs many images.
 _ENOUGH_IMAGES, _ENOUGH_ERROR = 2000, 0.04
 
 
-def prepare(inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:
+def prepare(task: "ImageTask", inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:
     """A trial step has shown that the settings work."""
-    if not len(inputs.catalog.train):
-        raise InputError(f"{inputs.title} has no training images; test and val are never trained on")
     refuse_other_tasks(inputs)
+    if (
+        inputs.given.labels is None
+        and not inputs.catalog.classes
+        and (masks := has_masks_beside(inputs.given))
+    ):
+        messages.note(f"to learn to draw masks like those in {masks}, add {messages.option('masks', masks)}")
     say_classes(inputs.catalog)
-    task = find_task(request.task_name(TASKS))
     try:
         job, plan = _planned(task, inputs, request.routed(task, inputs), device)
     except NoWeights as error:
@@ -46,8 +51,8 @@ def prepare(inputs: Inputs, request: Request, device: torch.device) -> tuple[Job
     return job, plan
 
 
-def _planned(task: Task, inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:
-    given = request.settings(task, inputs) | {"task": request.task_name(TASKS)}
+def _planned(task: "ImageTask", inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:
+    given = request.settings(task, inputs) | {"task": request.task}
     plan = Plan(given, inputs.catalog.train, device)
     choose_inputs(plan, task, inputs, request.parent, request.teacher)
     if plan.config.tensorboard:

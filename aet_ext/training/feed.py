@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -24,11 +25,22 @@ class Stream:
     targets: Tensor | None = None
 
 
+class Batches(Protocol):
+    """What a trainer reads."""
+
+    seed: int
+    device: torch.device
+    batch_sizes: list[int]
+
+    def batches(self, steps: range) -> Iterator[list[Tensor]]: ...
+
+
 class Feed:
     """A model's arguments for each step: this process's share of a batch from each stream."""
 
     def __init__(self, streams: list[Stream], seed: int, device: torch.device) -> None:
         self.streams, self.seed, self.device = streams, seed, device
+        self.batch_sizes = [stream.batch_size for stream in streams]
         # Kept, because a job reads its feed three times: to rehearse, to time a step and to train.
         self._resident: dict[int, Tensor] = {}
 

@@ -136,3 +136,18 @@ def _signals() -> Iterator[list[int]]:
         yield received
     finally:
         restore()
+
+
+@contextmanager
+def to_tensorboard(checkpoints: Checkpoints, wanted: bool) -> Iterator[list[Callable[[Metrics], None]]]:
+    if not (wanted and processes.is_first()):
+        yield []
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    def write(row: Metrics) -> None:
+        for name in row.keys() - {"step"}:
+            writer.add_scalar(name, row[name], row["step"])
+
+    with SummaryWriter(str(checkpoints.folder / "tensorboard"), purge_step=checkpoints.step() + 1) as writer:
+        yield [write]

@@ -15,7 +15,8 @@ from .._support.devices import host_memory, is_out_of_memory, less_memory
 from .._support.errors import InputError
 from ..config.schema import Training
 from ..models import Model
-from .feed import Feed
+from ..models.base import Trainable
+from .feed import Batches, Feed
 from .trainer import Trainer
 
 _TIMING_SECONDS, _ROUNDS = 4.0, 8
@@ -82,7 +83,7 @@ def estimate_seconds(model: Model, feed: Feed, settings: Training) -> float:
     return (count_steps(model, feed, settings).steps or 0) * seconds_per_step(model, feed, settings, 0.3)
 
 
-def seconds_per_step(model: Model, feed: Feed, settings: Training, seconds: float) -> float:
+def seconds_per_step(model: Trainable, feed: Batches, settings: Training, seconds: float) -> float:
     """Times real steps of a copy of `model` for about `seconds`. Every process gets the same answer."""
     trainer = Trainer(copy.deepcopy(model), feed, msgspec.structs.replace(settings, steps=2**62))
     steps = trainer.run(range(trainer.steps), quiet=True)

@@ -13,10 +13,11 @@ from .._support import messages, processes
 from .._support.errors import InputError
 from .._support.seeds import Use, reseed
 from ..config.schema import Training
-from ..models import Model, Output
+from ..models import Output
+from ..models.base import Trainable
 from ..ops._library import cuda_loaded
 from .cuda_graph import CapturedStep, Terms
-from .feed import Feed
+from .feed import Batches
 from .optimizers import make_optimizer
 from .threads import giving_way
 
@@ -24,14 +25,14 @@ from .threads import giving_way
 class Trainer:
     """Steps `model`, already on the feed's device, through `settings.steps` batches."""
 
-    def __init__(self, model: Model, feed: Feed, settings: Training) -> None:
+    def __init__(self, model: Trainable, feed: Batches, settings: Training) -> None:
         assert settings.steps is not None, "count_steps turns epochs and minutes into steps"
         self.model, self.feed, self.settings, self.steps = model, feed, settings, settings.steps
         self.parts = processes.count() * settings.accumulate
-        for stream in feed.streams:
-            if stream.batch_size % self.parts:
+        for size in feed.batch_sizes:
+            if size % self.parts:
                 raise InputError(
-                    f"a batch of {stream.batch_size} cannot be shared equally among {processes.count()} "
+                    f"a batch of {size} cannot be shared equally among {processes.count()} "
                     f"processes x {settings.accumulate} accumulated parts; change training.batch_size, "
                     "training.labeled_batch_size or training.accumulate"
                 )
@@ -105,7 +106,7 @@ class Trainer:
         return totals
 
 
-def _shared(model: Model) -> DistributedDataParallel:
+def _shared(model: Trainable) -> DistributedDataParallel:
     """Each process keeps its own buffers. Torch 2.13 renamed the argument that says so."""
     renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     own_buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}

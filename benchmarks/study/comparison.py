@@ -11,7 +11,7 @@ from aet_ext.paper.measurement import Measurement, digest
 from aet_ext.protocols.evaluate import PRESETS, make_protocol
 from aet_ext.tasks.plan import Plan as RunPlan
 from aet_ext.tasks.plan.choose import choose_inputs, choose_training
-from aet_ext.tasks.registry import find_task
+from aet_ext.tasks.registry import CLASSIFY
 
 from .fixmatch import FixMatch
 from .pace import CPU, Pace
@@ -67,8 +67,8 @@ class Comparison:
 def _as_resolved(settings: Table, inputs: Inputs, minutes: float) -> Table:
     """With what `aet train --minutes` would choose. Runs are named by it, so a changed default shows."""
     plan = RunPlan(merge(settings, {"training": {"minutes": minutes}}), inputs.catalog.train, CPU)
-    choose_inputs(plan, task := find_task("classify"), inputs)
-    choose_training(plan, task)
+    choose_inputs(plan, CLASSIFY, inputs)
+    choose_training(plan, CLASSIFY)
     return merge(settings, {"model": plan.config.model, "backbone": plan.config.backbone})
 
 

@@ -21,6 +21,7 @@ from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.paper.measurement import digest
 from aet_ext.tasks.plan.request import Request
 from aet_ext.tasks.prepare import prepare
+from aet_ext.tasks.registry import CLASSIFY
 from aet_ext.training import PRESETS
 from aet_ext.training.trainer import Trainer
 
@@ -48,7 +49,7 @@ class Pace:
 
     def _timer(self, settings: Table) -> Callable[[], float]:
         length = {"training": {"steps": _WARM_UP + _ROUNDS}}
-        job, _ = prepare(Inputs(Given(self.data)), Request(preset=merge(settings, length)), CPU)
+        job, _ = prepare(CLASSIFY, Inputs(Given(self.data)), Request(preset=merge(settings, length)), CPU)
         trainer = Trainer(job.network, job.feed, job.config.training)
         steps = trainer.run(range(trainer.steps))
 

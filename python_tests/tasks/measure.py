@@ -13,7 +13,7 @@ from aet_ext.inputs.annotations import UNLABELLED, Annotations
 from aet_ext.inputs.listing import Catalog, Listing
 from aet_ext.predictor import Predictor
 from aet_ext.protocols.scored_split import scored_split
-from aet_ext.tasks.base import Task
+from aet_ext.tasks.image_task import ImageTask
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,7 +43,7 @@ def as_numbers(listing):
     )
 
 
-class Measure(Task):
+class Measure(ImageTask):
     def read(self, given):
         found = given.find()
         return Catalog(found.description, {name: as_numbers(each) for name, each in found.splits.items()})

@@ -11,6 +11,7 @@ from aet_ext.inputs.inputs import Given, Inputs
 from aet_ext.runs.folder import RunFolder
 from aet_ext.tasks.plan.request import Request
 from aet_ext.tasks.prepare import prepare
+from aet_ext.tasks.registry import CLASSIFY
 from aet_ext.training import PRESETS
 from aet_ext.training.trainer import Trainer
 from python_tests.support import aet, at_step, class_folder, train
@@ -30,7 +31,9 @@ def make_trainer(request, tmp_path):
             read_preset(f"quick-{method}", PRESETS),
             {"backbone": {"width": 8}, "training": training | {"precision": "float32"} | changes},
         )
-        job, _ = prepare(source, Request(preset=settings, upright=not no_up), torch.device("cuda", 0))
+        job, _ = prepare(
+            CLASSIFY, source, Request(preset=settings, upright=not no_up), torch.device("cuda", 0)
+        )
         return Trainer(job.network, job.feed, job.config.training)
 
     return make

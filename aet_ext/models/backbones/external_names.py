@@ -22,11 +22,21 @@ def traits(name: str) -> Traits | None:
 
 
 def create(
-    name: str, in_channels: int, size: tuple[int, int], pretrained: bool = False, weights: Path | None = None
+    name: str,
+    in_channels: int,
+    size: tuple[int, int],
+    pretrained: bool = False,
+    weights: Path | None = None,
+    any_size: bool = False,
 ) -> Backbone:
-    """Nothing is downloaded unless `pretrained`, nor then if there is a file of `weights`."""
+    """Nothing is downloaded unless `pretrained`, nor then if there is a file of `weights`.
+
+    `any_size` is for timm's transformers, which otherwise take only `size`.
+    """
     library, model = _split(name)
-    return library.create(model, in_channels, size, pretrained, weights)
+    return library.create(
+        model, in_channels, size, pretrained, weights, **({"dynamic_img_size": True} if any_size else {})
+    )
 
 
 def _split(name: str) -> tuple[ModuleType, str]:

@@ -28,14 +28,14 @@ def traits(name: str) -> Traits:
 
 
 def create(
-    name: str, in_channels: int, size: tuple[int, int], pretrained: bool, file: Path | None
+    name: str, in_channels: int, size: tuple[int, int], pretrained: bool, file: Path | None, **more: Any
 ) -> Backbone:
     described = _described(name)
     if pretrained and not (described.has_weights or file):
         raise InputError(f"timm has no pretrained weights for {name}")
     import timm
 
-    options: dict[str, Any] = {"num_classes": 0, "in_chans": in_channels}
+    options: dict[str, Any] = {"num_classes": 0, "in_chans": in_channels, **more}
     if file:
         # Weights that were first published for JAX would otherwise be read as .npz, whatever the file is.
         options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": file.suffix == ".npz"}

@@ -20,7 +20,8 @@ from ...protocols.protocol import Scores
 from ...protocols.scored_split import CROSS_VALIDATED, HELD_OUT
 from ...report.page import Sections
 from ...runs.folder import RunFolder
-from ..base import Finding, PredictRequest, Suggestion, Task
+from ..base import Finding, PredictRequest, Suggestion
+from ..image_task import ImageTask
 from ..job import Job
 from ..open_run import OpenRun
 from ..plan import Plan
@@ -37,7 +38,7 @@ from .validation import Validation
 _MANY_LABELS = 20
 
 
-class Classify(Task):
+class Classify(ImageTask):
     predictor, monitor, cross_validates = ClassPredictor, ClassMonitor, True
 
     def default_method(self, labelled: bool) -> str:

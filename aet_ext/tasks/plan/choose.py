@@ -1,6 +1,7 @@
 """The plan's choices, in the order in which they are made."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,7 +15,6 @@ from ...config.tables import Table, leaves, merge, read_preset, same
 from ...inputs.inputs import Inputs
 from ...training import PRESETS
 from ...training.rehearsal import count_steps, rehearse
-from ..base import Task
 from ..job import Job
 from ..open_run import OpenRun
 from . import Plan
@@ -24,6 +24,9 @@ from .network import choose_backbone, choose_network_size
 from .pretrained import choose_feeding
 from .views import choose_views, follow_symmetry
 
+if TYPE_CHECKING:
+    from ..image_task import ImageTask
+
 _NOT_INHERITED = {
     *("labels", "symmetry", "seed", "calibrate", "pool_head", "tensorboard", "description", "unconfirmed")
 }
@@ -31,7 +34,11 @@ _BATCHES_AN_EPOCH = 64
 
 
 def choose_inputs(
-    plan: Plan, task: Task, inputs: Inputs, parent: OpenRun | None = None, teacher: OpenRun | None = None
+    plan: Plan,
+    task: "ImageTask",
+    inputs: Inputs,
+    parent: OpenRun | None = None,
+    teacher: OpenRun | None = None,
 ) -> None:
     """How images are read, and which labels are learned. A survey of the images decides it."""
     size_is_given, frozen = "size" in plan.named("images"), plan.named("head").get("frozen")
@@ -68,7 +75,7 @@ def choose_inputs(
         plan.choose("cross-validation scores a head, so it learns every label", labels={"held_out": 0.0})
 
 
-def choose_training(plan: Plan, task: Task, *, from_frozen: bool = False) -> None:
+def choose_training(plan: Plan, task: "ImageTask", *, from_frozen: bool = False) -> None:
     """The run's own network and its views, once the symmetry is known."""
     if from_frozen:
         _choose_pace(plan)

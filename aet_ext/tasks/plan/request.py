@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Generic
 
 import msgspec
 import torch
@@ -15,8 +16,11 @@ from ...config.schema import LabelSettings
 from ...config.tables import Table, convert, merge, read_preset, with_options
 from ...inputs.inputs import Inputs
 from ...training import PRESETS
-from ..base import Task
+from ..base import R
 from ..open_run import OpenRun
+
+if TYPE_CHECKING:
+    from ..image_task import ImageTask
 
 _FREE_WHEN_FROZEN = {
     *("task", "labels", "seed", "head", "pretrained", "images", "description", "calibrate"),
@@ -27,7 +31,7 @@ DEFAULT_NETWORK = "timm:vit_small_patch14_dinov2.lvd142m"
 
 
 @dataclass(frozen=True)
-class Request:
+class Request(Generic[R]):
     """The keywords of `aet_ext.train` that decide the route. `options` has all the others, as layers.
 
     `preset` is a name or a file, or a table that has been read already.
@@ -39,14 +43,15 @@ class Request:
     upright: bool | None = None
     pretrained: bool | None = None
     frozen: bool = False
-    parent: OpenRun | None = None
-    teacher: OpenRun | None = None
+    parent: R | None = None
+    teacher: R | None = None
+    task: str = ""
     # Whether a head is fitted, and whether a network may follow a frozen one. `routed` sets them.
     with_head: bool = False
     may_train: bool = False
     takes_folders: bool = False  # Whether class folders choose the method, as a table of labels does.
 
-    def routed(self, task: Task, inputs: Inputs) -> "Request":
+    def routed(self, task: "ImageTask", inputs: Inputs) -> "Request[R]":
         """With the route decided. A caller who names none gets the best."""
         said, parent = merge({}, *self.options), self.parent and self.parent.config
         if self.teacher:
@@ -81,14 +86,16 @@ class Request:
     def per_class(self) -> int | None:
         return convert(merge({}, *self.options).get("labels", {}), LabelSettings, "labels").per_class
 
-    def task_name(self, known: Iterable[str]) -> str:
-        """By default that of the teacher or the parent, or else the first that is `known`."""
+    def task_name(self, known: Iterable[str], claimed: str | None) -> str:
+        """By default the one that `claimed` the annotations, a teacher's or parent's, or the first."""
         named = merge(self._read(self.preset or {}), *self.options).get("task")
-        return named or next(
-            (run.config.task for run in (self.teacher, self.parent) if run), next(iter(known))
+        return (
+            named
+            or claimed
+            or next((run.config.task for run in (self.teacher, self.parent) if run), next(iter(known)))
         )
 
-    def settings(self, task: Task, inputs: Inputs) -> Table:
+    def settings(self: "Request[OpenRun]", task: "ImageTask", inputs: Inputs) -> Table:
         """The options, in order, on top of their preset or of the default one for their method."""
         given = self._for_student(task, self.teacher) if self.teacher else self._for_route(task, inputs)
         if self.upright is None:
@@ -103,7 +110,7 @@ class Request:
             raise InputError(f"{option('upright', False)} needs the method {able}, not {name}")
         return given
 
-    def _for_route(self, task: Task, inputs: Inputs) -> Table:
+    def _for_route(self, task: "ImageTask", inputs: Inputs) -> Table:
         options = self.options if self.method is None else [{"model": {"method": self.method}}, *self.options]
         if self.frozen:
             if self.preset is not None:
@@ -141,7 +148,7 @@ class Request:
             )
         return merge({"model": {"method": method}}, with_options(self._read(preset), *options))
 
-    def _for_student(self, task: Task, teacher: OpenRun) -> Table:
+    def _for_student(self, task: "ImageTask", teacher: OpenRun) -> Table:
         method = task.student_method(teacher.predictor(torch.device("cpu")))
         given = self._on_preset([{"model": {"method": method}}, *self.options], method, "student")
         ruled_out = {

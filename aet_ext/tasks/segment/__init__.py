@@ -1,0 +1,1 @@
+"""Segmenting: one class for each pixel."""

@@ -1,0 +1,56 @@
+"""What a run of masks stores beside its networks' weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..._support.tensors import prefixed, under
+from ...features.space import LinearMap
+from ...heads.pixels import PixelClassifier
+
+_NUMBERS = {"uses_network": bool, "region": int, "allowance": float}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    """
+    Attributes:
+        quick: The quick classifier of all the marks. A student has none.
+        untested: The same without the held-out ones, which starts the network off.
+        tallies: Of the held-out images or regions, by whichever answers; for a student, against its teacher.
+        region: Their side, or 0 for whole images.
+        allowance: The mean IoU that the quick classifier loses on a painted image that it has not seen.
+        thumbnails: Of the images whose marks were learned, here or by a teacher.
+    """
+
+    projection: LinearMap | None = None
+    quick: PixelClassifier | None = None
+    untested: PixelClassifier | None = None
+    tallies: Tensor
+    thumbnails: Tensor
+    uses_network: bool = False
+    region: int = 0
+    allowance: float = 0.0
+
+    def tensors(self) -> dict[str, Tensor]:
+        modules = {name: getattr(self, name) for name in ("projection", "quick", "untested")}
+        numbers = {name: torch.tensor(getattr(self, name), dtype=torch.float64) for name in _NUMBERS}
+        parts = prefixed({name: module.state_dict() for name, module in modules.items() if module})
+        return parts | numbers | {"tallies": self.tallies, "thumbnails": self.thumbnails}
+
+    @classmethod
+    def load(cls, tensors: Mapping[str, Tensor], oriented: bool) -> Self:
+        projection, quick, untested = (
+            under(f"{name}.", tensors) for name in ("projection", "quick", "untested")
+        )
+        return cls(
+            projection=LinearMap(**projection) if projection else None,
+            quick=PixelClassifier(quick, oriented) if quick else None,
+            untested=PixelClassifier(untested, oriented) if untested else None,
+            tallies=tensors["tallies"],
+            thumbnails=tensors["thumbnails"],
+            **{name: kind(tensors[name]) for name, kind in _NUMBERS.items()},
+        )

@@ -1,0 +1,1 @@
+"""Masks from three painted images, beside a forest and boosting on the same marks."""
