@@ -122,7 +122,7 @@ def train(parser: ArgumentParser) -> Command:
 
 
 def demo(parser: ArgumentParser) -> Command:
-    """Train AVT on the Fashion-MNIST images in the package, and show what it learned. Works offline."""
+    """Learn features and masks from the Fashion-MNIST images in the package, and show them. Works offline."""
     parser.add_argument(
         "--out", type=options.path, metavar="RUN", help="default: runs/demo, or the next free runs/demo-N"
     )
@@ -150,10 +150,38 @@ def demo(parser: ArgumentParser) -> Command:
             f"kNN accuracy on {scores['test_images']:,} images that training never saw\n"
             f"  before training: {scores['untrained_accuracy']:.1%}\n"
             f"  after training:  {scores['accuracy']:.1%}  (no labels were used)\n"
-            f"originals, their warps, and the warps as decoded: {out / 'warps.png'}"
-        )
+            f"originals, their warps, and the warps as decoded: {out / 'warps.png'}\n"
+        ) + _demo_of_masks(out, device, length)
 
     return command
+
+
+def _demo_of_masks(out: Path, device: str | None, length: dict[str, Any]) -> str:
+    from .._support import processes
+    from ..inputs.demo_scenes import CLASSES, demo_scenes
+    from ..report.overlays import save_overlays
+
+    (images, masks), painted, learned = demo_scenes(24), 3, 16
+    marks = masks[:painted] + [None] * (learned - painted)
+    keywords = length if any(length.values()) else {"steps": 200}
+    with redirect_stdout(sys.stderr):
+        run = aet_ext.train(
+            images[:learned],
+            out / "masks",
+            masks=marks,
+            classes=CLASSES,
+            pretrained=False,
+            device=device,
+            **keywords,
+        )
+    scores, shown = run.evaluate(images[learned:], masks=masks[learned:], device=device), images[-3:]
+    found = run.predict(shown, device=device).masks
+    if processes.is_first():
+        save_overlays(shown, found, len(CLASSES), out / "masks.png")
+    return (
+        f"masks of clothing on a cloudy ground, from {painted} painted images: {scores['mean_iou']:.1%} mean IoU on "
+        f"{scores['test_images']} others\nsome of them, and their masks: {out / 'masks.png'}"
+    )
 
 
 def reproduce(parser: ArgumentParser) -> Command:

@@ -184,6 +184,7 @@ def _check(value: Any, kind: msgspec.inspect.Type | None, where: str) -> None:
         for index, item in enumerate(value):
             _check(item, getattr(kind, "item_type", None), f"{where}[{index}]")
     elif isinstance(value, Mapping):
+        kind = next((each for each in getattr(kind, "types", ()) if hasattr(each, "fields")), kind)
         fields = {field.name: field.type for field in getattr(kind, "fields", ())}
         for key, item in value.items():
             if fields:

@@ -47,6 +47,7 @@ class RunInputs:
             usual_classes=self.run.record.classes,
             no_labels=given.no_labels or (origin.no_labels and same_folders),
             legend=self.run.record.legend,
+            classes=origin.classes,
             rules=folder_rules(self.run.record),
         )
         return Inputs(given, self.read)
@@ -80,7 +81,9 @@ class RunInputs:
 
     def with_own_labels(self, given: Given) -> Given:
         """If those are the run's own images, with no labels, and its table is still there."""
-        given = self.with_own_masks(replace(given, legend=self.run.record.legend))
+        given = self.with_own_masks(
+            replace(given, legend=self.run.record.legend, classes=given.classes or self._origin.classes)
+        )
         labels, origin = self.own_labels, self._origin
         if (
             given.labels is not None
@@ -140,6 +143,7 @@ def origin_of(inputs: Inputs, parent: RunFolder | None, teacher: RunFolder | Non
         table=table,
         teacher=place(teacher and teacher.path),
         masks=place(given.masks),
+        classes=given.classes,
     )
 
 

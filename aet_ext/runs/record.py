@@ -28,6 +28,7 @@ class Origin(Settings, frozen=True):
     table: str | None = None  # In place of `labels`, a DataFrame as CSV.
     teacher: str | None = None
     masks: str | None = None
+    classes: tuple[str, ...] = ()  # Of the masks, as they were typed.
 
 
 class Choice(Settings, frozen=True):

@@ -16,8 +16,9 @@ from python_tests.support import aet
 def test_a_short_demo_learns_from_the_shipped_images_and_never_overwrites(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
-    before, after = map(float, re.findall(r"([\d.]+)%", aet("demo", "--steps", 200).out))
-    assert 70 < before < after
+    before, after, masks = map(float, re.findall(r"([\d.]+)%", aet("demo", "--steps", 200).out))
+    assert 70 < before < after and masks > 85
+    assert Image.open("runs/demo-2/masks.png").size == (1168, 776)
     model = load("runs/demo-2")
     assert isinstance(model, AVT)
     assert (model.encoder.backbone.in_channels, *model.preprocessing.size) == (1, 28, 28)

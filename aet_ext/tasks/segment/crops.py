@@ -22,7 +22,7 @@ _ZOOM, _TILT, _LEAN = (
     1e-3,
     0.1,
 )  # Deviations: of the log of the scale, a pixel, and in radians if upright.
-_FEATURE_NOISE = 0.3
+_FEATURE_NOISE, DRAWS = 0.3, 6
 _COLOUR = {"free": 1.0, "mild": 0.25, "fixed": 0.0}
 _TO_TOKENS = torch.tensor([[1, 0, 0.5 - STRIDE / 2], [0, 1, 0.5 - STRIDE / 2], [0, 0, STRIDE]])
 
@@ -82,13 +82,12 @@ class Crops:
                 ]
             )
         pixels, features, marks = map(torch.cat, zip(*crops, strict=True))
-        draws = torch.randn(count, 5, pixels.shape[1], 1, 1, generator=random)[own].to(self.device)
-        noise = torch.randn(count, *features.shape[1:], generator=random)[own].to(self.device)
-        return [
-            recoloured(pixels, draws * _COLOUR[config.symmetry.color]),
-            features + _FEATURE_NOISE * noise,
-            marks,
-        ]
+        shapes = [(DRAWS, pixels.shape[1], 1, 1), pixels.shape[1:], features.shape[1:]]
+        draws, grain, noise = (
+            torch.randn(count, *shape, generator=random)[own].to(self.device) for shape in shapes
+        )
+        pixels = recoloured(pixels, draws * _COLOUR[config.symmetry.color], grain)
+        return [pixels, features + _FEATURE_NOISE * noise, marks]
 
 
 class CropFeed:
@@ -107,9 +106,10 @@ class CropFeed:
             yield [tensor for crops, count in pairs for tensor in crops.draw(count, random)]
 
 
-def recoloured(pixels: Tensor, draws: Tensor) -> Tensor:
-    """Of scaled pixels. `draws` is `N x 5 x C x 1 x 1` standard normal noise."""
-    saturation, contrast, gain, light, tint = draws.unbind(1)
+def recoloured(pixels: Tensor, draws: Tensor, grain: Tensor) -> Tensor:
+    """Of scaled pixels. The others are standard normal: `N x DRAWS x C x 1 x 1`, and one a pixel."""
+    saturation, contrast, gain, light, tint, noise = draws.unbind(1)
+    pixels = pixels + 0.35 * noise[:, :1].relu() * grain
     grey = pixels.mean(1, keepdim=True)
     pixels = grey + (pixels - grey) * (0.25 * saturation[:, :1]).exp()
     mean = pixels.mean((2, 3), keepdim=True)

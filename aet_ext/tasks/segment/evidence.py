@@ -16,7 +16,7 @@ from ...heads.pixels import Pixels
 from ...images import spread
 from ...images.windows import NOT_MARKED, Window
 from ...inputs.masks import Mask
-from .crops import recoloured
+from .crops import DRAWS, recoloured
 from .patches import (
     Patch,
     choose_marked,
@@ -159,15 +159,11 @@ def find_symmetry(
         return mean_iou(probe(changed[~changed.held_out], tested, count, True)) < usual - _CLEAR_LOSS
 
     random = torch.Generator().manual_seed(0)
-    relit = [
-        replace(
-            patch,
-            pixels=recoloured(
-                patch.pixels[None], torch.randn(1, 5, len(patch.pixels), 1, 1, generator=random)
-            )[0],
-        )
-        for patch in unchanged * 4
-    ]
+    relit = []
+    for patch in unchanged * 4:
+        shapes = (1, DRAWS, len(patch.pixels), 1, 1), patch.pixels.shape
+        draws, grain = (torch.randn(shape, generator=random) for shape in shapes)
+        relit.append(replace(patch, pixels=recoloured(patch.pixels[None], draws, grain)[0]))
     return Symmetry(
         upright=loses(viewed(_turn(1 + number % 2)[0] for number in itertools.count())),
         mirror=not loses(viewed(itertools.repeat(_MIRROR[0]))),

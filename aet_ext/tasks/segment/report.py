@@ -4,18 +4,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import torch
-from PIL import Image
 
 from ...export.masks import palette
 from ...features.canvas import Canvas
 from ...images import Scene
-from ...images.windows import NOT_MARKED, Window
+from ...images.windows import Window
 from ...inputs.inputs import Inputs
 from ...inputs.masks import Mask
 from ...protocols.protocol import Scores
+from ...report.overlays import overlay
 from ...report.page import Sections
-from ...report.pictures import data_uri, to_pillow
+from ...report.pictures import data_uri
 from ...runs.folder import RunFolder
 from .curate import Look, looks
 from .evaluate import cautions, own_estimate, score_images, tally_images, unlearned
@@ -27,7 +26,7 @@ from .segmenter import Segmenter
 
 _TEMPLATE = Path(__file__).with_name("report.html")
 _SHOWN, _LOOKED_AT = 4, 24
-_SIDE, _PICTURE = 512, 384  # Of the part of a canvas that is shown, and of its picture.
+_SIDE = 512  # Of the part of a canvas that is shown.
 
 
 @dataclass(frozen=True)
@@ -104,27 +103,6 @@ def examine(run: RunFolder, fitted: Fitted, segmenter: Segmenter, inputs: Inputs
         for scene, each in list(unsure.items())[:_SHOWN]
     ]
     return found
-
-
-def overlay(
-    pixels: np.ndarray,
-    classes: np.ndarray | None = None,
-    colours: list[tuple[int, int, int]] | None = None,
-    clear: int | None = None,
-) -> Image.Image:
-    """The image, stretched so that a dim one shows, under each class's colour. The class `clear` has none."""
-    low, high = np.quantile(pixels[:, ::2, ::2], [0.001, 0.999])
-    image = to_pillow(torch.from_numpy((pixels - low) / max(high - low, 0.05)).float())
-    scale = _PICTURE / max(image.size)
-    image = image.resize(size := (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-    if classes is not None and colours:
-        table = np.zeros((NOT_MARKED + 1, 4), np.uint8)
-        table[: len(colours)] = [
-            (*colour, 0 if number == clear else 130) for number, colour in enumerate(colours)
-        ]
-        layer = Image.fromarray(table[classes]).resize(size, Image.Resampling.BILINEAR)
-        image.paste(layer, mask=layer)
-    return image
 
 
 def _around(canvas: Canvas, window: Window) -> Window:
