@@ -179,7 +179,7 @@ def _demo_of_masks(out: Path, device: str | None, length: dict[str, Any]) -> str
     if processes.is_first():
         save_overlays(shown, found, len(CLASSES), out / "masks.png")
     return (
-        f"masks of clothing on a cloudy ground, from {painted} painted images: {scores['mean_iou']:.1%} mean IoU on "
+        f"masks of clothing, from {painted} painted images: {scores['mean_iou']:.1%} mean IoU on "
         f"{scores['test_images']} others\nsome of them, and their masks: {out / 'masks.png'}"
     )
 

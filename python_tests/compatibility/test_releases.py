@@ -3,11 +3,12 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from aet_ext.runs.record import FORMAT_VERSION
-from python_tests.compatibility import pin
+from python_tests.compatibility import pin, pin_masks
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
 each_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -78,3 +79,17 @@ def test_a_stored_run_answers_and_resumes_as_it_did(version, name, tmp_path):
         torch.testing.assert_close(
             torch.tensor(found[key]), torch.tensor(expected[key]), atol=tolerance, rtol=0, msg=key
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", pin_masks.RUNS)
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+def test_a_stored_run_of_masks_keeps_its_answers_and_resumes(folder, name, tmp_path):
+    today, then = (
+        pin_masks.answers(folder / "masks", name, tmp_path),
+        np.load(folder / "masks" / f"{name}.npz"),
+    )
+    assert (today["masks"] == then["masks"]).mean() > 0.999
+    assert abs(today["confidence"].astype(int) - then["confidence"]).max() <= 1
+    assert today["estimate"] == pytest.approx(then["estimate"])
+    assert today["losses"] == pytest.approx(then["losses"], rel=1e-2)

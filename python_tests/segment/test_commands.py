@@ -34,6 +34,7 @@ def test_with_no_flags_on_a_small_folder(painted, unseen, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["network", "quick"])
 def test_scores_are_scikit_learn_s_of_the_predicted_masks(kind, unseen, request):
     run = request.getfixturevalue(kind)
@@ -48,6 +49,7 @@ def test_scores_are_scikit_learn_s_of_the_predicted_masks(kind, unseen, request)
     assert 0.8 < scores["interval"][0] <= scores["mean_iou"] <= scores["interval"][1] <= 1
 
 
+@pytest.mark.slow
 def test_predict_writes_masks_areas_and_objects(network, unseen, tmp_path):
     printed = aet(
         "predict", network.path, unseen[0], "--out", tmp_path / "out", "--objects", "--details", "--json"
@@ -68,6 +70,7 @@ def test_predict_writes_masks_areas_and_objects(network, unseen, tmp_path):
     assert network.evaluate(unseen[0], masks=tmp_path / "out")["mean_iou"] == 1
 
 
+@pytest.mark.slow
 def test_no_score_comes_from_a_learned_mask(network, painted, tmp_path):
     assert "has learned every mask" in aet("evaluate", network.path, painted[0], expect=2).err
     images, masks = folders(tmp_path, 5, 5)
@@ -78,6 +81,7 @@ def test_no_score_comes_from_a_learned_mask(network, painted, tmp_path):
     assert (scores["test_images"], scores["left_out"], scores["near_copies"]) == (2, {"learned": 3}, 1)
 
 
+@pytest.mark.slow
 def test_its_own_estimate_needs_no_images(painted, tmp_path):
     images, masks = folders(tmp_path)
     run = train(images, masks, tmp_path / "run", frozen=True)
@@ -86,6 +90,7 @@ def test_its_own_estimate_needs_no_images(painted, tmp_path):
     assert "is gone" in run.report().read_text()
 
 
+@pytest.mark.slow
 def test_a_test_split_is_scored_and_never_learned(tmp_path):
     folders(tmp_path / "data/train")
     folders(tmp_path / "data/test", 3, 3, first_seed=50)
@@ -94,6 +99,7 @@ def test_a_test_split_is_scored_and_never_learned(tmp_path):
     assert run.evaluate(tmp_path / "data")["split"] == "3 test images"
 
 
+@pytest.mark.slow
 def test_arrays_in_memory(tmp_path):
     images, masks = zip(
         *(scene(seed, size) for seed, size in enumerate([(96, 96), (80, 120), (17, 23)])), strict=True
@@ -104,6 +110,7 @@ def test_arrays_in_memory(tmp_path):
     assert mean_iou(found[:2], masks[:2]) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["network", "quick"])
 def test_the_loaded_model_answers_as_predict_does(kind, request):
     run, image = request.getfixturevalue(kind), scene(7, (70, 45))[0]
@@ -112,6 +119,7 @@ def test_the_loaded_model_answers_as_predict_does(kind, request):
     assert (shares[0].argmax(0).numpy() == run.predict([image]).masks[0]).mean() > 0.999
 
 
+@pytest.mark.slow
 def test_suggest_names_the_unpainted_images_that_are_unlike_the_painted(network, tmp_path):
     images, masks = folders(tmp_path, 8)
     for number in (5, 6):
@@ -133,11 +141,13 @@ def test_audit_finds_swapped_classes_a_copy_and_an_outlier(network, tmp_path):
     assert found == [("label", "2.png"), ("duplicate", "8.png"), ("outlier", "9.png")]
 
 
+@pytest.mark.slow
 def test_embed(quick, unseen, tmp_path):
     found = quick.embed(unseen[0], out=tmp_path / "features.npz")
     assert found.features.shape == (4, 128) and list(found.paths) == [f"{number}.png" for number in range(4)]
 
 
+@pytest.mark.slow
 def test_the_report_shows_overlays_and_keeps_names_as_text(unseen, painted, tmp_path):
     run = train(*painted, tmp_path / "run", frozen=True, classes=["background", "<b>disc", "square"])
     own = run.report().read_text()
@@ -209,6 +219,7 @@ def test_what_does_not_apply_is_refused_and_leaves_no_run(painted, tmp_path, fla
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_tasks_flags_are_not_mixed_up(network, painted, tmp_path):
     cells = class_folder(tmp_path / "cells", 3)
     assert "--masks" in aet("train", cells, "--out", tmp_path / "a", "--classes", "a,b", expect=2).err

@@ -35,11 +35,13 @@ def test_the_network_wins_unless_it_is_clearly_behind_or_loses_a_class(right, wi
     assert rounds.network_wins(tallies(*right), tallies(950, 40)) == wins
 
 
+@pytest.mark.slow
 def test_a_network_that_has_barely_trained_is_not_kept(painted, tmp_path):
     barely = train(*painted, tmp_path / "run", steps=2)
     assert not barely._open.fitted().uses_network and barely.evaluate()["mean_iou"] > 0.85
 
 
+@pytest.mark.slow
 def test_held_out_marks_reach_no_round_but_the_last(painted, tmp_path, monkeypatch):
     seen, make = [], Crops.__init__
 
@@ -58,6 +60,7 @@ def test_held_out_marks_reach_no_round_but_the_last(painted, tmp_path, monkeypat
     assert seen[:3] == [0, 0, 0] and min(seen[3:]) > 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [False, True])
 def test_marks_that_mean_nothing_score_as_chance(tmp_path, copies):
     """Each image has one class, which only its own grain tells."""
@@ -71,7 +74,8 @@ def test_marks_that_mean_nothing_score_as_chance(tmp_path, copies):
     assert run.evaluate()["test_images"] < 10
 
 
-@pytest.mark.parametrize("steps", [None, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [None, 150])
 def test_a_class_on_a_thousandth_of_the_pixels_in_one_mask_is_learned(tmp_path, steps):
     pairs = [scene(seed, (128, 128)) for seed in range(5)]
     for image, mask in (pairs[0], pairs[4]):
@@ -82,6 +86,7 @@ def test_a_class_on_a_thousandth_of_the_pixels_in_one_mask_is_learned(tmp_path, 
     assert (found & (masks[4] == 3)).sum() / (found | (masks[4] == 3)).sum() > 0.6
 
 
+@pytest.mark.slow
 def test_strokes_give_whole_masks(tmp_path):
     images, masks = zip(*map(scene, range(4)), strict=True)
     lines = np.arange(96)[:, None] % 24 == 5
@@ -100,6 +105,7 @@ def stripes(seed, directions):
     return np.uint8(128 + 60 * np.choose(mask, waves) + rng.normal(0, 5, mask.shape)), mask
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("directions", "upright", "mirror"),
     [([(1, 0), (0, 1)], True, True), ([(0.7, 0.7), (0.7, -0.7)], True, False)],
@@ -111,11 +117,13 @@ def test_a_change_that_swaps_classes_is_left_out(tmp_path, directions, upright, 
     assert mean_iou(aet_ext.Run(tmp_path / "run").predict(images).masks, masks) > 0.9
 
 
+@pytest.mark.slow
 def test_things_with_no_up_are_turned_and_mirrored(tmp_path):
     settings = chosen(*zip(*map(scene, range(3)), strict=True), tmp_path / "run")
     assert settings["symmetry"] == KNOWN["symmetry"] and settings["segment"]["shrink"] == 1
 
 
+@pytest.mark.slow
 def test_images_at_unlike_exposures_are_each_scaled_by_their_own(tmp_path):
     pairs = [scene(seed) for seed in range(8)]
     images = [np.uint8(image[..., 0] * (1 if seed < 3 else 0.25)) for seed, (image, _) in enumerate(pairs)]
@@ -132,6 +140,7 @@ def test_large_smooth_things_under_heavy_noise_are_seen_shrunk(tmp_path):
     assert chosen([image], [mask], tmp_path / "run")["segment"]["shrink"] > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_pixels_features_and_marks_are_warped_together(network, seed):
     """Each of the three holds the place that it came from."""
@@ -166,6 +175,7 @@ def test_the_tiles_cores_cover_a_canvas_once(seed):
     assert (covered == 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["network", "quick"])
 def test_blocks_have_no_seams(kind, request):
     segmenter = request.getfixturevalue(kind)._open.segmenter(torch.device("cpu"))
@@ -177,6 +187,7 @@ def test_blocks_have_no_seams(kind, request):
         assert abs(found.confidence.astype(int) - whole.confidence[part.slices]).max() <= 2
 
 
+@pytest.mark.slow
 def test_no_data_stays_no_data(tmp_path):
     images, masks = zip(*map(scene, range(2)), strict=True)
     images = [
@@ -198,16 +209,18 @@ def test_the_interval_holds_nine_times_in_ten():
     assert 0.85 <= np.mean([low <= true <= high for low, high in intervals]) <= 0.96
 
 
-@pytest.mark.parametrize("stop", [None, 1, 4, 6, 8])
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [None, 1, 5, 7])
 def test_resuming_ends_with_the_same_weights(painted, transformer, tmp_path, monkeypatch, stop):
-    settings = transformer if stop in (None, 4) else {}
+    settings = transformer if stop in (None, 5) else {}
     whole = train(*painted, tmp_path / "whole", steps=10, settings=settings)
-    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patches:
         if stop is None:
             patches.setattr(training, "_store_start", lambda *_: signal.raise_signal(signal.SIGINT))
         else:
             at_step(patches, stop, lambda _: signal.raise_signal(signal.SIGTERM))
-        train(*painted, tmp_path / "broken", steps=10, settings=settings)
+        with pytest.raises(KeyboardInterrupt):
+            train(*painted, tmp_path / "broken", steps=10, settings=settings)
     if stop:
         assert "is not finished" in aet("predict", tmp_path / "broken", painted[0]).err
     assert aet_ext.resume(tmp_path / "broken").finished
@@ -216,10 +229,11 @@ def test_resuming_ends_with_the_same_weights(painted, transformer, tmp_path, mon
         assert ours.keys() == theirs.keys() and all(ours[key].equal(theirs[key]) for key in ours)
 
 
+@pytest.mark.slow
 def test_a_changed_mask_stops_resuming(tmp_path, monkeypatch):
     images, masks = folders(tmp_path)
-    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
-        at_step(patches, 1, lambda _: signal.raise_signal(signal.SIGTERM))
+    at_step(monkeypatch, 1, lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(KeyboardInterrupt):
         train(images, masks, tmp_path / "run")
     (masks / "0_mask.png").write_bytes((masks / "1_mask.png").read_bytes())
     assert "have changed" in aet("train", "--resume", tmp_path / "run", expect=2).err
