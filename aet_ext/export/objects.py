@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SPECK = 20  # A speck is this many times smaller than the upper quartile of its class's objects in the image.
+_GRAIN, _ENOUGH = 12, 5  # Objects of so few pixels do not count in that, if so many others are larger.
 _NECK = 0.9  # Between two round parts, a neck is at most this share of the narrower part's width.
 _THIN_NECK = 0.5  # The same, beside a long part, whose width may well vary.
 _LONG = 3.0  # The elongation past which a part is long.
@@ -52,7 +53,9 @@ def are_specks(areas: np.ndarray, classes: np.ndarray) -> np.ndarray:
     specks = np.zeros(len(areas), bool)
     for number in np.unique(classes):
         own = areas[classes == number]
-        specks[classes == number] = own * SPECK < np.quantile(own, 0.75, method="lower")
+        # In a noisy image grains can be nearly all of them.
+        judged = larger if len(larger := own[own > _GRAIN]) >= _ENOUGH else own
+        specks[classes == number] = own * SPECK < np.quantile(judged, 0.75, method="lower")
     return specks
 
 

@@ -100,3 +100,13 @@ def test_a_match_needs_half_of_the_union():
     truth = np.array([[7, 7, 7, 7, 0, 9, 9, 9, 0, 2, 2]])
     assert object_f1(np.array([[1, 1, 5, 5, 0, 3, 0, 0, 4, 4, 4]]), truth) == (2, 4, 3)
     assert object_f1(truth * 0, truth) == (0, 0, 3)
+
+
+@pytest.mark.parametrize(("discs", "expected"), [(6, 6), (1, 1 + 25 * 50)])
+def test_grains_of_noise_are_specks_even_where_they_are_most_of_the_objects(discs, expected):
+    """Beside one large thing they may be what is to be counted."""
+    mask = np.zeros((200, 200), np.uint8)
+    mask[100::4, ::4] = 1
+    for number in range(discs):
+        mask[20:40, 30 * number : 30 * number + 20] = 1
+    assert find_objects(mask, [1]).max() == expected
