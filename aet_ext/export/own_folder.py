@@ -14,9 +14,10 @@ from .._support import messages, processes
 from .._support.errors import InputError
 from .._support.files import atomic_file
 from .._support.messages import option
+from ..inputs.discover.walk import PREDICTED
 from .output import remove_stale_partials
 
-_LIST = ".aet-predict"  # A line for each file that was written, with its name and its hash.
+_LIST = PREDICTED  # A line for each file that was written, with its name and its hash.
 
 
 def on_any_disk(name: str) -> str:

@@ -1,15 +1,19 @@
 """Every command, on a run of masks."""
 
 import csv
+import json
 import shutil
 
 import numpy as np
 import pytest
+import rasterio
 import torch
 from PIL import Image
 from sklearn.metrics import accuracy_score, f1_score, jaccard_score
 
 import aet_ext
+from aet_ext.inputs.inputs import Given
+from aet_ext.inputs.masks import find_masks
 from python_tests.segment.scenery import NAMES, folders, mean_iou, scene, train
 from python_tests.support import aet, class_folder, hub_file
 
@@ -78,7 +82,7 @@ def test_no_score_comes_from_a_learned_mask(network, painted, tmp_path):
     (images / "1.png").rename(images / "moved.png")
     (masks / "1_mask.png").rename(masks / "moved.png")
     scores = network.evaluate(images, masks=masks)
-    assert (scores["test_images"], scores["left_out"], scores["near_copies"]) == (2, {"learned": 3}, 1)
+    assert (scores["test_images"], scores["left_out"]) == (1, {"learned": 3, "near_copies": 1})
 
 
 @pytest.mark.slow
@@ -234,3 +238,55 @@ def test_the_tasks_flags_are_not_mixed_up(network, painted, tmp_path):
 def test_one_class_is_too_few(tmp_path):
     with pytest.raises(aet_ext.InputError, match="at least two classes"):
         train([scene(0)[0]], [np.zeros((96, 96), np.uint8)], tmp_path / "run", classes=NAMES)
+
+
+@pytest.mark.slow
+def test_one_georeferenced_scene_is_scored_on_other_places_and_mapped_in_place(tmp_path):
+    def save(name, planes, left=500_000, side=1.0):
+        place = {"crs": "EPSG:32640", "transform": rasterio.Affine(side, 0, left, 0, -side, 2_000_000)}
+        with rasterio.open(
+            tmp_path / name, "w", "GTiff", 600, 96, len(planes), dtype="uint8", **place
+        ) as file:
+            file.write(planes)
+        return tmp_path / name
+
+    image, mask = scene(0, (96, 600), 40)
+    path, columns = save("scene.tif", image.transpose(2, 0, 1)), np.arange(600)
+    left, both = save("left.tif", np.where(columns < 100, mask, 255)[None]), save("both.tif", mask[None])
+    with pytest.raises(aet_ext.InputError, match=r"30\.0 pixels off"):
+        train(path, save("off.tif", mask[None], 500_030), tmp_path / "run", frozen=True)
+    run = train(path, left, tmp_path / "run", frozen=True)
+    assert run.evaluate(path, masks=both)["test_pixels"] == 96 * (600 - 224)
+    assert [each.place[0] > 224 for each in run.suggest(path)] == [True, True]
+    assert (
+        "10 times as wide"
+        in aet("predict", run.path, save("coarse.tif", image.transpose(2, 0, 1), side=10)).err
+    )
+    run.predict(path, out=tmp_path / "map")
+    with rasterio.open(tmp_path / "map/scene.tif") as ours, rasterio.open(path) as theirs:
+        assert (ours.crs, ours.transform) == (theirs.crs, theirs.transform)
+
+
+@pytest.mark.slow
+def test_predicted_masks_among_the_images_are_not_images(network, tmp_path):
+    images, _ = folders(tmp_path)
+    network.predict(images, out=images / "found")
+    assert sorted(each.path for each in network.suggest(images)) == ["3.png", "4.png", "5.png"]
+
+
+@pytest.mark.slow
+def test_a_few_marks_train_no_network_and_claim_no_score(tmp_path):
+    image, mask = scene(0)[0], np.full((96, 96), 255, np.uint8)
+    mask[0, :3], mask[1, :3] = 0, 1
+    run = train([image], [mask], tmp_path / "run", classes=["a", "b"])
+    assert run.finished and not run.metrics
+    assert "accuracy is unknown" in aet("evaluate", run.path, expect=2).err
+
+
+def test_a_coco_file_s_images_are_not_background_before_they_are_painted(tmp_path):
+    images, _ = folders(tmp_path)
+    shape = {"image_id": 0, "category_id": 1, "segmentation": [[9, 9, 40, 9, 40, 40]]}
+    listed = [{"id": number, "file_name": f"{number}.png"} for number in range(6)]
+    content = {"images": listed, "annotations": [shape], "categories": [{"id": 1, "name": "disc"}]}
+    (tmp_path / "coco.json").write_text(json.dumps(content))
+    assert find_masks(Given(images, masks=tmp_path / "coco.json")).train.annotations.rows.tolist() == [0]

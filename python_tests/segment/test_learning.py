@@ -14,8 +14,9 @@ from aet_ext.features.canvas import Canvas, Scaling
 from aet_ext.images.windows import Window
 from aet_ext.tasks.segment import rounds, training
 from aet_ext.tasks.segment.crops import Crops
+from aet_ext.tasks.segment.holdout import groups_of
 from aet_ext.tasks.segment.patches import read_patch
-from aet_ext.tasks.segment.scores import scores, tally
+from aet_ext.tasks.segment.scores import headline, scores, tally
 from aet_ext.tasks.segment.segmenter import _Held
 from python_tests.segment.scenery import KNOWN, TINY, folders, mean_iou, scene, train
 from python_tests.support import aet, at_step, finish, python
@@ -251,3 +252,21 @@ def test_two_processes_are_one_that_accumulates(painted, transformer, unseen, tm
     assert finish(python(script, processes=2)).out.count(str(4 * 70 * 110)) == 2
     one = train(*painted, tmp_path / "one", steps=3, settings=transformer | {"training.accumulate": 2})
     assert aet_ext.Run(tmp_path / "two").metrics[0]["loss"] == pytest.approx(one.metrics[0]["loss"], 1e-4)
+
+
+def test_fields_under_one_uneven_lamp_are_not_copies():
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[-1:1:48j, -1:1:48j]
+    fields = torch.tensor(
+        (0.6 + 0.02 * rng.normal(size=(3, 1, 48, 48))) * (1 - 0.25 * (x * x + y * y))
+    ).half()
+    assert groups_of(fields) == [0, 1, 2]
+    assert groups_of(torch.cat([fields, fields[1:2].flip(3)])) == [0, 1, 2, 1]
+
+
+def test_a_few_perfect_regions_do_not_promise_perfection_and_an_unscored_class_is_named():
+    truth = torch.tensor([0, 1])
+    found = scores(torch.stack([tally(truth, truth, 3)] * 2), ["a", "b", "rare"])
+    assert found["interval"][0] < 0.9 and "leaves out rare" in headline(found | {"split": ""})
+    assert scores(torch.stack([tally(each[None], each[None], 2) for each in truth]), ["a", "b"])[
+        "interval"
+    ] == [0, 1]

@@ -22,6 +22,7 @@ _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
 _TEXT_SUFFIX = re.compile("txt|md|rst|[ct]sv|xls[xmb]?|ods|jsonl?|xm[lp]|ya?ml|toml|html|ini|py|ipynb")
 _MASKS = re.compile("masks?|labels?|annotations?|segmentations?|gt|ground.?truth", re.IGNORECASE)
 _DEEPEST = 100
+PREDICTED = ".aet-predict"  # The list of its files, in a folder of predicted masks.
 _CLUTTER = re.compile(
     r"\..*|__macosx|__pycache__|thumbs\.db|@eadir|\$recycle\.bin|system volume information|lost\+found",
     re.IGNORECASE,
@@ -42,7 +43,9 @@ class FolderRules:
     not_images: Collection[str] = ()  # Paths below the folder, such as those of its masks.
 
     def is_run(self, folder: str, files: Collection[str]) -> bool:
-        """Other tools write a `run.json` too."""
+        """Or the masks that one has drawn. Other tools write a `run.json` too."""
+        if os.path.exists(os.path.join(folder, PREDICTED)):
+            return True
         with reading(Path(folder, "run.json"), "a run's record"):
             return "run.json" in files and b'"written_by": "aet-ext' in Path(folder, "run.json").read_bytes()
 

@@ -16,7 +16,7 @@ from ..discover import Given
 from ..discover.walk import FolderRules
 from ..listing import Catalog, Listing
 from .drawn import DrawnMask, find_yolo_names, settle
-from .fit import check_size, check_turns, upright_size
+from .fit import check_place, check_size, check_turns, upright_size
 from .legend import CLEAR, Legend, listed, spelt
 from .marks import Marks, Mask
 from .matching import match
@@ -131,6 +131,7 @@ def _read_pixels(
         for row, source in sources.pixels.items():
             raster = Raster(source, str(source) if isinstance(source, Path) else f"masks[{row}]")
             check_size(raster.name, (raster.height, raster.width), images[row], titles[row])
+            check_place(source, images[row], titles[row])
             rasters.append(raster)
             is_ours = raster.palette is not None and raster.clear == {NOT_MARKED}
             as_before = ignore is None and legend is not None and "none" in legend.ignored and not is_ours

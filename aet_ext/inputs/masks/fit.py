@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -41,6 +42,27 @@ def check_size(mask: str, size: Size, image: Original, name: str) -> None:
             mask, *size, name, *expected or (), advice
         )
     )
+
+
+def check_place(mask: object, image: Original, name: str) -> None:
+    """A map of the same size may lie elsewhere."""
+    paths = [str(each) for each in (mask, image) if isinstance(each, str | Path) and _is_tiff(each)]
+    if len(paths) < 2:
+        return
+    with suppress(OSError), open_map(paths[0]) as ours, open_map(paths[1]) as theirs:
+        if ours.transform.is_identity or theirs.transform.is_identity:
+            return
+        corners = np.array([[0, ours.width], [0, ours.height]])
+        apart = np.abs(np.array(~theirs.transform * (ours.transform * tuple(corners))) - corners).max()
+        if apart > 0.5:
+            raise InputError(
+                f"by their georeferences the mask {mask} lies {apart:,.1f} pixels off its image {name}. "
+                "Resample it to the image's grid, by the nearest neighbour"
+            )
+
+
+def _is_tiff(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in (".tif", ".tiff")
 
 
 def check_turns(pairs: Sequence[tuple[Mask | Raster, Original, str]]) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from ..._support import messages
 from ..._support.errors import InputError, reading
 from ...images.decode import Original
 from ..tables.text import read_file
@@ -116,6 +117,16 @@ def _coco(path: Path, content: dict[str, Any]) -> list[Drawing]:
         ]
         if parts := [part for part in parts if len(part) > 2]:  # Fewer points cover nothing.
             objects[image].append([Outlines(names[category], parts)])
+    # Tools list every image of a project, whether or not anyone has looked at it.
+    if 0 < len(objects) < len(images):
+        is_begun = 2 * len(objects) < len(images)
+        meaning = (
+            "not painted yet" if is_begun else "all background. If they are not painted yet, unlist them"
+        )
+        messages.warn(
+            f"{len(images) - len(objects):,} images of {path} have no shape, and count as {meaning}"
+        )
+        images = {key: each for key, each in images.items() if key in objects or not is_begun}
     return [
         Drawing(path, "COCO", lambda *_, key=key: objects[key], each["file_name"], _size(each))  # type: ignore[misc]
         for key, each in images.items()

@@ -1,23 +1,19 @@
 """One image's mask, and the annotations that hold the masks of a listing."""
 
-import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
+from ...images import recent
 from ...images.windows import NOT_MARKED, Window
 from ..annotations import Annotations
 from .legend import Legend
 
 _BAND = 1 << 22  # Pixels that are worked on at once.
-_KEPT_BYTES = 1 << 28
-_kept: OrderedDict[weakref.ref[object], np.ndarray] = OrderedDict()
-_lock = threading.Lock()
 
 
 class Mask(ABC):
@@ -82,13 +78,4 @@ def bands(window: Window) -> list[Window]:
 
 
 def remembered(owner: object, decode: Callable[[], np.ndarray]) -> np.ndarray:
-    """The masks that were last used stay decoded, as far as memory allows. The very last always does."""
-    with _lock:
-        if (key := weakref.ref(owner)) not in _kept:
-            _kept[key] = decode()
-            while len(_kept) > 1 and (
-                len(_kept) > 512 or sum(each.nbytes for each in _kept.values()) > _KEPT_BYTES
-            ):
-                _kept.popitem(last=False)
-        _kept.move_to_end(key)
-        return _kept[key]
+    return recent.remembered(weakref.ref(owner), lambda: (decode(),))[0]

@@ -43,7 +43,7 @@ class Crops:
         )
         self._odds = evened(classes.long(), torch.cat([weights for _, weights in picked]))
         self._sources = [
-            (patch.pixels[None].to(device), patch.features[None].to(device).float(), each[None].to(device))
+            (patch.pixels[None].to(device), patch.features[None].to(device), each[None].to(device))
             for patch, each in zip(patches, targets, strict=True)
         ]
 
@@ -75,9 +75,11 @@ class Crops:
             crops.append(
                 [
                     warp_perspective(pixels, fine, size, padding="reflection", validate=False),
-                    warp_perspective(features, to_tokens, coarse, padding="reflection", validate=False)
+                    warp_perspective(
+                        features.float(), to_tokens, coarse, padding="reflection", validate=False
+                    )
                     if features.shape[1]
-                    else features.new_zeros(1, 0, *coarse),
+                    else pixels.new_zeros(1, 0, *coarse),
                     warp_perspective(marks, fine, size, mode="nearest", fill=NOT_MARKED, validate=False),
                 ]
             )

@@ -1,7 +1,8 @@
 """Which images to paint next, and which masks and images to look at again."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from ...features.filters import filters
 from ...features.space import standardiser
 from ...heads.pixels import PixelClassifier
 from ...images import Scene, spread
+from ...images.windows import NOT_MARKED
 from ..base import Finding, Suggestion
 from .holdout import copies_among, thumbnails
 from .job import Job, Marked
@@ -44,10 +46,18 @@ def look(segmenter: Segmenter, scene: Scene, tile: Tile) -> Look:
     )
 
 
-def looks(segmenter: Segmenter, scenes: Sequence[Scene], most: int) -> list[Look]:
-    """At up to `most` tiles, of the images in turn."""
+def looks(
+    segmenter: Segmenter, scenes: Sequence[Scene], most: int, masks: Marked | None = None
+) -> list[Look]:
+    """At up to `most` tiles, of the images in turn. They hold data, and none of the marks of `masks`."""
     some = {segmenter.canvas(scenes[row]): scenes[row] for row in spread(len(scenes), most).tolist()}
-    tiles = in_turn(tile for canvas in some for tile in canvas.tiles)[:most]
+
+    def is_open(tile: Tile) -> bool:
+        mask = (masks or {}).get(some[tile.canvas])
+        has_marks = mask and (mask.read(tile.core.scaled(tile.canvas.shrink)) != NOT_MARKED).any()
+        return not has_marks and bool(tile.canvas.read(tile.core)[1].any())
+
+    tiles = list(islice(filter(is_open, in_turn(tile for canvas in some for tile in canvas.tiles)), most))
     with messages.progress("looking", len(tiles), "tile", delay=2, leave=False, iterable=tiles) as bar:
         return [look(segmenter, some[tile.canvas], tile) for tile in bar]
 
@@ -59,17 +69,16 @@ def describe(segmenter: Segmenter, scene: Scene) -> Tensor:
     return torch.stack([_vector(_encoded(segmenter, tile)) for tile in chosen]).mean(0)
 
 
-def suggest(segmenter: Segmenter, scenes: Marked, count: int) -> list[Suggestion]:
-    """Places in doubt that are unlike those painted or suggested already. Unpainted images come first."""
-    painted = [scene for scene, mask in scenes.items() if mask]
-    waiting = [scene for scene, mask in scenes.items() if not mask]
-    most = max(count, min(_LOOKED_AT, max(4 * len(waiting), _LOOKED_AT // 4)))
+def suggest(segmenter: Segmenter, scenes: Marked, learned: Collection[str], count: int) -> list[Suggestion]:
+    """Places in doubt that are unlike those painted or suggested already. `learned` has images' digests."""
+    painted = dict.fromkeys(scene for scene, mask in scenes.items() if mask or scene.digest() in learned)
+    waiting = [scene for scene in scenes if scene not in painted]
+    most = max(count, min(_LOOKED_AT, max(4 * len(waiting), 2 * count, 24)))
     if len(waiting) > most:
         messages.note(f"choosing among {most:,} of the {len(waiting):,} images with no mask")
-    found, known = (
-        looks(segmenter, waiting or painted, most),
-        looks(segmenter, painted if waiting else [], 24),
-    )
+    if not (found := looks(segmenter, waiting or list(painted), most, scenes)):
+        return []
+    known = looks(segmenter, list(painted) if waiting else [], 24)
     chosen = ranked(found, known, count, once_an_image=len(waiting or painted) > 1)
     return [
         Suggestion(
@@ -155,6 +164,7 @@ def _outliers(scenes: Sequence[Scene], pictures: Tensor) -> list[Finding]:
         return []
     from scipy.spatial import KDTree
 
+    pictures = torch.nn.functional.adaptive_avg_pool2d(pictures, 16).float()
     levels = pictures.flatten(2).quantile(torch.tensor([0.05, 0.5, 0.95]), 2).permute(1, 2, 0).flatten(1)
     grain = pictures.diff().abs().mean((2, 3)) + pictures.diff(dim=2).abs().mean((2, 3))
     vectors = torch.cat([levels, grain], 1)

@@ -1,7 +1,9 @@
 """Scoring a run of masks, only ever on marks that it had not learned."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,13 +16,17 @@ from ...inputs.inputs import Inputs
 from ...inputs.masks import Mask
 from ...protocols.protocol import Scores
 from ...runs.folder import RunFolder
-from .fitted import Fitted
+from .fitted import Fitted, number_of, pixel_side
 from .holdout import copies_among, thumbnails
 from .job import is_student, open_marked
 from .scores import headline, mean_iou, scores, tally
 from .segmenter import Segmenter, settings_of
 
-_FEW_IMAGES, _REGION = 3, 256  # With fewer, the interval comes from regions of this side.
+_REGION = 256  # The side of the parts that the interval of a single image comes from.
+_REASONS = {
+    "learned": "the run has learned their masks",
+    "near_copies": "they are near-copies of painted ones",
+}
 
 
 def own_estimate(run: RunFolder, fitted: Fitted) -> Scores | None:
@@ -30,9 +36,10 @@ def own_estimate(run: RunFolder, fitted: Fitted) -> Scores | None:
     settings, painted = settings_of(run.config), len(fitted.thumbnails)
     where = f"{count:,} held-out " + (f"regions of {painted:,} painted" if fitted.region else "painted")
     where += " image" + "s" * ((painted if fitted.region else count) != 1)
-    found = scores(
-        fitted.tallies, [run.record.classes[number] for number in settings.learned], fitted.allowance
-    )
+    where = f"the strokes in {where}" if settings.strokes else where
+    tallies = fitted.tallies.new_zeros(count, 3, len(run.record.classes))
+    tallies[..., list(settings.learned)] = fitted.tallies
+    found = _by_name(run, tallies, fitted.allowance)
     return found | {"split": where, "test_images": painted if fitted.region else count, "left_out": {}}
 
 
@@ -51,55 +58,87 @@ def verdict(run: RunFolder, fitted: Fitted) -> str:
     if found := own_estimate(run, fitted):
         return "\n".join([f"estimated {headline(found)}", *cautions(run, fitted)])
     if not len(fitted.tallies):
-        return "the accuracy is unknown, since no marks could be held out: score it on other masks"
+        return "the accuracy is unknown, since too little could be held out: score it on other masks"
     agreement = mean_iou(fitted.tallies.sum(0))
     return f"it agrees with its teacher to {agreement:.1%} mean IoU, on tiles that it did not learn"
 
 
-def unlearned(run: RunFolder, inputs: Inputs) -> tuple[dict[Scene, Mask], int, str]:
-    """The images that can be scored, how many others have masks that were learned, and their split."""
+class Unlearned(NamedTuple):
+    masks: dict[Scene, Mask]
+    left_out: dict[str, int]  # How many other images have masks, by the reason.
+    split: str
+
+    def omissions(self) -> list[str]:
+        return [
+            f"{count:,} images are left out, since {_REASONS[key]}" for key, count in self.left_out.items()
+        ]
+
+
+def unlearned(run: RunFolder, fitted: Fitted, inputs: Inputs) -> Unlearned:
+    """Of a painted image, only marks outside the tiles that were learned count."""
     name, listing = inputs.catalog.scored() or ("", inputs.catalog.train)
     if not len(listing.annotations.rows):
-        return {}, 0, name
+        return Unlearned({}, {}, name)
     marked = open_marked(inputs, listing.subset(listing.annotations.rows), run.config.images.format())
-    learned = set(run.split().labeled.values())
-    fair = {scene: mask for scene, mask in marked.items() if mask and scene.digest() not in learned}
-    return fair, len(marked) - len(fair), name
+    pictures, known = thumbnails(list(marked), run.config.images.channels), len(fitted.thumbnails)
+    pairs = copies_among(torch.cat([fitted.thumbnails, pictures]))
+    copies = set((pairs.rows[pairs.others < known] - known).tolist())
+    found = Unlearned({}, {}, name)
+    for row, (scene, mask) in enumerate(marked.items()):
+        assert mask is not None
+        reason = "near_copies" if row in copies else ""
+        if windows := fitted.windows[fitted.windows[:, 0] == number_of(scene), 1:].tolist():
+            mask = _Outside(mask, [Window(*each) for each in windows])
+            parts = Window(0, 0, mask.height, mask.width).split(_REGION, mask.width)
+            reason = "" if any((mask.read(part) != NOT_MARKED).any() for part in parts) else "learned"
+        if reason:
+            found.left_out[reason] = found.left_out.get(reason, 0) + 1
+        else:
+            found.masks[scene] = mask
+    return found
 
 
 def evaluate(run: RunFolder, fitted: Fitted, segmenter: Segmenter, inputs: Inputs) -> Scores:
-    fair, learned, split = unlearned(run, inputs)
-    if not fair:
+    fair = unlearned(run, fitted, inputs)
+    if not fair.masks:
         own = messages.either(f"aet evaluate {run.path}", "run.evaluate()")
         raise InputError(
             f"{run.path} has learned every mask of {inputs.title}. Its own estimate is given by: {own}"
-            if learned
+            if fair.left_out
             else f"no image of {inputs.title} has a mask: give some with {option('masks', ...)}"
         )
-    return score_images(run, fitted, tally_images(segmenter, fair), learned, split)
+    for omission in fair.omissions():
+        messages.warn(omission)
+    warn_of_another_scale(fitted, fair.masks)
+    return score_images(run, fair, tally_images(segmenter, fair.masks))
 
 
-def score_images(
-    run: RunFolder, fitted: Fitted, tallies: Mapping[Scene, Tensor], learned: int, split: str
-) -> Scores:
+def warn_of_another_scale(fitted: Fitted, scenes: Iterable[Scene]) -> None:
+    if (own := fitted.pixel_side) and (side := pixel_side(scenes)) and not 0.75 < side / own < 1 / 0.75:
+        messages.warn(
+            f"these images' pixels are {side / own:.3g} times as wide as those of the painted ones, so the "
+            "masks are less accurate: resample them, or paint some of them too"
+        )
+
+
+def score_images(run: RunFolder, fair: Unlearned, tallies: Mapping[Scene, Tensor]) -> Scores:
     """`tallies` has each image's regions."""
     if not (scored := [each for each in tallies.values() if len(each)]):
         raise InputError("those masks have no labelled pixel where their images have data")
-    units = torch.cat(scored) if len(scored) < _FEW_IMAGES else torch.stack([each.sum(0) for each in scored])
-    legend, known = run.record.legend, len(fitted.thumbnails)
+    if len(scored) == 1:
+        units, where = scored[0], "the unlearned regions of one image, which says nothing of others"
+    else:
+        units, where = (
+            torch.stack([each.sum(0) for each in scored]),
+            f"{len(scored):,} {fair.split or 'unlearned'} images",
+        )
+    return _by_name(run, units) | {"split": where, "test_images": len(scored), "left_out": fair.left_out}
+
+
+def _by_name(run: RunFolder, tallies: Tensor, allowance: float = 0.0) -> Scores:
+    legend = run.record.legend
     assert legend is not None
-    found = scores(units[..., legend.used], [legend.classes[number] for number in legend.used])
-    pairs = copies_among(
-        torch.cat([fitted.thumbnails, thumbnails(list(tallies), run.config.images.channels)])
-    )
-    copies = len(pairs.rows[(pairs.rows >= known) & (pairs.others < known)].unique())
-    if learned:
-        messages.warn(f"{learned:,} images are left out, since the run has learned their masks")
-    if copies:
-        messages.warn(f"{copies:,} scored images are near-copies of painted ones, so the score is too high")
-    where = f"{len(scored):,} {split or 'unlearned'} image{'s' * (len(scored) != 1)}"
-    left_out = {"learned": learned} if learned else {}
-    return found | {"split": where, "test_images": len(scored), "left_out": left_out, "near_copies": copies}
+    return scores(tallies[..., legend.used], [legend.classes[number] for number in legend.used], allowance)
 
 
 def tally_images(segmenter: Segmenter, marked: Mapping[Scene, Mask]) -> dict[Scene, Tensor]:
@@ -124,3 +163,23 @@ def _tally_image(segmenter: Segmenter, scene: Scene, mask: Mask) -> Tensor:
             found += [tally(truth[each.slices], answers[each.slices], count) for each in regions]
     tallies = torch.stack(found) if found else torch.zeros(0, 3, count, dtype=torch.float64)
     return tallies[tallies.flatten(1).any(1)]
+
+
+class _Outside(Mask):
+    """A mask with nothing labelled in some windows."""
+
+    def __init__(self, mask: Mask, windows: list[Window]) -> None:
+        self.name, self.height, self.width, self.has_objects = mask.name, mask.height, mask.width, False
+        self._mask, self._windows = mask, windows
+
+    def digest(self) -> str:
+        return self._mask.digest()
+
+    def _classes(self, window: Window) -> np.ndarray:
+        classes = self._mask.read(window)
+        for each in self._windows:
+            classes[each.clipped(window).within(window).slices] = NOT_MARKED
+        return classes
+
+    def _objects(self, window: Window) -> np.ndarray:
+        return np.zeros(window[2:], np.int32)

@@ -103,10 +103,12 @@ def find_shrink(
         if not shrinks:
             return 1, "the marks have fine detail"
     best, best_score = 1, _score_at(1, tiles, masks, learned, dense)
+    if math.isnan(best_score):
+        return 1, "the marks lie too close together to test another scale"
     for shrink in shrinks:
         score = _score_at(shrink, tiles, masks, learned, dense)
-        # Each step is four times as quick, which for large images is worth a point.
-        if not score >= best_score + (-0.01 if area > _LARGE * best**2 else 0.02):
+        # A step is four times as quick, which for large images is worth a point. Strokes hide losses.
+        if not score >= best_score + (-0.01 if area > _LARGE * best**2 and not strokes else 0.02):
             break
         best, best_score = shrink, max(score, best_score)
     return best, f"of the scales tried, it suits held-out marks best, at {best_score:.0%} mean IoU"
@@ -167,7 +169,7 @@ def find_symmetry(
     return Symmetry(
         upright=loses(viewed(_turn(1 + number % 2)[0] for number in itertools.count())),
         mirror=not loses(viewed(itertools.repeat(_MIRROR[0]))),
-        color="mild" if loses(relit) else "free",
+        color="mild" if len(raw[0]) not in (1, 3) or loses(relit) else "free",
     )
 
 

@@ -1,40 +1,35 @@
 """Which marks the first rounds do not learn, so that they can score the run."""
 
 import zlib
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...images import ImageFormat, Images, Scene
 from ...images.copies import Copies, linked, near_copies
 from ...images.originals import Arrays
-from ...images.windows import NOT_MARKED, Window
+from ...images.windows import Window
 from .patches import Patch
 
 _SHARE, _MOST_OF_A_CLASS = 0.2, 0.4
 _MANY_IMAGES = 8  # From so many with marks, whole ones are held out.
 _REGIONS, _ENOUGH_REGIONS = (96, 64, 32, 16), 40  # Sides, of which the first that gives enough is taken.
-_THUMBNAIL = 16
+_THUMBNAIL, _AGREEMENT = 48, 0.6
 
 
 def hold_out(patches: Sequence[Patch], classes: int) -> tuple[list[Patch], int]:
     """With `held_out` set, and the side of the regions, or 0 for whole images."""
-    groups = len({patch.group for patch in patches})
-    # A region of one copy is learned from the other.
-    has_copies = groups < len({patch.tile.canvas for patch in patches})
-    for side in [0] * (groups >= _MANY_IMAGES or has_copies) + list(_REGIONS) * (not has_copies):
-        counts: dict[Hashable, np.ndarray] = {}
-        for patch in patches:
-            for unit, part in units(patch, side, patch.tile.core):
-                found = np.bincount(patch.marks[0][part].flatten().numpy(), minlength=NOT_MARKED + 1)[
-                    :classes
-                ]
-                if found.any():
-                    counts[unit] = counts.get(unit, 0) + found
-        if (chosen := _choose(counts)) and (not side or len(counts) >= _ENOUGH_REGIONS):
+    images = Counter(group for group, _ in {(patch.group, patch.tile.canvas) for patch in patches})
+    # A region of one copy would be learned from the other.
+    single = [patch for patch in patches if images[patch.group] == 1]
+    for side in (0, *_REGIONS) if len(images) >= _MANY_IMAGES else (*_REGIONS, 0):
+        counts = _count(single if side else patches, side, classes)
+        if (chosen := _choose(counts)) and (side in (0, _REGIONS[-1]) or len(counts) >= _ENOUGH_REGIONS):
             break
     held = []
     for patch in patches:
@@ -57,19 +52,47 @@ def units(patch: Patch, side: int, part: Window) -> Iterator[tuple[Hashable, tup
 
 def thumbnails(scenes: Sequence[Scene], channels: int) -> Tensor:
     """By which copies are known again."""
-    small = (torch.from_numpy(scene.thumbnail(4 * _THUMBNAIL))[None] for scene in scenes)
-    shrunk = [torch.nn.functional.adaptive_avg_pool2d(each, _THUMBNAIL) for each in small]
-    return torch.cat([torch.zeros(0, channels, _THUMBNAIL, _THUMBNAIL), *shrunk])
+    shape = (min(3, channels), _THUMBNAIL, _THUMBNAIL)
+    small = (torch.from_numpy(scene.thumbnail(8 * _THUMBNAIL))[None] for scene in scenes)
+    return torch.cat(
+        [torch.zeros(0, *shape).half(), *(F.adaptive_avg_pool3d(each, shape).half() for each in small)]
+    )
 
 
 def copies_among(pictures: Tensor) -> Copies:
+    """Unlike fields under one uneven lamp look alike from afar, so their detail must agree too."""
     count, channels = pictures.shape[:2]
     arrays = Arrays("", (255 * pictures).round().byte().numpy())
-    return near_copies(Images(arrays, np.arange(count), ImageFormat(_THUMBNAIL, _THUMBNAIL, channels)))
+    pairs = near_copies(Images(arrays, np.arange(count), ImageFormat(_THUMBNAIL, _THUMBNAIL, channels)))
+    if not len(pairs.rows):
+        return pairs
+    ours, theirs = (_detail(pictures[rows]) for rows in pairs[:2])
+    turned = [side.rot90(turns, (1, 2)) for side in (theirs, theirs.flip(2)) for turns in range(4)]
+    agree = torch.stack([(ours * each).sum((1, 2)) for each in turned]).amax(0) > _AGREEMENT
+    agree |= (pictures[pairs.rows] == pictures[pairs.others]).flatten(1).all(1)
+    return Copies(*(column[agree] for column in pairs))
 
 
 def groups_of(pictures: Tensor) -> list[int]:
     return linked(len(pictures), *copies_among(pictures)[:2]).tolist()
+
+
+def _detail(pictures: Tensor) -> Tensor:
+    grey = pictures.float().mean(1)
+    detail = grey[:, 2:-2, 2:-2] - F.avg_pool2d(grey, 5, 1)
+    detail = detail - detail.mean((1, 2), keepdim=True)
+    return detail / (detail.norm(dim=(1, 2), keepdim=True) + 1e-9)
+
+
+def _count(patches: Sequence[Patch], side: int, classes: int) -> dict[Hashable, np.ndarray]:
+    counts: dict[Hashable, np.ndarray] = {}
+    for patch in patches:
+        for unit, part in units(patch, side, patch.tile.core):
+            if (
+                found := np.bincount(patch.marks[0][part].flatten().numpy(), minlength=classes)[:classes]
+            ).any():
+                counts[unit] = counts.get(unit, 0) + found
+    return counts
 
 
 def _choose(counts: dict[Hashable, np.ndarray]) -> set[Hashable]:

@@ -12,7 +12,7 @@ from ..._support.devices import bfloat16_is_faster
 from ..._support.errors import InputError
 from ..._support.messages import option
 from ...config.build import NoWeights
-from ...config.schema import Symmetry
+from ...config.schema import SegmentSettings, Symmetry
 from ...config.tables import Table, merge
 from ...features.canvas import Canvas, Scaling
 from ...features.dense import DenseFeatures
@@ -28,8 +28,9 @@ from ..plan.images import choose_background, choose_range, choose_shape, inherit
 from ..plan.request import DEFAULT_NETWORK, Request
 from . import evidence
 from .crops import CropFeed, Crops
-from .job import ROUNDS, Job, build_dense, build_network, open_marked
+from .job import ROUNDS, Job, build_dense, build_network, is_student, open_marked
 from .patches import read_patch
+from .rounds import is_tested
 from .run import MaskRun
 from .segmenter import settings_of
 
@@ -47,8 +48,8 @@ _SETTINGS = {
 _RATE, _CROP = 1e-2, 64
 # With pretrained features, without them, and for a student.
 _STEPS = {"pretrained": 800, "alone": 1200, "student": 4000}
-_ON_A_GPU = 8  # Times the pixels and the batch.
-_STUDENT_PIXELS = 12_000_000
+_ON_A_GPU = 4  # Times the pixels, which must fit a card of 8 GB twice. The batch grows by twice that.
+_STUDENT_PIXELS = 12_000_000  # With no marks. They are all that it has.
 
 
 def planned(inputs: Inputs, request: Request[MaskRun], device: torch.device) -> tuple[Job, Plan, Legend]:
@@ -73,6 +74,12 @@ def planned(inputs: Inputs, request: Request[MaskRun], device: torch.device) -> 
     if (left := len(job.counts) - len(job.marked_tiles)) > 0:
         plan.record(
             f"{left:,} of the {len(job.counts):,} tiles with marks are past it", "segment", "marked_pixels"
+        )
+    if not (teacher or plan.config.frozen or any(map(is_tested, job.marked))):
+        frozen = default_settings(frozen=True)
+        plan.given |= {key: frozen[key] for key in ("model", "backbone", "head")}
+        plan.record(
+            "no network is trained, since too few marks could be held out to test one", "head", "frozen"
         )
     if not plan.config.frozen:
         _choose_length(plan, job)
@@ -119,8 +126,8 @@ def choose_reading(plan: Plan) -> None:
             f"for masks {option('size')} is that of the crops: a multiple of {CELL}, from {2 * CELL}"
         )
     times = (_ON_A_GPU if plan.on_gpu else 1) * min(1, 8 / plan.config.images.channels)
-    if times != 1:
-        usual = settings_of(plan.config)
+    usual = SegmentSettings(unmarked_pixels=_STUDENT_PIXELS) if is_student(plan.config) else SegmentSettings()
+    if times != 1 or is_student(plan.config):
         limits = {key: round(times * getattr(usual, key)) for key in ("marked_pixels", "unmarked_pixels")}
         plan.choose("for this device and so many channels", segment=limits)
 
@@ -185,10 +192,13 @@ def _inherit(plan: Plan, teacher: MaskRun) -> None:
     fixed = {key: theirs["segment"][key] for key in ("learned", "shrink", "own_contrast")}
     if clash := fixed.keys() & plan.named("segment").keys() or plan.named("images").keys() - {"size"}:
         raise InputError(f"a student reads images as its teacher does, so {min(clash)} cannot be set")
-    more = {"unmarked_pixels": _STUDENT_PIXELS * (_ON_A_GPU if plan.on_gpu else 1)}
+    if plan.typical.deep != bool(teacher.config.images.dtype):
+        raise InputError(
+            f"{teacher.path} reads {teacher.config.images.dtype or '8-bit'} images, and these are not"
+        )
     fixed["outlines"] = teacher.has_outlines()
     inherited = {key: theirs[key] for key in ("symmetry", "preprocessing")}
-    plan.given = merge(inherited | {"images": images, "segment": fixed | more}, plan.given)
+    plan.given = merge(inherited | {"images": images, "segment": fixed}, plan.given)
 
 
 def _choose_by_marks(plan: Plan, job: Job, legend: Legend) -> Job:
@@ -249,14 +259,16 @@ def _choose_classes(plan: Plan, job: Job, legend: Legend) -> tuple[int, ...]:
 
 def _choose_length(plan: Plan, job: Job) -> None:
     parts = processes.count() * plan.config.training.accumulate
-    batch = math.ceil(8 * (_ON_A_GPU if plan.on_gpu else 1) / parts) * parts
+    batch = math.ceil(8 * (2 * _ON_A_GPU if plan.on_gpu else 1) / parts) * parts
     plan.choose("for this device", training={"batch_size": batch, "labeled_batch_size": batch})
     if bfloat16_is_faster(plan.device):
         plan.choose("this machine has instructions for it", training={"precision": "bfloat16"})
     config, limits = plan.config, list[int]()
     training = config.training
     if training.epochs is not None:
-        pixels = sum(each.has_data.numel() for each in job.marked or job.others)
+        pixels = sum(
+            each.has_data.numel() for each in job.marked + (job.others if is_student(config) else [])
+        )
         limits.append(
             math.ceil(training.epochs * pixels / math.prod(config.images.size) / training.labeled_batch_size)
         )

@@ -1,6 +1,7 @@
 """The report's part for masks: scores, and overlays of the worst, the painted and the least sure images."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -71,24 +72,28 @@ def examine(run: RunFolder, fitted: Fitted, segmenter: Segmenter, inputs: Inputs
             remark += f"; {part.width}x{part.height} pixels from x = {part.left:,}, y = {part.top:,}"
         return Row(scene.name, remark, {name: data_uri(each) for name, each in pictures.items()})
 
-    fair, learned, split = unlearned(run, inputs)
-    if fair:
-        tallies = tally_images(segmenter, fair)
-        found.scores = score_images(run, fitted, tallies, learned, split)
+    if (fair := unlearned(run, fitted, inputs)).masks:
+        tallies = tally_images(segmenter, fair.masks)
+        found.scores, found.notes = (
+            score_images(run, fair, tallies),
+            [f"{each}." for each in fair.omissions()],
+        )
         worst = sorted(
             ((mean_iou(each.sum(0)), scene) for scene, each in tallies.items() if len(each)),
             key=lambda pair: pair[0],
         )
         found.galleries["The worst images"] = [
-            row(scene, fair[scene], f"mean IoU {score:.0%}") for score, scene in worst[:_SHOWN]
+            row(scene, fair.masks[scene], f"mean IoU {score:.0%}") for score, scene in worst[:_SHOWN]
         ]
     elif scores := own_estimate(run, fitted):
         found.scores, found.notes = scores, [f"{each.capitalize()}." for each in cautions(run, fitted)]
     scenes = (
         open_marked(inputs, inputs.catalog.train, run.config.images.format()) if inputs.catalog.train else {}
     )
-    names = {scene.name for scene in fair} if not split else set()
-    painted = [(scene, mask) for scene, mask in scenes.items() if mask and scene.name not in names][:_SHOWN]
+    learned = set(run.split().labeled.values())
+    painted = islice(
+        ((scene, mask) for scene, mask in scenes.items() if mask and scene.digest() in learned), _SHOWN
+    )
     found.galleries["Painted images"] = [
         row(scene, mask, "it has learned these marks") for scene, mask in painted
     ]

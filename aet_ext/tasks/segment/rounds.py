@@ -66,12 +66,16 @@ def overlaid(marks: Tensor, guesses: Tensor) -> Tensor:
     return torch.where(marks == NOT_MARKED, guesses, marks)
 
 
+def is_tested(patch: Patch) -> bool:
+    return bool((patch.held_out & (patch.marks[0] != NOT_MARKED))[patch.core].any())
+
+
 def held_out_tallies(segmenter: Segmenter, patches: Sequence[Patch], side: int) -> Tensor:
     """`units x 3 x classes`, for the held-out images or regions that have marks."""
     count, found = len(segmenter.numbers), dict[Hashable, Tensor]()
     for patch in patches:
-        truth = patch.marks[0].masked_fill(~patch.held_out, NOT_MARKED)
-        if (truth[patch.core] != NOT_MARKED).any():
+        if is_tested(patch):
+            truth = patch.marks[0].masked_fill(~patch.held_out, NOT_MARKED)
             answers = segmenter.guess(patch)[0][0]
             for unit, part in units(patch, side, patch.tile.core):
                 if (own := tally(truth[part], answers[part], count)).any():
@@ -98,5 +102,5 @@ def for_a_student(job: Job, answers: Sequence[Tensor]) -> tuple[list[Patch], lis
         )
         for number, (patch, marks) in enumerate(zip(job.marked + job.others, answers, strict=True))
     ]
-    tested = patches[len(job.marked) + 9 :: 10]
+    tested = patches[len(job.marked) + 2 :: 10]
     return [patch for patch in patches if patch not in tested], tested

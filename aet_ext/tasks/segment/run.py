@@ -92,7 +92,9 @@ class MaskRun(StoredRun):
         if not inputs.catalog.train:
             raise InputError(f"{inputs.title} has no training images to paint")
         scenes = open_marked(inputs, inputs.catalog.train, self.config.images.format())
-        found = curate.suggest(self.segmenter(device), scenes, count)
+        found = curate.suggest(
+            self.segmenter(device), scenes, set(self.folder.split().labeled.values()), count
+        )
         rows = ([each.path, each.predicted, *map(str, each.place or ())] for each in found)
         write_table(file, ["path", "doubted", "x", "y"], rows)
         return found

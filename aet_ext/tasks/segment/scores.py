@@ -10,6 +10,9 @@ from ...images.windows import NOT_MARKED
 from ...protocols.metrics import between
 from ...protocols.protocol import Scores
 
+# Units that all score alike do not show that the next would: it may differ by this much.
+_UNSEEN = 0.25
+
 
 def tally(truth: Tensor, answers: Tensor, classes: int, weights: Tensor | None = None) -> Tensor:
     """`3 x classes`: the pixels that are right, that have each class, and that were given it."""
@@ -51,6 +54,8 @@ def scores(tallies: Tensor, names: list[str], allowance: float = 0.0) -> Scores:
     # One image or region says nothing of how others differ, and few say little.
     having = torch.cat([torch.tensor([count]), (tallies[:, 1] > 0).sum(0)])
     reach = (torch.from_numpy(stdtrit((having - 1).double().numpy(), 0.95)) * variance.sqrt()).nan_to_num(1.0)
+    reach = torch.maximum(reach, _UNSEEN / having).clamp(max=1)
+    reach[0] = max(reach[0], (having == 1).sum() / (having[1:] > 0).sum())
     ends = torch.stack([found - reach - allowance, found + reach], 1).clamp(0, 1).tolist()
     scored = {name: place for place, name in enumerate(names, 1) if total[1, place - 1]}
     return {
@@ -66,9 +71,11 @@ def scores(tallies: Tensor, names: list[str], allowance: float = 0.0) -> Scores:
 
 
 def headline(found: Scores) -> str:
-    return (
+    line = (
         f"mean IoU {found['mean_iou']:.1%} (90% interval {between(*found['interval'])}), on {found['split']}"
     )
+    unscored = found["unscored_classes"]
+    return line + (f"\nthat leaves out {', '.join(unscored)}, which no scored mark has" if unscored else "")
 
 
 def describe(found: dict[str, Any]) -> str:

@@ -21,7 +21,7 @@ from ...runs.folder import RunFolder
 from ..base import PredictRequest, Task
 from ..plan.request import Request
 from . import training
-from .evaluate import cautions, evaluate, own_estimate, verdict
+from .evaluate import cautions, evaluate, own_estimate, verdict, warn_of_another_scale
 from .run import MaskRun
 from .scores import describe
 
@@ -33,8 +33,8 @@ class Segment(Task[MaskRun]):
     def read(self, given: Given) -> Catalog:
         if given.labels is not None or given.columns.named():
             raise InputError(
-                f"{option('labels')} gives each image one class, and this run gives each pixel one: "
-                f"use {option('masks', ...)} alone"
+                f"a run of masks reads no table of labels, groups or splits: use {option('masks', ...)}"
+                " alone, and put the images that it must not learn from in a folder named test"
             )
         return find_masks(given)
 
@@ -78,8 +78,10 @@ class Segment(Task[MaskRun]):
             raise InputError(
                 f"{option('out', request.out)}: expected a folder, for the masks and their tables"
             )
+        scenes = list(run.scenes(run.inputs.find(request.images)))
+        warn_of_another_scale(run.fitted(), scenes)
         return write_masks(
-            list(run.scenes(run.inputs.find(request.images))),
+            scenes,
             run.segmenter(device).bands,
             run.legend.classes,
             colours=run.legend.colours,

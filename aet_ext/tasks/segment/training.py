@@ -22,7 +22,7 @@ from ..stored_run import require_unchanged, resumable, source_of, written_by
 from .crops import CropFeed, Crops
 from .evaluate import verdict
 from .evidence import across_groups
-from .fitted import Fitted
+from .fitted import Fitted, number_of, pixel_side
 from .job import Job, build_dense, build_network, fingerprint, is_student, open_marked
 from .patches import sample
 from .plan import fit_features, planned
@@ -82,26 +82,41 @@ def resume(run: MaskRun, inputs: Inputs, device: torch.device, open_run: Callabl
 def _first(job: Job, teacher: MaskRun | None) -> tuple[Fitted, list[torch.Tensor]]:
     """What is known before any step; and for a student, its teacher's answer for each patch."""
     count, oriented, seed = len(settings_of(job.config).learned), is_oriented(job.config), job.config.seed
+    numbers = {scene: number_of(scene) for scene in job.painted}
+    rows = [
+        [numbers[job.canvases[canvas]], *window.scaled(canvas.shrink)]
+        for canvas, window, _ in job.marked_tiles
+    ]
+    known = Fitted(
+        tallies=torch.zeros(0, 3, count),
+        thumbnails=job.thumbnails,
+        windows=torch.tensor(rows, dtype=torch.int64).view(-1, 5),
+        pixel_side=pixel_side(job.painted),
+    )
     if teacher:
         messages.note(f"asking {teacher.path} about {len(job.marked + job.others):,} tiles")
         theirs = teacher.segmenter(job.device)
         answers = [overlaid(patch.marks, theirs.guess(patch)[0]) for patch in job.marked + job.others]
         if all((each[0] == NOT_MARKED).all() for each in answers):
             raise InputError("the images have no pixel with data to learn from")
-        pictures = torch.cat([job.thumbnails, teacher.fitted().thumbnails])
-        return Fitted(tallies=torch.zeros(0, 3, count), thumbnails=pictures, uses_network=True), answers
+        taught = teacher.fitted()
+        both = {
+            name: torch.cat([getattr(known, name), getattr(taught, name)])
+            for name in ("thumbnails", "windows")
+        }
+        return replace(known, uses_network=True, pixel_side=taught.pixel_side, **both), answers  # type: ignore[arg-type]
     pixels, (patches, region) = sample(job.marked, count, oriented, seed), job.split
     untested = PixelClassifier.fit(pixels[~pixels.held_out], count, oriented, seed)
     tallies = held_out_tallies(job.segmenter(untested), patches, region)
     allowance = 0.0
     if region and len(pixels.groups.unique()) > 1 and len(tallies):
         allowance = max(0.0, mean_iou(tallies.sum(0)) - mean_iou(across_groups(pixels, count, oriented)))
-    first = Fitted(
+    first = replace(
+        known,
         projection=job.dense.projection if job.dense else None,
         quick=PixelClassifier.fit(pixels, count, oriented, seed),
         untested=untested,
         tallies=tallies,
-        thumbnails=job.thumbnails,
         region=region,
         allowance=allowance,
     )
@@ -153,7 +168,8 @@ def _with_network(run: RunFolder, job: Job, first: Fitted, answers: list[torch.T
             crops_at = _always(Crops(learned, [patch.marks for patch in learned], config, job.device))
         training, (height, width) = config.training, config.images.size
         messages.note(
-            f"{config.model['method']} on {len(job.marked):,} painted tiles and {len(job.others):,} others, "
+            f"{config.model['method']} on {len(job.marked):,} painted tiles and {len(job.others):,} of "
+            f"{sum(len(each.tiles) for each in job.canvases) - len(job.counts):,} others, "
             f"{training.steps:,} steps of {training.labeled_batch_size} + {training.batch_size} crops of "
             f"{height}x{width}, {training.precision} on {job.device}"
         )
@@ -167,9 +183,6 @@ def _with_network(run: RunFolder, job: Job, first: Fitted, answers: list[torch.T
     if answers:
         return replace(first, tallies=held_out_tallies(job.segmenter(model.network), tested, 0))
     ours = held_out_tallies(job.segmenter(model.teacher), tested, first.region)
-    if not len(ours):
-        messages.note("keeping the quick classifier, since no marks could be held out to test the network")
-        return first
     wins = network_wins(ours, first.tallies)
     messages.note(
         f"on held-out marks the network has {mean_iou(ours.sum(0)):.1%} mean IoU, and the quick classifier "
