@@ -34,7 +34,10 @@ class UNet(nn.Module):
         self.side = nn.Sequential(nn.Dropout2d(0.2), nn.Conv2d(FEATURES, c, 1)) if takes_features else None
         self.middle, self.bottom = _layer(c, c), nn.Sequential(_layer(c, c, 2, 2), _layer(c, c), _layer(c, c))
         self.up = nn.ModuleList([_layer(c, b), _layer(b, a), _layer(a, a)])
-        self.out = nn.Conv2d(a, 4 * outputs, 1)
+        # The four start alike, and are no filters for Muon to push apart, or a short run leaves a checkerboard.
+        self.out = nn.Linear(a, 4 * outputs)
+        for each in self.out.parameters():
+            each.data = each.data[::4].repeat_interleave(4, 0)
 
     def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
         """Logits for each of the scaled `pixels`."""
@@ -51,7 +54,7 @@ class UNet(nn.Module):
         deep = self.bottom(maps[-1])
         for layer in self.up:
             deep = layer(maps.pop() + F.interpolate(deep, scale_factor=2.0))
-        return F.pixel_shuffle(self.out(deep), 2).float()
+        return F.pixel_shuffle(F.conv2d(deep, self.out.weight[..., None, None], self.out.bias), 2).float()
 
 
 class SelfTraining(Trainable):

@@ -136,8 +136,8 @@ def test_images_at_unlike_exposures_are_each_scaled_by_their_own(tmp_path):
 @pytest.mark.slow
 def test_large_smooth_things_under_heavy_noise_are_seen_shrunk(tmp_path):
     (y, x), rng = np.mgrid[:1100, :1100], np.random.default_rng(0)
-    mask = np.uint8(np.sin(y / 70) * np.sin(x / 90) > 0)
-    image = np.uint8((124 + 2 * mask + rng.normal(0, 45, mask.shape)).clip(0, 255))
+    mask = np.uint8(np.sin(y / 120) * np.sin(x / 150) > 0)
+    image = np.uint8((124 + mask + rng.normal(0, 45, mask.shape)).clip(0, 255))
     assert chosen([image], [mask], tmp_path / "run")["segment"]["shrink"] > 1
 
 
