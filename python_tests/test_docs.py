@@ -2,7 +2,7 @@
 
 A page's `python` blocks run in order in one namespace, and the `aet` lines of its `sh` blocks in order in
 another folder, so that the two can show the same thing. Both folders start with `photos/`, `labels.csv`,
-`cells/` (class folders) and, unless the page trains it, `runs/mine`.
+`cells/` (class folders), `slides/` (with masks) and, unless the page trains it, `runs/mine`.
 
 - A block whose first line is a comment such as `# nets.py` or `# mine.toml` is saved as that file instead.
 - A block straight after `<!-- not run: WHY -->` is only parsed, as are commands that match `NEEDS_MORE`.
@@ -18,6 +18,7 @@ import re
 import shlex
 import shutil
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ from aet_ext import cli
 from aet_ext.config.tables import merge
 from aet_ext.protocols import evaluate
 from aet_ext.tasks.plan.request import Request
+from python_tests.segment.scenery import folders
 from python_tests.support import CLASSES, SMALL, aet, class_folder, hub_file, picture
 
 ROOT = Path(__file__).parents[1]
@@ -110,6 +112,8 @@ def each_page(pages):
 def start(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
     class_folder(folder / "cells")
+    folders(folder / "slides", 5, size=(48, 64))
+    folders(folder / "slides/test", 2, 2, first_seed=50, size=(48, 64))
     (folder / "photos").mkdir()
     rows = ["path,label"]
     for number in range(1, 61):
@@ -144,6 +148,7 @@ def workspace(start, tmp_path, monkeypatch):
         return make_protocol(merge(table, cut))
 
     monkeypatch.setattr(Request, "settings", briefly)
+    monkeypatch.setattr("aet_ext.tasks.segment.plan._STEPS", defaultdict(lambda: 2))
     monkeypatch.setattr(evaluate, "make_protocol", brief_protocol)
     monkeypatch.chdir(shutil.copytree(start, tmp_path / "work"))
     monkeypatch.syspath_prepend(tmp_path / "work")

@@ -34,7 +34,7 @@ class UNet(nn.Module):
         self.side = nn.Sequential(nn.Dropout2d(0.2), nn.Conv2d(FEATURES, c, 1)) if takes_features else None
         self.middle, self.bottom = _layer(c, c), nn.Sequential(_layer(c, c, 2, 2), _layer(c, c), _layer(c, c))
         self.up = nn.ModuleList([_layer(c, b), _layer(b, a), _layer(a, a)])
-        # The four start alike, and are no filters for Muon to push apart, or a short run leaves a checkerboard.
+        # The four start alike, as no filters for Muon to push apart, or short runs leave a checkerboard.
         self.out = nn.Linear(a, 4 * outputs)
         for each in self.out.parameters():
             each.data = each.data[::4].repeat_interleave(4, 0)
