@@ -1,5 +1,6 @@
 """What the package says: notes through `logging`, progress bars, and options in the caller's own spelling."""
 
+import itertools
 import json
 import logging
 import os
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakValueDictionary
 
 from tqdm import tqdm
 
@@ -15,6 +17,9 @@ from . import processes
 
 logger = logging.getLogger("aet_ext")
 _from_command: ContextVar[bool] = ContextVar("from_command", default=False)
+# The progress bars that still exist, oldest first, for showing elsewhere than in a terminal.
+bars: WeakValueDictionary[int, tqdm] = WeakValueDictionary()
+_numbers = itertools.count()
 
 _FLAGS = {"start_from": "--from", "settings": "--set"}
 _OPPOSITES = {"upright": "--no-up", "pretrained": "--no-pretrained"}
@@ -65,7 +70,7 @@ def progress(description: str, total: int, unit: str, *, any_process: bool = Fal
         options["disable"] = True
     # A log file keeps every redraw, so it gets few.
     interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 15.0
-    return tqdm(
+    bar = tqdm(
         desc=description,
         total=total,
         unit=unit,
@@ -75,6 +80,8 @@ def progress(description: str, total: int, unit: str, *, any_process: bool = Fal
         dynamic_ncols=True,
         **options,
     )
+    bars[next(_numbers)] = bar
+    return bar
 
 
 @contextmanager

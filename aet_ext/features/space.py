@@ -166,5 +166,9 @@ def column_statistics(vectors: Tensor) -> tuple[Tensor, Tensor]:
 
 def scrambled(rows: Tensor, most: int) -> Tensor:
     """By a scramble of each row's number, so that a few rows more or fewer leave the cache of use."""
-    order = (rows * 2654435761 % 2**32).argsort()
-    return rows[order[: max(0, most)].sort().values]
+    return rows[scramble(rows)[: max(0, most)].sort().values]
+
+
+def scramble(rows: Tensor) -> Tensor:
+    """The order in which `scrambled` takes them."""
+    return (rows * 2654435761 % 2**32).argsort()

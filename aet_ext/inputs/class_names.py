@@ -25,7 +25,7 @@ class Vouched:
 
     def blanks(self, counts: dict[str, int]) -> set[str]:
         """Which of the labels stand for none, which it says."""
-        found = {label for label in counts if _NO_LABEL.fullmatch(label) and label not in self}
+        found = {label for label in counts if is_no_label(label) and label not in self}
         if {spelling_key(label) for label in counts.keys() - found} == {"1"}:
             found = {label for label in found if spelling_key(label) != "-1"}  # Two classes, -1 and 1.
         if found:
@@ -41,6 +41,10 @@ class Vouched:
             if first != label and not (first in self and label in self):
                 return first, label
         return None
+
+
+def is_no_label(label: str) -> bool:
+    return bool(_NO_LABEL.fullmatch(label))
 
 
 def spelling_key(label: str) -> str:

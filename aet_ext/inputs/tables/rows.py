@@ -19,6 +19,10 @@ Found = list[tuple[LabelRow, list[str]]]  # Each row, with the images that it ca
 Chosen = dict[str, dict[str, LabelRow]]  # For label, group and split, the row that gives each image's.
 
 
+def is_missing(label: str) -> bool:
+    return bool(_MISSING.fullmatch(label))
+
+
 def as_meant(found: Found, vouched: Vouched) -> Found:
     """Without the guards that our own tables put on labels, and with none for the likes of `?`."""
     counts = Counter(row.label for row, _ in found if row.label)
@@ -33,7 +37,7 @@ def rows_by_image(found: Found, vouched: Vouched, matcher: NameMatcher, root: Pa
     problems = []
     for row, images in found:
         problem = None
-        if _MISSING.fullmatch(row.label) and row.label not in vouched:
+        if is_missing(row.label) and row.label not in vouched:
             problem = f"{row.label!r} usually means no label: empty the cell. {way_through('it is a class')}"
         if row.split and not split_named(row.split):
             problem = (

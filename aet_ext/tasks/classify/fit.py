@@ -77,7 +77,7 @@ def with_pool_head(
 
     def validation(found: Fit) -> Validation:
         others = found.head(features[pool.labels < 0]).softmax(1)
-        return _validation(folder, tested, found.logits.softmax(1), others, foreign)
+        return validation_of(folder, tested, found.logits.softmax(1), others, foreign)
 
     return ClassPredictor(
         networks,
@@ -110,10 +110,10 @@ def _held_out(predictor: ClassPredictor, job: Job) -> Validation:
         taught = job.answers[rows, -ours.shape[1] :]
         needed = tested.images.among(job.stored.inherited().values()) & (taught.argmax(1) != tested.labels)
         ours[needed] = taught[needed]
-    return _validation(folder, tested, ours, theirs)
+    return validation_of(folder, tested, ours, theirs)
 
 
-def _validation(
+def validation_of(
     folder: Examples, tested: Examples, answers: Tensor, others: Tensor, foreign: float = 0.0
 ) -> Validation:
     """`others` has the answers for a sample of the folder's unlabelled images."""

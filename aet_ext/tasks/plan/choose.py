@@ -53,10 +53,8 @@ def choose_inputs(
             plan.size_is_open = True  # New labels may lie in finer detail.
             for table in ("images", "pretrained"):
                 plan.record("as in the parent run", table, "size")
-    elif frozen:  # It takes no step, but every run's settings have these tables.
-        plan.given = merge(read_preset("quick", PRESETS), {"description": "", "model": {}}, plan.given)
-        choose_shape(plan)
-        choose_range(plan)
+    elif frozen:
+        choose_frozen_reading(plan)
     else:
         if parent and parent.config.has_network:
             _inherit(plan, parent)
@@ -73,6 +71,13 @@ def choose_inputs(
         choose_feeding(plan, inputs, size_is_given)
     if task.cross_validates and plan.config.head and not trains_on_labels(plan.config):
         plan.choose("cross-validation scores a head, so it learns every label", labels={"held_out": 0.0})
+
+
+def choose_frozen_reading(plan: Plan) -> None:
+    # It takes no step, but every run's settings have these tables.
+    plan.given = merge(read_preset("quick", PRESETS), {"description": "", "model": {}}, plan.given)
+    choose_shape(plan)
+    choose_range(plan)
 
 
 def choose_training(plan: Plan, task: "ImageTask", *, from_frozen: bool = False) -> None:
