@@ -7,12 +7,25 @@ if TYPE_CHECKING:
     from ._support.errors import InputError
     from .api.run import Run
     from .api.training import load, resume, train
+    from .labelling.start import label
     from .learner import Learner
     from .models import AET, AVT, SAT
     from .paper.reproduce import reproduce
 
 __version__ = "0.2.0"
-__all__ = ["AET", "AVT", "SAT", "InputError", "Learner", "Run", "load", "reproduce", "resume", "train"]
+__all__ = [
+    "AET",
+    "AVT",
+    "SAT",
+    "InputError",
+    "Learner",
+    "Run",
+    "label",
+    "load",
+    "reproduce",
+    "resume",
+    "train",
+]
 
 # Imported on first use, so that `aet --help` does not wait for torch.
 _HOMES = {
@@ -20,6 +33,7 @@ _HOMES = {
     **dict.fromkeys(["load", "resume", "train"], ".api.training"),
     "Run": ".api.run",
     "InputError": "._support.errors",
+    "label": ".labelling.start",
     "Learner": ".learner",
     "reproduce": ".paper.reproduce",
 }

@@ -37,7 +37,7 @@ from python_tests.support import CLASSES, SMALL, aet, class_folder, hub_file, pi
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_MORE = re.compile(r"^torchrun |--download|^aet (reproduce|demo)")
+NEEDS_MORE = re.compile(r"^torchrun |--download|^aet (reproduce|demo|label)")
 BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 FILE_NAME = re.compile(r"# (\w+\.(?:py|toml))\n")
 VARYING = re.compile(

@@ -8,7 +8,7 @@ import pytest
 from python_tests.support import finish, python
 
 PUBLIC = {
-    "aet_ext": "AET AVT InputError Learner Run SAT load reproduce resume train",
+    "aet_ext": "AET AVT InputError Learner Run SAT label load reproduce resume train",
     "aet_ext.ops": "gaussian_nll homography_from_points reparameterize reparameterized_gaussian_nll "
     "warp_boxes warp_perspective warp_points",
     "aet_ext.transforms": "Affine Compose Flip Pair PairSampler Preprocessing Projective QuarterTurn "

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 from .. import __version__
 from .._support.errors import InputError, Interrupted, Stopped
-from . import doctor, training, using
+from . import doctor, labelling, training, using
 
 _COMMANDS = (
-    *(training.demo, training.train),
+    *(training.demo, labelling.label, training.train),
     *(using.evaluate, using.embed, using.predict, using.suggest, using.audit, using.export, using.report),
     *(training.reproduce, doctor.doctor),
 )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import torch
 
+from .._support.errors import InputError
 from ..config.tables import Table
 from ..inputs.inputs import Given, Inputs
 from ..inputs.listing import Catalog
@@ -15,6 +16,7 @@ from ..protocols.protocol import Scores
 from ..runs.folder import RunFolder
 
 if TYPE_CHECKING:
+    from .live import Live
     from .plan.request import Request
     from .stored_run import StoredRun
 
@@ -92,6 +94,10 @@ class Task(ABC, Generic[R]):
     def summarise(self, prediction: Any) -> dict[str, Any]:
         """What `predict --json` prints."""
         return {"images": len(prediction.paths)}
+
+    def live(self, inputs: Inputs, pretrained: bool | None, device: torch.device) -> "Live":
+        """What learns from the training images' annotations while they are being made."""
+        raise InputError("this task has no page to annotate in")
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from ..plan import Plan
 from .audit import audit
 from .class_shares import steer_pseudo_labels
 from .fit import fit
+from .live import LiveClassifier
 from .monitor import ClassMonitor
 from .predict import Prediction, describe_counts, predict, summarise
 from .predictor import ClassPredictor
@@ -128,6 +129,9 @@ class Classify(ImageTask):
 
     def audit(self, predictor: Predictor, splits: list[Examples]) -> list[Finding]:
         return audit(predictor.networks, predictor.space_for(splits[0].images), splits)
+
+    def live(self, inputs: Inputs, pretrained: bool | None, device: torch.device) -> LiveClassifier:
+        return LiveClassifier(self, inputs, pretrained, device)
 
     def report(self, run: RunFolder, predictor: Predictor, inputs: Inputs) -> Sections:
         from .report import examine  # Here, since it imports scikit-learn.

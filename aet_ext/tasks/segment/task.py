@@ -22,6 +22,7 @@ from ..base import PredictRequest, Task
 from ..plan.request import Request
 from . import training
 from .evaluate import cautions, evaluate, own_estimate, verdict, warn_of_another_scale
+from .live import LiveSegmenter
 from .run import MaskRun
 from .scores import describe
 
@@ -92,6 +93,9 @@ class Segment(Task[MaskRun]):
             objects=request.objects,
             details=request.details,
         )
+
+    def live(self, inputs: Inputs, pretrained: bool | None, device: torch.device) -> LiveSegmenter:
+        return LiveSegmenter(inputs, pretrained, device)
 
     def describe_prediction(self, prediction: Segmentation) -> str:
         found = self.summarise(prediction)
