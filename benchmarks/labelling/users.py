@@ -93,7 +93,9 @@ def painter(browser: Any, root: Path, folder: Path, seed: int, pictures: Path | 
                 )
                 for layer in ("guess", "marks")
             )
-            label, width, points = _stroke(truth, (guess != truth) & (marks == 255), number, len(classes))
+            is_first = number < len(classes)  # A stroke of each class comes before any prediction.
+            guess = np.full_like(guess, 255) if is_first else np.where(marks == truth, truth, guess)
+            label, width, points = _stroke(truth, guess, [number] if is_first else [*range(len(classes))])
             page.keyboard.press(str(label + 1))
             page.fill("#brush", str(round(100 * math.log(width, 1000))))
             drag(page, points, truth.shape)
@@ -105,8 +107,12 @@ def painter(browser: Any, root: Path, folder: Path, seed: int, pictures: Path | 
         page.keyboard.press("Enter")
         server.finished()
         _photograph(page, pictures, "painted")
-    scores = aet_ext.Run(folder / "painted/run").evaluate(root / "test/images", masks=root / "test/masks")
+    run, masks = aet_ext.Run(folder / "painted/run"), {each.stem for each in folder.glob("painted/masks/*")}
+    others = [each for each in sorted(images.iterdir()) if each.stem not in masks]
+    truths = [root / "train/masks" / f"{each.stem}.png" for each in others]
+    scores = run.evaluate(root / "test/images", masks=root / "test/masks")
     return {
+        "mean IoU on the unpainted training images": run.evaluate(others, masks=truths)["mean_iou"],
         "strokes": _STROKES,
         "painted pixels": sum(each["amount"] for each in state["classes"]),
         "mean IoU on the test images": scores["mean_iou"],
@@ -116,16 +122,15 @@ def painter(browser: Any, root: Path, folder: Path, seed: int, pictures: Path | 
     }
 
 
-def _stroke(
-    truth: np.ndarray, is_wrong: np.ndarray, number: int, classes: int
-) -> tuple[int, float, list[Any]]:
-    """Along the plainest mistake: the largest, the deepest in its class, and of a class that is rare."""
-    found = []
-    for label in [number] if number < classes else range(classes):
+def _stroke(truth: np.ndarray, guess: np.ndarray, classes: list[int]) -> tuple[int, float, list[Any]]:
+    """Along the mistake that matters most, where a pixel counts more in a rare class, on either side."""
+    areas = np.bincount(truth.ravel(), minlength=256)
+    worth, found = np.where(areas, 1 / areas.clip(1), 0), []
+    for label in classes:
         depth = ndimage.distance_transform_edt(truth == label)
-        parts, count = ndimage.label((truth == label) & (is_wrong | (number < classes)))
+        parts, count = ndimage.label((truth == label) & (guess != label), np.ones((3, 3)))
         if count:
-            sizes = ndimage.sum(depth.clip(max=4), parts, range(1, count + 1)) / (truth == label).sum() ** 0.5
+            sizes = ndimage.sum(worth[truth] + worth[guess], parts, range(1, count + 1))
             found.append((sizes.max(), label, parts == 1 + sizes.argmax(), depth))
     _, label, part, depth = max(found, key=lambda each: each[0])
     costs, end = (

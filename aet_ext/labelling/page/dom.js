@@ -17,6 +17,7 @@ export function get(id, kind) {
  * @param {K} tag
  * @param {Partial<HTMLElementTagNameMap[K]>} [properties]
  * @param {...(Node | string)} children
+ * @returns {HTMLElementTagNameMap[K]}
  */
 export function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);

@@ -354,7 +354,6 @@ export class Labelling {
     /** @type {Record<string, number | undefined>} */
     const sizes = { suspects, skipped, bad };
     fill(get("views"), [view, name, sizes, names], () => {
-      /** @type {HTMLElement[]} */
       const tabs = this.#views().map((each) =>
         make(
           "button",
@@ -364,7 +363,6 @@ export class Labelling {
         ),
       );
       const options = names.map((each) => new Option(each, each, false, view === "class" && each === name));
-      /** @type {HTMLSelectElement} */
       const choice = make("select", { ariaLabel: "Show one class" }, new Option("By class", ""), ...options);
       choice.onchange = () => this.#open(choice.value ? "class" : "suggested", choice.value);
       return [...tabs, choice];
