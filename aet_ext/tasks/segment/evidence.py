@@ -92,9 +92,9 @@ def find_shrink(
     """From canvases that are not shrunk. A coarser scale must keep the marks' shapes, and score better."""
     tiles = choose_marked(counts, _TESTED_PIXELS)
     area = float(np.median([canvas.whole.height * canvas.whole.width for canvas in masks]))
-    # Strokes have no shapes to go by.
-    least = 2 * _CROP * (2 if strokes else 1)
-    shrinks = [each for each in _SHRINKS[: 2 if strokes else None] if area >= (least * each) ** 2]
+    # Strokes avoid edges, so they flatter a coarse scale. Only large images are worth that risk.
+    least = _LARGE / 4 if strokes else (2 * _CROP) ** 2
+    shrinks = [each for each in _SHRINKS[: 2 if strokes else None] if area >= least * each**2]
     if not shrinks:
         return 1, "the images are small enough"
     if not strokes:
