@@ -91,6 +91,7 @@ class PaintDesk(Desk):
             "view": (View, self.view),
             "next": (Next, self.next),
             "areas": (Image, self.areas),
+            "spots": (Image, lambda at: self.live.spots(self._scene(at.row), self._painting(at.row))),
         }
         self.pictures = {"tile": (Tile, self.tile)}
         self._strokes: OrderedDict[str, tuple[int, Painting, Painting]] = OrderedDict()

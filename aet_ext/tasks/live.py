@@ -38,6 +38,7 @@ class Busy(NamedTuple):
 class Score(NamedTuple):
     """With its 90% interval. `gain` is what twice the annotations may add, if that can be told."""
 
+    name: str
     value: float
     low: float
     high: float

@@ -174,6 +174,11 @@ def test_painting_erasing_zooming_and_undoing(serve, scenes, page, tmp_path):
         # Zooming keeps the brush on its pixel, and the keyboard paints too.
         press(page, "1", "+", "+", "d", "ArrowDown", "d")
         assert mask()[20, 25] == 0
+        (x, y), (skipped_x, skipped_y), (next_x, next_y), *_ = user.ask("ask/spots", {})
+        press(page, "k")
+        page.wait_for_selector("#check[aria-pressed=true]")
+        press(page, "2", "s", "1", "Escape")
+        assert mask()[[y, skipped_y, next_y], [x, skipped_x, next_x]].tolist() == [1, 255, 0]
         press(page, "n")
         page.wait_for_selector("#image-name:not(:text-is('0.png'))")
         name = page.inner_text("#image-name")

@@ -122,6 +122,16 @@ def test_a_few_strokes_give_a_mask_an_estimate_a_next_image_and_a_run(serve, sce
         is_edge = find_boundaries(true)
         assert layer("doubt")[is_edge].min() < layer("doubt")[~is_edge].mean()
         assert state["score"]["low"] <= state["score"]["value"] <= state["score"]["high"]
+        # Every fourth spot is answered wrongly, and a fit that learned those would not notice.
+        answers = []
+        for number, (x, y) in enumerate(user.ask("ask/spots", {})):
+            answers.append((y, x, (true[y, x] + (number % 4 == 0)) % 3))
+            user.change("stroke", image="0.png", label=NAMES[answers[-1][2]], radius=0.5, points=[[x, y]])
+        score = user.settled()["score"]
+        assert score["name"] == "Estimated accuracy" and score["value"] == pytest.approx(0.75, abs=0.08)
+        assert not {(x, y) for y, x, _ in answers} & set(map(tuple, user.ask("ask/spots", {})))
+        for y, x, _ in answers:
+            user.change("stroke", image="0.png", label=None, radius=0.5, points=[[x, y]])
         assert user.ask("ask/next", {"row": 0, "offered": []}).items() > {"x": 48, "y": 48}.items()
         user.change("merge", name="spare", into=None)
         user.settled()

@@ -109,6 +109,15 @@ function results(result, state) {
         ];
   return [
     ...headline,
+    ...(state.paint && headline.length
+      ? [
+          make(
+            "p",
+            { className: "muted" },
+            "That is on held-out marks. If they are mostly corrections, whole images score higher.",
+          ),
+        ]
+      : []),
     make(
       "table",
       {},

@@ -34,6 +34,8 @@ export class Painting {
   landing = [];
   /** @type {number[][]} */
   offered = [];
+  /** @type {Point[]} Those that are still to be asked about. */
+  spots = [];
   /** @type {{shares: number[], part: number}} */
   areas = { shares: [], part: 0 };
   areasFor = "";
@@ -51,6 +53,7 @@ export class Painting {
     ["Space and drag", "Pan. The right or middle button does too, and Shift with the arrows"],
     ["Arrows, D", "Move the brush, and put it down or lift it"],
     ["P, U, M", "Show or hide the prediction, where it is unsure, and your strokes"],
+    ["K", "Say the class of some random spots, for a fair estimate"],
     ["Z", "Undo a stroke"],
     ["N", "Go to the image that is most worth painting"],
     [", . and I", "Go to the image before or after, or choose one"],
@@ -60,7 +63,7 @@ export class Painting {
   constructor(server, showSidebar) {
     this.server = server;
     this.showSidebar = showSidebar;
-    get("painting").hidden = false;
+    get("painting").hidden = get("check").hidden = false;
     server.onSettled = (change, saves) => {
       if (saves !== null && change.kind === "stroke") this.landing.push({ change, saves });
     };
@@ -81,6 +84,7 @@ export class Painting {
     };
     for (const [id, key] of Object.entries({
       eraser: "e",
+      check: "k",
       "show-guess": "p",
       "show-doubt": "u",
       "show-marks": "m",
@@ -133,6 +137,7 @@ export class Painting {
 
   /** @param {string} name */
   use(name) {
+    if (this.spots.length) return this.#answerSpot(name);
     this.#lift();
     [this.label, this.isErasing] = [name, false];
     this.#changed();
@@ -140,6 +145,7 @@ export class Painting {
 
   /** @param {string} name */
   typed(name) {
+    this.spots = [];
     this.use(name);
   }
 
@@ -149,6 +155,9 @@ export class Painting {
     p: () => this.#toggle("guess"),
     u: () => this.#toggle("doubt"),
     m: () => this.#toggle("marks"),
+    k: () => (this.spots.length ? this.#showSpots([]) : this.#checkSpots()),
+    s: () => this.spots.length && this.#showSpots(this.spots.slice(1)),
+    escape: () => this.spots.length && this.#showSpots([]),
     w: () => this.stage.fit(),
     z: () => this.#undo(),
     n: () => this.#next(),
@@ -227,7 +236,7 @@ export class Painting {
 
   /** @param {Point} point */
   #press(point) {
-    if (!this.stage.scene) return;
+    if (!this.stage.scene || this.spots.length) return;
     if (this.label === null) return toast("Name a class first, on the left.");
     this.#lift();
     [this.points, this.isDown, this.shown.marks] = [[point], true, true];
@@ -256,12 +265,39 @@ export class Painting {
     [this.points, this.isDown] = [this.points.slice(-1), false];
   }
 
+  async #checkSpots() {
+    const { scene } = this.stage;
+    this.#lift();
+    const spots = scene && (await request("ask/spots", { row: scene.row }).catch(() => null));
+    if (!spots || scene !== this.stage.scene) return;
+    if (spots.length) this.#showSpots(spots);
+    else toast("This image has no spot left to check.");
+  }
+
+  /** @param {string} label */
+  #answerSpot(label) {
+    const [point, ...rest] = this.spots;
+    this.strokes.push(
+      this.server.send("stroke", { image: this.scene?.name, label, radius: 0.5, points: [point] }),
+    );
+    this.#showSpots(rest);
+  }
+
+  /** @param {Point[]} spots */
+  #showSpots(spots) {
+    this.spots = spots;
+    if (spots.length) this.stage.centre(spots[0], Math.max(3, this.stage.zoom));
+    else this.stage.fit();
+    this.#draw();
+  }
+
   #undo() {
     this.#lift();
     const stroke = this.strokes.pop();
     if (!stroke) return;
     this.server.send("undo", { stroke: stroke.id });
     if (stroke.image !== this.scene?.name) this.#open({ name: stroke.image });
+    else if (this.spots.length && stroke.radius === 0.5) this.#showSpots([stroke.points[0], ...this.spots]);
   }
 
   /** @param {number} width */
@@ -327,7 +363,7 @@ export class Painting {
       [],
       { shares: [], part: 0 },
     ];
-    [this.areasFor, this.opened] = ["", turn];
+    [this.areasFor, this.opened, this.spots] = ["", turn, []];
     store(`aet ${this.server.state.id} image`, scene.name);
     write("image-name", scene.name);
     if (scene.bad) notice("stage-notice", "This image cannot be used", `${scene.bad}. Press N to go on.`);
@@ -396,7 +432,10 @@ export class Painting {
   }
 
   #draw() {
-    const { stage, shown, server } = this;
+    const { stage, server, spots } = this;
+    // The prediction would sway whoever checks it.
+    const shown = spots.length ? { guess: false, doubt: false, marks: false } : this.shown;
+    stage.spot = spots[0] ?? null;
     const { saves, answered } = server.state;
     const [classes, unsaved] = [classesOf(server), server.unsaved];
     /** @param {string | null} label */
@@ -425,6 +464,7 @@ export class Painting {
       ...(shown.marks && { marks: `v=${saves}` }),
     };
     stage.draw();
+    get("check").ariaPressed = String(spots.length > 0);
     get("eraser").ariaPressed = String(this.isErasing);
     for (const [layer, isShown] of Object.entries(shown)) get(`show-${layer}`).ariaPressed = String(isShown);
     get("brush", HTMLInputElement).valueAsNumber =
@@ -433,7 +473,9 @@ export class Painting {
     get("unstroke", HTMLButtonElement).disabled = !this.strokes.length;
     const painted = classes.filter(({ amount }) => amount).length;
     let hint = "Paint only where the prediction is wrong.";
-    if (classes.length < 2) hint = "Name two classes or more on the left, the background among them.";
+    if (spots.length)
+      hint = `Press the class of the pixel in the sights. S skips it, and K stops. ${spots.length} left.`;
+    else if (classes.length < 2) hint = "Name two classes or more on the left, the background among them.";
     else if (painted < 2) hint = "Paint a stroke of each class, and the prediction appears.";
     else if (stage.window[2] * stage.window[3] > 36 * 512 ** 2)
       hint = "Only the middle is predicted. Zoom in to choose where.";

@@ -94,7 +94,7 @@ export function startSidebar(server, mode) {
 /** @param {Score | null} score @param {boolean} paint */
 function showScore(score, paint) {
   const marks = paint ? "strokes" : "labels";
-  write("score-name", paint ? "Mean IoU on held-out strokes" : "Estimated accuracy");
+  write("score-name", score?.name ?? "Estimated accuracy");
   get("score").hidden = get("score-bar").hidden = !score;
   if (!score) {
     write("advice", "");

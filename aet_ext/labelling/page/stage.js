@@ -31,6 +31,8 @@ export class Stage {
   lines = [];
   /** @type {(Line & {isDown: boolean}) | null} */
   brush = null;
+  /** @type {Point | null} A pixel to point at, in place of the brush. */
+  spot = null;
   onMoved = () => {};
   /** @type {(layer: string, version: string) => void} Called when a layer is drawn whole in that version. */
   onDrawn = () => {};
@@ -139,16 +141,23 @@ export class Stage {
     }
     main.globalAlpha = OPACITY.marks;
     main.drawImage(this.#marks, 0, 0);
-    const point = this.brush?.points.at(-1);
+    const point = this.spot ?? this.brush?.points.at(-1);
     if (!this.brush || !point) return;
     main.globalAlpha = 1;
     this.#inScene(main);
     main.beginPath();
-    main.arc(...point, this.brush.radius, 0, 2 * Math.PI);
+    if (!this.spot) main.arc(...point, this.brush.radius, 0, 2 * Math.PI);
+    for (let turn = 0; this.spot && turn < 4; turn++) {
+      const [x, y] = [Math.cos((turn * Math.PI) / 2), Math.sin((turn * Math.PI) / 2)].map(
+        (each) => each / this.zoom,
+      );
+      main.moveTo(point[0] + 7 * x, point[1] + 7 * y);
+      main.lineTo(point[0] + 30 * x, point[1] + 30 * y);
+    }
     for (const [colour, width] of [
       ["#000", 4],
       ["#fff", 3],
-      [this.brush.colour ?? "#fff", 1.5],
+      [(!this.spot && this.brush.colour) || "#fff", 1.5],
     ]) {
       Object.assign(main, { strokeStyle: colour, lineWidth: Number(width) / this.zoom }).stroke();
     }

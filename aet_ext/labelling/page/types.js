@@ -4,7 +4,7 @@
  * @typedef {{estimate: number, low: number, high: number}} Count
  * @typedef {{name: string, colour: string, amount: number, count?: Count | null}} Class
  * @typedef {{text: string, done: number, total: number}} Busy
- * @typedef {{value: number, low: number, high: number, basis: string, gain: number | null}} Score
+ * @typedef {{name: string, value: number, low: number, high: number, basis: string, gain: number | null}} Score
  *
  * @typedef {object} Result
  * @property {number} images

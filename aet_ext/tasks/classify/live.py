@@ -211,7 +211,7 @@ class LiveClassifier(Live):
             for name, sure, count in zip(known.classes, given, rest, strict=True)
         }
         basis = f"on images with no label, judged from {len(fit.tested):,} labels that it had not learned"
-        self.score = Score(accuracy, low, high, basis, self.score and self.score.gain)
+        self.score = Score("Estimated accuracy", accuracy, low, high, basis, self.score and self.score.gain)
         self.version += 1
         wrong, likely, chances = doubts(Pool(features, len(known.classes)), labels, groups)
         self.suspects = {

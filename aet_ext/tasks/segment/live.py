@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -20,17 +22,16 @@ from ...images.windows import NOT_MARKED, Window
 from ...inputs.inputs import Inputs
 from ..live import BLOCK, NO_NETWORK, BlockMask, Live, Score, Worker, check
 from ..plan.request import DEFAULT_NETWORK
-from . import curate, evidence, plan
-from .holdout import groups_of, hold_out, thumbnails
+from . import curate, evidence, plan, standing
+from .holdout import groups_of, thumbnails
 from .patches import Patch, choose_marked, in_turn, read_marks, read_patch, sample_patch
-from .rounds import held_out_tallies
-from .scores import mean_iou, probe, scores
 from .segmenter import Segmenter, scaling_of
 
 # A fit must take well under a second. The final one learns from more.
-_MARKED_PIXELS, _OF_A_CLASS, _SAMPLED = 4_000_000, 4000, 120_000
-_MEASURED_IMAGES, _CANDIDATES, _FEWEST_REGIONS = 20, 24, 3
-MOST_BLOCKS, _KEPT_BLOCKS = 36, 200  # In view, and in all.
+_MARKED_PIXELS, _OF_A_CLASS = 4_000_000, 4000
+_MEASURED_IMAGES, _CANDIDATES = 20, 24
+_MOST_BLOCKS, _KEPT_BLOCKS = 36, 200  # In view, and in all.
+_SPOTS_AT_ONCE = 20
 _SYMMETRY = Symmetry(upright=False)
 
 
@@ -114,8 +115,14 @@ class LiveSegmenter(Live):
             for block in Window(top, left, window.bottom - top, window.right - left).split(BLOCK, BLOCK)
         ]
         blocks.sort(key=lambda block: (block.top + BLOCK / 2 - y) ** 2 + (block.left + BLOCK / 2 - x) ** 2)
-        self._view = row, blocks[:MOST_BLOCKS]
+        self._view = row, blocks[:_MOST_BLOCKS]
         self.wake()
+
+    def spots(self, scene: Scene, mask: BlockMask) -> list[tuple[int, int]]:
+        """The next few `(x, y)` to ask the class of, for the estimate. They hold data and no mark."""
+        pixels = (Window(y, x, 1, 1) for y, x in standing.spots(scene))
+        free = (each for each in pixels if mask.read(each) == NOT_MARKED and scene.read(each)[1] is None)
+        return [(each.left, each.top) for each in islice(free, _SPOTS_AT_ONCE)]
 
     @property
     def is_current(self) -> bool:
@@ -139,7 +146,7 @@ class LiveSegmenter(Live):
         elif self._judged is not wanted:
             worker.say("Testing itself")
             with worker.giving_way():
-                self.score, self._judged = self._judge(), wanted
+                self.score, self._judged = self._judge(wanted[0]), wanted
         elif self._suggested is not wanted:
             with worker.giving_way():
                 self._suggest(wanted[0])
@@ -204,7 +211,7 @@ class LiveSegmenter(Live):
             self.segmenter, self.answers, self._samples, self.answered = None, {}, {}, self.answered + 1
             return
         tiles = choose_marked(self._counts, _MARKED_PIXELS)
-        most = min(_OF_A_CLASS, max(32, _SAMPLED // (len(tiles) * len(learned))))
+        most = min(_OF_A_CLASS, max(32, standing.SAMPLED // (len(tiles) * len(learned))))
         for done, tile in enumerate(tiles):
             if tile not in self._samples:
                 self._worker.say("Looking at what is painted", done, len(tiles))
@@ -253,52 +260,24 @@ class LiveSegmenter(Live):
         config = change(config, segment=change(config.segment, learned=learned))
         return Segmenter(config, classes, self._dense, head).to(self.device)
 
-    def _judge(self) -> Score | None:
-        """As training scores its quick classifier."""
+    def _judge(self, masks: Mapping[int, BlockMask]) -> Score | None:
         if (segmenter := self.segmenter) is None:
             return None
-        learned, count = segmenter.settings.learned, len(segmenter.settings.learned)
-        scenes = {canvas: self._scenes[row] for row, canvas in self._canvases.items()}
-        painted = list(dict.fromkeys(tile.canvas for tile in self._samples))
-        groups = {painted[0]: 0}
+        learned, rows = segmenter.settings.learned, {canvas: row for row, canvas in self._canvases.items()}
+        around = partial(self._around, learned=learned, classes=segmenter.classes)
+        painted = {tile.canvas: self._scenes[rows[tile.canvas]] for tile in self._samples}
+        checked = {each: standing.checked_spots(scene, masks[rows[each]]) for each, scene in painted.items()}
+        patches = [each.patch for each in self._samples.values()]
+        spotted = [standing.with_spots_held_out(each, checked[each.tile.canvas]) for each in patches]
+        if score := standing.on_spots(spotted, len(learned), around):
+            return score
         if len(painted) > 1:
-            for canvas in set(painted) - self._thumbnails.keys():
-                self._thumbnails[canvas] = thumbnails([scenes[canvas]], self.format.channels)
+            for canvas in painted.keys() - self._thumbnails.keys():
+                self._thumbnails[canvas] = thumbnails([painted[canvas]], self.format.channels)
                 check()
-            groups = dict(
-                zip(painted, groups_of(torch.cat([self._thumbnails[c] for c in painted])), strict=True)
-            )
-        patches = [replace(each.patch, group=groups[tile.canvas]) for tile, each in self._samples.items()]
-        patches, side = hold_out(patches, count)
-        most, parts = max(32, _SAMPLED // (len(patches) * count)), []
-        for patch in patches:
-            parts.append(sample_patch(patch, most, False, np.random.default_rng(0)))
-            check()
-        pixels = Pixels.joined(parts)
-        known, tested = pixels[~pixels.held_out], pixels[pixels.held_out]
-        if not (len(known) and len(tested)):
-            return None
-        head = PixelClassifier.fit(known, count, False)
-        tallies = held_out_tallies(self._around(head, learned, segmenter.classes), patches, side)
-        if len(tallies) < _FEWEST_REGIONS:
-            return None
-        allowance = 0.0
-        if side and len(pixels.groups.unique()) > 1:
-            allowance = max(
-                0.0, mean_iou(tallies.sum(0)) - mean_iou(evidence.across_groups(pixels, count, False))
-            )
-        found = scores(tallies, [segmenter.classes[number] for number in learned], allowance)
-        # Rows lie in the order of their places, so the first half of a class is as if half had been painted.
-        halves = [
-            (rows := (known.classes == n).nonzero().squeeze(1))[: (len(rows) + 1) // 2] for n in range(count)
-        ]
-        gained = found["mean_iou"] - mean_iou(probe(known[torch.cat(halves)], tested, count, False))
-        basis = (
-            f"on your marks in {len(tallies):,} {'places' if side else 'images'} that it had not learned. "
-            "If you paint mostly its mistakes, it does better than this elsewhere"
-        )
-        gain = min(max(0.0, gained), (1 - found["mean_iou"]) / 2)
-        return Score(found["mean_iou"], found["interval"][0], found["interval"][1], basis, gain)
+            groups = groups_of(torch.cat([self._thumbnails[canvas] for canvas in painted]))
+            patches = [replace(each, group=groups[list(painted).index(each.tile.canvas)]) for each in patches]
+        return standing.on_marks(patches, [segmenter.classes[number] for number in learned], around)
 
     def _suggest(self, masks: Mapping[int, BlockMask]) -> None:
         """From a few images at first, so that there is soon something to offer."""
