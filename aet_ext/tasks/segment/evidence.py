@@ -129,7 +129,11 @@ def marked_crops(
 
 
 def find_symmetry(
-    crops: Sequence[Tile], masks: Mapping[Canvas, Mask], learned: Sequence[int], dense: DenseFeatures | None
+    crops: Sequence[Tile],
+    masks: Mapping[Canvas, Mask],
+    learned: Sequence[int],
+    dense: DenseFeatures | None,
+    strokes: bool,
 ) -> Symmetry:
     """A change keeps the classes if what is learned from changed crops holds for unchanged ones."""
     plain, count = [read_patch(crop, masks[crop.canvas], learned) for crop in crops], len(learned)
@@ -158,7 +162,9 @@ def find_symmetry(
 
     def loses(patches: list[Patch]) -> bool:
         changed = sample(patches, count, True)
-        return mean_iou(probe(changed[~changed.held_out], tested, count, True)) < usual - _CLEAR_LOSS
+        # A stroke's rest is known by heart from its unchanged part, which cost 0.11 on an alloy with no "up".
+        clear = _CLEAR_LOSS * (2 if strokes else 1)
+        return mean_iou(probe(changed[~changed.held_out], tested, count, True)) < usual - clear
 
     random = torch.Generator().manual_seed(0)
     relit = []
