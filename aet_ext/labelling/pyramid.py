@@ -12,6 +12,7 @@ from ..images.windows import Window
 from ..tasks.live import BLOCK
 
 _FINE_LEVELS = 2  # These are quick to make again, so they push no coarser tile out of memory.
+_MEASURED_TILES = 16
 _MOST_CLIPPED = 0.1  # At each end, at full contrast.
 
 Bands = tuple[int, ...]
@@ -77,5 +78,18 @@ _fine, _coarse = lru_cache(maxsize=64)(_make), lru_cache(maxsize=192)(_make)
 
 @lru_cache(maxsize=16)
 def _ends(scene: Scene, bands: Bands, contrast: float) -> np.ndarray:
-    overview, clipped = _tile(scene, bands, top_level(scene), 0, 0), _MOST_CLIPPED * contrast**3
-    return np.quantile(overview.astype(np.float32), [clipped, 1 - clipped], (1, 2), keepdims=True)
+    clipped = _MOST_CLIPPED * contrast**3
+    return np.quantile(_values(scene, bands), [clipped, 1 - clipped], 1)[..., None, None]
+
+
+@lru_cache(maxsize=4)
+def _values(scene: Scene, bands: Bands) -> np.ndarray:
+    """C x pixels with data, from a few tiles, so that a large scene need not be read through."""
+    tiles = list(Window(0, 0, scene.height, scene.width).split(BLOCK, BLOCK))
+    parts = []
+    for at in np.random.default_rng(0).permutation(len(tiles))[:_MEASURED_TILES]:
+        pixels, has_data = scene.read(tiles[at])
+        pixels = pixels[list(bands)]
+        parts.append((pixels.reshape(len(bands), -1) if has_data is None else pixels[:, has_data])[:, ::7])
+    values = np.hstack(parts)
+    return values if values.size else np.tile([0.0, 1.0], (len(bands), 1))

@@ -107,6 +107,17 @@ def painter(browser: Any, root: Path, folder: Path, seed: int, pictures: Path | 
         page.keyboard.press("Enter")
         server.finished()
         _photograph(page, pictures, "painted")
+        page.keyboard.press("Escape")
+        for x, y in server.ask(
+            "ask/spots", {"row": image["row"]}
+        ):  # After the run, which has only the strokes.
+            if page.get_attribute("#check", "aria-pressed") != "true":
+                page.keyboard.press("k")
+                page.wait_for_selector("#check[aria-pressed=true]")
+            page.keyboard.press(str(truth[y, x] + 1))
+        saved(page)
+        checked = server.until(lambda state: state["idle"])["score"]
+        _photograph(page, pictures, "checked")
     run, masks = aet_ext.Run(folder / "painted/run"), {each.stem for each in folder.glob("painted/masks/*")}
     others = [each for each in sorted(images.iterdir()) if each.stem not in masks]
     truths = [root / "train/masks" / f"{each.stem}.png" for each in others]
@@ -114,10 +125,14 @@ def painter(browser: Any, root: Path, folder: Path, seed: int, pictures: Path | 
     return {
         "mean IoU on the unpainted training images": run.evaluate(others, masks=truths)["mean_iou"],
         "strokes": _STROKES,
+        "right on the last image": np.mean(guess == truth),
+        "the page's estimate of that, from 20 spots": [
+            round(checked[key], 3) for key in ("value", "low", "high")
+        ],
         "painted pixels": sum(each["amount"] for each in state["classes"]),
         "mean IoU on the test images": scores["mean_iou"],
         "by class": {name: round(value, 3) for name, value in scores["iou"].items()},
-        "the page's estimate": state["score"]
+        "the page's score on held-out strokes": state["score"]
         and [round(state["score"][key], 3) for key in ("value", "low", "high")],
     }
 

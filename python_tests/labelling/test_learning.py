@@ -79,7 +79,7 @@ def test_training_finds_the_pages_features_in_the_cache(serve, photos, tmp_path,
     assert not encoded
 
 
-def test_it_finishes_twice_and_keeps_the_first_results(serve, photos, tmp_path):
+def test_finishing_can_be_stopped_and_keeps_earlier_results(serve, photos, tmp_path):
     out = tmp_path / "out"
     with serve(photos, classes=tuple("abc")) as user:
         user.desk.finishing.options["steps"] = 2
@@ -93,15 +93,15 @@ def test_it_finishes_twice_and_keeps_the_first_results(serve, photos, tmp_path):
             "result": None,
             "fresh": False,
         }
-        for _ in range(2):
-            user.fetch("finish", {})
-            result = user.finished()
-            label_a_screen(user, 4)
+        (out / "predictions.csv").write_text("from an earlier finish")
+        label_a_screen(user, 4)
+        user.fetch("finish", {})
+        result = user.finished()
         assert sum(each["estimate"] for each in result["counts"].values()) == pytest.approx(90, abs=0.5)
         assert b"<html" in user.fetch("result/report.html")
-    for folder, count in ((out, 20), (out / "earlier/1", 16)):
-        with (folder / "predictions.csv").open(newline="") as file:
-            assert sum(bool(row["given"]) for row in csv.DictReader(file)) == count
+    with (out / "predictions.csv").open(newline="") as file:
+        assert sum(bool(row["given"]) for row in csv.DictReader(file)) == 20
+    assert (out / "earlier/1/predictions.csv").read_text() == "from an earlier finish"
     assert aet_ext.Run(out / "run").evaluate()["interval"] == result["interval"]
 
 

@@ -380,7 +380,7 @@ export class Labelling {
     const { grid, screen } = this;
     const guessed = this.#guessed().length;
     let hint = `${some(screen.left, "image")} from here on. Press a class's key to correct one.`;
-    if (!grid.classes.length) hint = "Start by naming your classes, on the left.";
+    if (!grid.classes.length) hint = "Name your classes on the left. Escape then comes back to the images.";
     else if (grid.selected.size) hint = `${number(grid.selected.size)} selected. Press a class's key.`;
     else if (guessed) hint = "Click any wrong guesses and press their class's key. Then confirm the rest.";
     else if (screen.view === "suggested")

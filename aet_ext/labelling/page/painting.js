@@ -287,7 +287,7 @@ export class Painting {
   #showSpots(spots) {
     this.spots = spots;
     if (spots.length) this.stage.centre(spots[0], Math.max(3, this.stage.zoom));
-    else this.stage.fit();
+    else if ((this.stage.scene?.top ?? 0) <= 3) this.stage.fit();
     this.#draw();
   }
 
@@ -370,6 +370,8 @@ export class Painting {
     else {
       if (!this.bands.length) this.#offerBands(scene);
       if (place && Math.max(scene.height, scene.width) > 1536) stage.centre(place, 1);
+      // All of a huge scene takes a while to read, so it opens on a part.
+      else if (scene.top > 3) stage.centre([scene.width / 2, scene.height / 2], 1);
       else stage.fit();
       this.width ||= within(Math.round(10 / stage.zoom), 3, 24);
       this.#tellView();

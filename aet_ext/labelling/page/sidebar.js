@@ -111,7 +111,7 @@ function showScore(score, paint) {
   let advice = `More ${marks} still help: twice as many may add ${points} point${points === 1 ? "" : "s"}.`;
   if (score.gain === null) advice = `It is too early to tell how much more ${marks} will help.`;
   else if (!points && score.high - score.low > 0.1)
-    advice = `More ${marks} would mostly narrow the interval.`;
+    advice = `More ${paint ? "random spots" : marks} would narrow the interval.`;
   else if (!points) advice = `More ${marks} now add little. You can finish.`;
   write("advice", advice);
   write("basis", `${capital(score.basis)}. The interval is a 90% one.`);

@@ -19,6 +19,7 @@ export class Stage {
   /** @type {Map<string, Tile>} */
   #tiles = new Map();
   #isAsked = false;
+  #isFitted = false;
   /** @type {Scene | null} */
   scene = null;
   /** Screen pixels to one of the scene's, and where the scene's corner lies. */
@@ -39,13 +40,12 @@ export class Stage {
 
   constructor() {
     new ResizeObserver(() => {
-      const isFirst = !this.canvas.dataset.sized;
-      this.canvas.dataset.sized = "yes";
+      const wasWhole = this.#isFitted;
       for (const each of [this.canvas, this.#marks]) {
         each.width = Math.max(1, Math.round(this.canvas.clientWidth * devicePixelRatio));
         each.height = Math.max(1, Math.round(this.canvas.clientHeight * devicePixelRatio));
       }
-      if (isFirst) this.fit();
+      if (wasWhole) this.fit();
       else this.pan(0, 0);
       this.#paint();
     }).observe(this.canvas);
@@ -76,6 +76,7 @@ export class Stage {
 
   fit() {
     if (this.scene) this.centre([(this.scene.width - 1) / 2, (this.scene.height - 1) / 2], this.#fitting);
+    this.#isFitted = true;
   }
 
   /** @param {Point} point @param {number} zoom */
@@ -97,6 +98,7 @@ export class Stage {
   /** The scene always reaches the middle, so that it cannot be lost. @param {number} x @param {number} y */
   pan(x, y) {
     if (!this.scene) return;
+    this.#isFitted = false;
     const [across, down] = [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2];
     this.left = within(this.left + x, across - this.scene.width * this.zoom, across);
     this.top = within(this.top + y, down - this.scene.height * this.zoom, down);
