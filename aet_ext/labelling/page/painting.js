@@ -398,7 +398,8 @@ export class Painting {
       choice.onchange = () => ((this.bands[at] = Number(choice.value)), this.#draw());
       return choice;
     });
-    get("bands").append("Bands", ...choices);
+    get("bands").append(make("span", { className: "gap muted" }, "Bands shown"), ...choices);
+    get("bands").hidden = false;
   }
 
   async #list() {
@@ -471,7 +472,7 @@ export class Painting {
     for (const [layer, isShown] of Object.entries(shown)) get(`show-${layer}`).ariaPressed = String(isShown);
     get("brush", HTMLInputElement).valueAsNumber =
       (100 * Math.log(this.width || 1)) / Math.log(THICKEST / THINNEST);
-    write("brush-size", `${number(this.width)} px`);
+    write("brush-size", this.width ? `${number(this.width)} px` : "");
     get("unstroke", HTMLButtonElement).disabled = !this.strokes.length;
     const painted = classes.filter(({ amount }) => amount).length;
     let hint = "Paint only where the prediction is wrong.";

@@ -82,7 +82,7 @@ def on_marks(patches: Sequence[Patch], names: list[str], around: Around) -> Scor
     value, (low, high) = found["mean_iou"], found["interval"]
     gain = min(max(0.0, value - mean_iou(probe(_half(known), tested, count, False))), (1 - value) / 2)
     basis = (
-        f"strokes over its mistakes score far below a whole image. For a fair estimate, check "
+        "corrections score too low, and easy strokes too high. For a fair estimate, check "
         f"{_FEWEST_SPOTS} random spots or more"
     )
     return Score("Mean IoU on held-out marks", value, low, high, basis, gain)
