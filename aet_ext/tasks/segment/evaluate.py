@@ -46,7 +46,9 @@ def own_estimate(run: RunFolder, fitted: Fitted) -> Scores | None:
 def cautions(run: RunFolder, fitted: Fitted) -> list[str]:
     """What its own estimate cannot show."""
     found = (
-        ["strokes avoid edges, so whole masks would score lower"] if settings_of(run.config).strokes else []
+        ["strokes are not typical pixels, so whole masks may score far otherwise"]
+        if settings_of(run.config).strokes
+        else []
     )
     if fitted.region:
         lost = f": leaving one out whole costs it {100 * fitted.allowance:.1f} points, as the interval allows"
