@@ -67,8 +67,10 @@ class Desk(ABC):
 
     def open(self, classes: Sequence[str]) -> None:
         self.store.open()
-        for name in classes:
+        before = self.folder.record.named
+        for name in (new := [each for each in classes if each not in before]):
             self.named(name)
+        self.folder.remember(named=(*before, *new))
         self.teach()
 
     @property
@@ -133,6 +135,7 @@ class Desk(ABC):
         """A class that is gone is made again, so that nothing marked with it is lost."""
         if self.now_called(name) is None:
             self.store.add(name)
+            self.teach()  # At once, or a merge into it would not show as one class fewer.
         return self.now_called(name) or self.store.classes[-1]
 
     @abstractmethod

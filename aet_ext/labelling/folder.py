@@ -26,6 +26,8 @@ class Record(msgspec.Struct, frozen=True):
     classes: In the order of their keys, with those that have no label yet.
     no_labels: Whether the names of the images' folders are not their classes.
     taken: A hash of the annotations that were last taken in, so that they are taken in once.
+    named: The classes that a command has named, so that it does not bring back one that was renamed.
+    data: Where the images last were.
     """
 
     paint: bool
@@ -35,6 +37,8 @@ class Record(msgspec.Struct, frozen=True):
     skipped: tuple[str, ...] = ()
     no_labels: bool = False
     taken: str = ""
+    named: tuple[str, ...] = ()
+    data: str = ""
 
 
 class Folder:
@@ -54,6 +58,19 @@ class Folder:
         if paint and not self.record.paint:
             raise InputError(f"{option('out', path)} holds labels, and not masks: choose another folder")
 
+    def check_images(self, data: Path) -> str:
+        """Their place, to remember. They may move, but their namesakes must not get their labels."""
+        now, before = data.resolve(), Path(self.record.data)
+        is_related = now.is_relative_to(before) or before.is_relative_to(now)
+        both_exist = self.record.data and before.exists() and now.exists()
+        if both_exist and not is_related and not before.samefile(now):
+            flag, name = ("masks", MASKS) if self.record.paint else ("labels", LABELS)
+            raise InputError(
+                f"{option('out', self.path)} belongs to the images in {before}, and not {data}: choose "
+                f"another folder. If these are copies of those, add {option(flag, self.path / name)}"
+            )
+        return os.fsencode(now).decode(errors="replace")
+
     @contextmanager
     def held(self) -> Iterator[None]:
         with lock(self.path):
@@ -68,6 +85,20 @@ class Folder:
 
     def _write(self, record: Record) -> None:
         write_atomically(self.path / RECORD, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    """It differs once another program has written the file."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def check_unchanged(path: Path, known: tuple[int, int] | None) -> None:
+    if stamp(path) != known:
+        raise OSError(f"another program has changed {path}. Stop the command and start it again")
 
 
 def new_name(typed: str, others: Sequence[str]) -> str:

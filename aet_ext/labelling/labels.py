@@ -1,12 +1,12 @@
 """The labels, and `labels.csv`, which is replaced whole at each change."""
 
 import hashlib
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from .._support import messages
 from .._support.errors import InputError
 from .._support.files import atomic_file
 from ..export.tables import write_table
@@ -15,7 +15,7 @@ from ..inputs.inputs import Given, Inputs
 from ..inputs.listing import Catalog
 from ..inputs.tables.parse import NO_COLUMNS, Columns
 from ..inputs.tables.rows import is_missing
-from .folder import LABELS, Folder, new_name, renumbered
+from .folder import LABELS, Folder, check_unchanged, new_name, renumbered, stamp
 
 
 class Labels:
@@ -24,7 +24,7 @@ class Labels:
     def __init__(self, folder: Folder, given: Given) -> None:
         """From our own table, then the caller's, then the class folders."""
         self.folder, self.path, record = folder, folder.path / LABELS, folder.record
-        self._stamp = self._stamp_now()
+        self._stamp = stamp(self.path)
         given = replace(given, no_labels=given.no_labels or record.no_labels)
         plain = replace(given, labels=None, columns=NO_COLUMNS)
         by_folders = plain.find()
@@ -35,20 +35,28 @@ class Labels:
         self._taken = record.taken
         if given.labels is not None:
             self._taken = hashlib.sha256(repr(offered).encode()).hexdigest()
-        catalog, own = theirs, {}
+        catalog, own, has_sides = theirs, {}, True
         if self._stamp:
             offered = {} if self._taken == record.taken else offered
             with self.path.open("rb") as file:
                 columns = Columns(group="group" if b",group" in file.readline() else None)
             ours = replace(plain, labels=self.path, columns=columns, no_labels=True, as_given=True).find()
-            catalog, own = ours if given.labels is None else theirs, _by_name(ours)
+            # A table that says nothing of groups or splits leaves ours as they are.
+            says_sides = _sides(theirs) or given.columns.named().keys() & {"group", "split"}
+            catalog, own = theirs if says_sides else ours, _by_name(ours)
+            has_sides = _sides(catalog) == _sides(ours) and _names(catalog) == _names(ours)
+            if others := [name for name, label in offered.items() if own.get(name, label) != label]:
+                messages.warn(
+                    f"{len(others):,} of the labels given, such as that of {others[0]}, are not taken in, "
+                    f"since {self.path} has others. Correct them in the page"
+                )
         from_folders = {} if self._no_labels else from_folders
         found = from_folders | offered | own
 
         self.inputs = Inputs(plain, lambda _: catalog)
         if not catalog.train:
             raise InputError(f"{self.inputs.title} has no training images; test and val are never trained on")
-        self.names = [name for listing in catalog.splits.values() for name in listing.names]
+        self.names = _names(catalog)
         self.rows = {name: row for row, name in enumerate(catalog.train.names)}
         used = set(found.values())
         classes = dict.fromkeys([*record.classes, *sorted(used)])
@@ -57,11 +65,12 @@ class Labels:
         self.classes = tuple(name for name in classes if name in used or spelling_key(name) not in keys)
         numbers = {name: number for number, name in enumerate(self.classes)}
         self.labels = np.array([numbers.get(found.get(name, ""), -1) for name in self.names], np.int64)
-        self._from_folders, self._sides, self._is_stored = from_folders, _sides(catalog), found == own
+        self._from_folders, self._sides = from_folders, _sides(catalog)
+        self._is_stored = found == own and has_sides
 
     def open(self) -> None:
         """Once the folder is held."""
-        if self._stamp_now() != self._stamp:
+        if stamp(self.path) != self._stamp:
             raise InputError(f"{self.path} changed while it was being read: start again")
         if not self._is_stored:
             self._store(self.labels, self.classes)
@@ -104,8 +113,7 @@ class Labels:
         self._store(np.array([*renumbered(self.classes, name, into), -1])[self.labels], classes)
 
     def _store(self, labels: np.ndarray, classes: tuple[str, ...]) -> None:
-        if self._stamp_now() != self._stamp:
-            raise OSError(f"another program has changed {self.path}. Stop the command and start it again")
+        check_unchanged(self.path, self._stamp)
         if (labels >= 0).any():
             rows = range(len(labels)) if self._sides else np.flatnonzero(labels >= 0).tolist()
             names, numbers, sides = (*classes, ""), labels.tolist(), self._sides.values()
@@ -114,15 +122,8 @@ class Labels:
                 write_table(file, ["path", "label", *self._sides], lines)
         else:  # A table with no label cannot be read.
             self.path.unlink(missing_ok=True)
-        self.labels, self.classes, self._stamp = labels, classes, self._stamp_now()
+        self.labels, self.classes, self._stamp = labels, classes, stamp(self.path)
         self.folder.remember(classes=classes)
-
-    def _stamp_now(self) -> tuple[int, int] | None:
-        try:
-            status = os.stat(self.path)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        return status.st_size, status.st_mtime_ns
 
 
 def _checked(typed: str, others: Sequence[str]) -> str:
@@ -130,6 +131,10 @@ def _checked(typed: str, others: Sequence[str]) -> str:
     if is_no_label(name) or is_missing(name):
         raise InputError(f"in a table, {name!r} means that there is no label: choose another name")
     return name
+
+
+def _names(catalog: Catalog) -> list[str]:
+    return [name for listing in catalog.splits.values() for name in listing.names]
 
 
 def _by_name(catalog: Catalog) -> dict[str, str]:

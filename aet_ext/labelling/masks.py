@@ -1,6 +1,7 @@
 """The masks, and `masks/`, in which a file is replaced whole at each stroke."""
 
 import hashlib
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -21,11 +22,12 @@ from ..inputs.masks.legend import NO_CLASS
 from ..inputs.masks.names import find_names
 from ..inputs.masks.pairing import Finder, Place
 from .desk import colours
-from .folder import MASKS, Folder, new_name, renumbered
+from .folder import MASKS, Folder, check_unchanged, new_name, renumbered, stamp
 from .strokes import Painting
 
 _NAMES = "classes.txt"
 _SUFFIXES = (".png", ".tif")
+_CLUTTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
 
 
 class Masks:
@@ -53,6 +55,7 @@ class Masks:
         self.classes: tuple[str, ...] = ()
         self.paintings: dict[int, Painting] = {}
         self._suffixes: dict[int, str] = {}
+        self._stamps: dict[Path, tuple[int, int] | None] = {}
 
     def open(self) -> None:
         """Once the folder is held."""
@@ -72,6 +75,7 @@ class Masks:
                 with reading(path, "a mask of class numbers"):
                     if self.paintings[row].counts[len(self.classes) :].any():
                         raise ValueError(f"it has more classes than {self.path / _NAMES} names")
+        self._stamp_all()
         if self._given.masks is not None:
             self._take_in()
 
@@ -86,10 +90,13 @@ class Masks:
         return next((self.names[other] for other in self._finder.rows(mask) if other != row), None)
 
     def paint(self, row: int, painting: Painting) -> None:
+        self._tidy()
+        check_unchanged(path := self._file(self.path, row, painting), self._stamps.get(path))
         if painting.blocks:
             self._write(self.path, row, painting)
         else:
-            self._file(self.path, row, painting).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
+        self._stamps[path] = stamp(path)
         self.paintings = {at: each for at, each in (self.paintings | {row: painting}).items() if each.blocks}
 
     def add(self, typed: str) -> None:
@@ -132,6 +139,11 @@ class Masks:
             for row in marks.rows.tolist()
             if row not in self.paintings and (mask := marks.mask(row))
         }
+        if kept := [row for row in marks.rows.tolist() if row in self.paintings]:
+            messages.warn(
+                f"{len(kept):,} of the masks given, such as that of {self.names[kept[0]]}, are not taken in, "
+                f"since {self.path} has masks of those images already"
+            )
         if any(mask.has_objects for mask in theirs.values()):
             messages.warn(
                 "the copies of these masks keep the classes, but do not tell touching objects apart"
@@ -151,6 +163,11 @@ class Masks:
     def _replace_all(self, paintings: Mapping[int, Painting], classes: tuple[str, ...]) -> None:
         """In another folder first, since numbers and names must change together."""
         self._tidy()
+        for path in self.path.rglob("*"):
+            if path in self._stamps:
+                check_unchanged(path, self._stamps[path])
+            elif path.is_file() and not _CLUTTER.fullmatch(path.name):
+                raise InputError(f"this writes {self.path} anew, and would lose {path}: move that file away")
         self._new.mkdir()
         for row, painting in paintings.items():
             self._write(self._new, row, painting)
@@ -159,7 +176,12 @@ class Masks:
             self.path.rename(self._old)
         self._new.rename(self.path)
         self.paintings, self.classes = dict(paintings), classes
+        self._stamp_all()
         shutil.rmtree(self._old, ignore_errors=True)
+
+    def _stamp_all(self) -> None:
+        files = [self._file(self.path, row, painting) for row, painting in self.paintings.items()]
+        self._stamps = {path: stamp(path) for path in (self.path / _NAMES, *files)}
 
     def _tidy(self) -> None:
         """After a `_replace_all` that did not end."""
@@ -177,9 +199,11 @@ class Masks:
         write_atomically(path, painting.encoded(colours(NOT_MARKED), path.suffix))
 
     def _name(self, classes: tuple[str, ...]) -> None:
+        self._tidy()
+        check_unchanged(path := self.path / _NAMES, self._stamps[path])
         self.path.mkdir(exist_ok=True)
         _write_names(self.path, classes)
-        self.classes = classes
+        self.classes, self._stamps[path] = classes, stamp(path)
 
 
 def _write_names(folder: Path, classes: Sequence[str]) -> None:

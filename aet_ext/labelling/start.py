@@ -110,6 +110,7 @@ def serving(
     folder, token = Folder(out, paint), secrets.token_urlsafe(24)
     if given.ignore is not None and given.masks is None:
         raise InputError(f"{option('ignore')} needs {option('masks', ...)}")
+    data = folder.check_images(given.images)
     with listen(port, folder.record.port) as listener:
         desk = (PaintDesk if folder.record.paint else ClassDesk)(folder, given, pretrained, device)
         app = application(desk, token, lambda: server.should_exit)
@@ -118,7 +119,7 @@ def serving(
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         with folder.held():
             desk.open(() if given.masks is not None else given.classes)
-            folder.remember(port=listener.getsockname()[1])
+            folder.remember(port=listener.getsockname()[1], data=data)
             with desk.live:
                 thread.start()
                 try:
