@@ -59,10 +59,12 @@ class Finishing:
         options = self.options | given | {"no_labels": record.no_labels}
         order = {"data": self.data, "out": str(path / _WORK), "options": options}
         self._process = process = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.full_fit", json.dumps(order)],
+            [sys.executable, "-P", "-m", f"{__package__}.full_fit", json.dumps(order)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,
+            # It imports what this process does, and nothing from the working folder.
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         )
         self._progress = {"stage": 0, "text": "", "done": 0, "total": 0}
         self.is_running, self._is_stopped, self._failure = True, False, ""

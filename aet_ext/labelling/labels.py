@@ -1,8 +1,10 @@
 """The labels, and `labels.csv`, which is replaced whole at each change."""
 
+import csv
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -44,6 +46,8 @@ class Labels:
             # A table that says nothing of groups or splits leaves ours as they are.
             says_sides = _sides(theirs) or given.columns.named().keys() & {"group", "split"}
             catalog, own = theirs if says_sides else ours, _by_name(ours)
+            if record.data == str(Path(given.images).resolve()):
+                _require_images(self.path, own)
             has_sides = _sides(catalog) == _sides(ours) and _names(catalog) == _names(ours)
             if others := [name for name, label in offered.items() if own.get(name, label) != label]:
                 messages.warn(
@@ -124,6 +128,17 @@ class Labels:
             self.path.unlink(missing_ok=True)
         self.labels, self.classes, self._stamp = labels, classes, stamp(self.path)
         self.folder.remember(classes=classes)
+
+
+def _require_images(table: Path, found: Collection[str]) -> None:
+    """A name in a table may mean an image in any subfolder. In our own, it means that its image is gone."""
+    with table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        written = {row[0].removeprefix("./") for row in csv.reader(file) if row}
+    for name in set(found) - written:
+        if gone := next(
+            (name[at + 1 :] for at, c in enumerate(name) if c == "/" and name[at + 1 :] in written), None
+        ):
+            raise InputError(f"{table} labels {gone}, which is gone: bring it back, or delete that row")
 
 
 def _checked(typed: str, others: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 import os
 import secrets
 import sys
+import tempfile
 import threading
 import time
 import webbrowser
@@ -28,6 +29,8 @@ from .desk import Desk
 from .folder import Folder
 from .painting import PaintDesk
 from .server import LOOPBACK, application, listen
+
+_REDIRECT = '<!doctype html><title>aet label</title><meta http-equiv="refresh" content="0; url={}">'
 
 
 class Served(NamedTuple):
@@ -93,11 +96,14 @@ def label(
         serving(given, folder, paint or masks is not None, pretrained, port, chosen) as served,
         suppress(KeyboardInterrupt),
         unwinding_on_signals("every change is saved"),
+        tempfile.TemporaryDirectory() as private,
     ):
         print(served.link, flush=True)
         messages.note(f"open that link. Each change is saved in {folder}, and Ctrl-C stops the page")
         if not no_browser and _has_a_screen():
-            threading.Thread(target=webbrowser.open, args=(served.link,), daemon=True).start()
+            # Other users can read a browser's command line, so the secret goes by a file that they cannot.
+            (door := Path(private, "open.html")).write_text(_REDIRECT.format(served.link))
+            threading.Thread(target=webbrowser.open, args=(door.as_uri(),), daemon=True).start()
         while served.thread.is_alive():
             time.sleep(0.2)
     return folder

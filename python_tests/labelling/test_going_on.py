@@ -1,11 +1,15 @@
 """Starting again with other arguments, and sharing the folder with other programs."""
 
+import _thread
 import shutil
 from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import pytest
 from PIL import Image
 
+import aet_ext
 from aet_ext import InputError
 from aet_ext.inputs.inputs import Given
 
@@ -91,3 +95,28 @@ def test_no_stroke_is_undone_by_numbers_from_before_a_merge(serve, scenes):
         first = user.change("stroke", **dot("0.png", "b"))
         user.change("merge", name="a", into="removed in another tab")
         assert "eraser" in user.refused("undo", stroke=first)
+
+
+def test_a_deleted_image_s_label_never_goes_to_a_namesake_in_a_subfolder(serve, photos):
+    (photos / "more").mkdir()
+    shutil.copy(photos / "01.png", photos / "more/00.png")
+    with serve(photos) as user:
+        user.change("label", labels={"00.png": "a"})
+    (photos / "00.png").unlink()
+    with pytest.raises(InputError, match=r"labels 00\.png, which is gone"), serve(photos):
+        pass
+
+
+def test_the_secret_link_is_on_no_command_line(photos, tmp_path, monkeypatch, capsys):
+    seen = []
+
+    def browse(address):
+        door = Path(url2pathname(urlparse(address).path))
+        seen.extend([address, door.read_text(), door.parent.stat().st_mode & 0o077])
+        _thread.interrupt_main()
+
+    monkeypatch.setenv("BROWSER", "any")
+    monkeypatch.setattr("webbrowser.open", browse)
+    aet_ext.label(photos, tmp_path / "out", pretrained=False)
+    link = capsys.readouterr().out.splitlines()[0]
+    assert link not in seen[0] and link in seen[1] and seen[2] == 0
