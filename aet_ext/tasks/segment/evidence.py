@@ -33,7 +33,8 @@ from .scores import iou, mean_iou, probe, tally
 _MEASURED_IMAGES, _TESTED_PIXELS = 48, 800_000
 _CROP, _MARKED_CROPS, _OTHER_CROPS = 128, 12, 20
 _CHECKS = 32  # The side of the squares that are learned and tested in turn.
-_CLEAR_LOSS = 0.1  # Of mean IoU.
+# Of mean IoU. A few crops' own grain can cost over 0.1 under a change that keeps the classes.
+_CLEAR_LOSS = 0.2
 _SHRINKS, _LARGE = (2, 4, 8), 4_000_000
 
 _MIRROR: Change = (lambda maps: maps.flip(-1),) * 2
@@ -71,7 +72,7 @@ def brightness_matters(
             moved, {canvas_of[canvas]: mask for canvas, mask in masks.items()}, learned, None
         )
         found.append(mean_iou(across_groups(sample(patches, len(learned), False), len(learned), False)))
-    return found[1] < found[0] - _CLEAR_LOSS / 2
+    return found[1] < found[0] - _CLEAR_LOSS / 4
 
 
 def across_groups(pixels: Pixels, classes: int, oriented: bool, folds: int = 3) -> Tensor:
@@ -129,11 +130,7 @@ def marked_crops(
 
 
 def find_symmetry(
-    crops: Sequence[Tile],
-    masks: Mapping[Canvas, Mask],
-    learned: Sequence[int],
-    dense: DenseFeatures | None,
-    strokes: bool,
+    crops: Sequence[Tile], masks: Mapping[Canvas, Mask], learned: Sequence[int], dense: DenseFeatures | None
 ) -> Symmetry:
     """A change keeps the classes if what is learned from changed crops holds for unchanged ones."""
     plain, count = [read_patch(crop, masks[crop.canvas], learned) for crop in crops], len(learned)
@@ -162,9 +159,7 @@ def find_symmetry(
 
     def loses(patches: list[Patch]) -> bool:
         changed = sample(patches, count, True)
-        # A stroke's rest is known by heart from its unchanged part, which cost 0.11 on an alloy with no "up".
-        clear = _CLEAR_LOSS * (2 if strokes else 1)
-        return mean_iou(probe(changed[~changed.held_out], tested, count, True)) < usual - clear
+        return mean_iou(probe(changed[~changed.held_out], tested, count, True)) < usual - _CLEAR_LOSS
 
     random = torch.Generator().manual_seed(0)
     relit = []

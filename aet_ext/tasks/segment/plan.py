@@ -220,8 +220,7 @@ def _choose_by_marks(plan: Plan, job: Job, legend: Legend) -> Job:
         job = job.with_config(plan.config) if shrink > 1 else job
     if plan.named("symmetry").keys() != set(Symmetry.__struct_fields__):
         crops = evidence.marked_crops(job.counts, job.masks, learned)
-        strokes = settings_of(plan.config).strokes
-        symmetry = processes.from_first(evidence.find_symmetry(crops, job.masks, learned, job.dense, strokes))
+        symmetry = processes.from_first(evidence.find_symmetry(crops, job.masks, learned, job.dense))
         plan.choose("by whether changed crops teach the same classes", symmetry=symmetry)
     job.config = plan.config
     fit_features(job)
