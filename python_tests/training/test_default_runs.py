@@ -85,7 +85,7 @@ def test_a_head_needs_a_classifier(data, tmp_path):
 
 def test_only_batch_norm_s_biases_learn_faster(images):
     class OneBatch:
-        streams, device, seed = (), torch.device("cpu"), 0
+        batch_sizes, device, seed = (), torch.device("cpu"), 0
 
         def batches(self, steps):
             return ([images[:8]] for _ in steps)
