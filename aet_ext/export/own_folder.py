@@ -17,8 +17,6 @@ from .._support.messages import option
 from ..inputs.discover.walk import PREDICTED
 from .output import remove_stale_partials
 
-_LIST = PREDICTED  # A line for each file that was written, with its name and its hash.
-
 
 def on_any_disk(name: str) -> str:
     """Two names that are the same in this form may be one file."""
@@ -56,7 +54,7 @@ class OwnFolder:
         if os.path.lexists(self.path) and not self.path.is_dir():
             raise InputError("is not a folder; name a new one")
         self.path.mkdir(parents=True, exist_ok=True)
-        lists = list(self.path.glob(f"{_LIST}*"))
+        lists = list(self.path.glob(f"{PREDICTED}*"))
         if any(not entry.name.startswith(".") for entry in self.path.iterdir()):
             if not lists:
                 raise InputError("is not empty, and no earlier prediction wrote it; name a new folder")
@@ -88,7 +86,7 @@ class OwnFolder:
 
     def _own_list(self) -> Path:
         """One a process, since a network's disk may mix what several append to one file."""
-        return self.path / f"{_LIST}{processes.rank() or ''}"
+        return self.path / f"{PREDICTED}{processes.rank() or ''}"
 
 
 def _hash(path: Path) -> str:

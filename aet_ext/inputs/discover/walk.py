@@ -22,7 +22,7 @@ _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
 _TEXT_SUFFIX = re.compile("txt|md|rst|[ct]sv|xls[xmb]?|ods|jsonl?|xm[lp]|ya?ml|toml|html|ini|py|ipynb")
 _MASKS = re.compile("masks?|labels?|annotations?|segmentations?|gt|ground.?truth", re.IGNORECASE)
 _DEEPEST = 100
-PREDICTED = ".aet-predict"  # The list of its files, in a folder of predicted masks.
+PREDICTED = ".aet-predict"  # In a folder of predicted masks: a line with the name and hash of each file.
 _CLUTTER = re.compile(
     r"\..*|__macosx|__pycache__|thumbs\.db|@eadir|\$recycle\.bin|system volume information|lost\+found",
     re.IGNORECASE,

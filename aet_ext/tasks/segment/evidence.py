@@ -83,6 +83,13 @@ def across_groups(pixels: Pixels, classes: int, oriented: bool, folds: int = 3) 
     ).sum(0)
 
 
+def allowance_for(tallies: Tensor, region: int, pixels: Pixels, oriented: bool) -> float:
+    """How much worse the quick classifier does on an unseen image than on those held-out regions."""
+    if not (region and len(tallies) and len(pixels.groups.unique()) > 1):
+        return 0.0
+    return max(0.0, mean_iou(tallies.sum(0)) - mean_iou(across_groups(pixels, tallies.shape[2], oriented)))
+
+
 def find_shrink(
     counts: Mapping[Tile, np.ndarray],
     masks: Mapping[Canvas, Mask],

@@ -24,7 +24,7 @@ from ..live import BLOCK, NO_NETWORK, BlockMask, Live, Score, Worker, check
 from ..plan.request import DEFAULT_NETWORK
 from . import curate, evidence, plan, standing
 from .holdout import groups_of, thumbnails
-from .patches import Patch, choose_marked, in_turn, read_marks, read_patch, sample_patch
+from .patches import Patch, choose_marked, in_turn, read_marks, read_patch, rows_a_class, sample_patch
 from .segmenter import Segmenter, scaling_of
 
 # A fit must take well under a second. The final one learns from more.
@@ -211,7 +211,7 @@ class LiveSegmenter(Live):
             self.segmenter, self.answers, self._samples, self.answered = None, {}, {}, self.answered + 1
             return
         tiles = choose_marked(self._counts, _MARKED_PIXELS)
-        most = min(_OF_A_CLASS, max(32, standing.SAMPLED // (len(tiles) * len(learned))))
+        most = min(_OF_A_CLASS, rows_a_class(len(tiles), len(learned)))
         for done, tile in enumerate(tiles):
             if tile not in self._samples:
                 self._worker.say("Looking at what is painted", done, len(tiles))

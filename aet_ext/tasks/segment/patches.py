@@ -141,9 +141,14 @@ def pick(classes: Tensor, most: int, generator: np.random.Generator) -> tuple[Te
     return torch.from_numpy(np.concatenate(places)), torch.from_numpy(np.concatenate(weights)).float()
 
 
+def rows_a_class(patches: int, classes: int) -> int:
+    """The most that are sampled from one patch."""
+    return max(_FEWEST_A_PATCH, _SAMPLED // (patches * classes))
+
+
 def sample(patches: Sequence[Patch], classes: int, oriented: bool, seed: int = 0) -> Pixels:
     """Of their marked pixels."""
-    most, generator = max(_FEWEST_A_PATCH, _SAMPLED // (len(patches) * classes)), np.random.default_rng(seed)
+    most, generator = rows_a_class(len(patches), classes), np.random.default_rng(seed)
     return Pixels.joined([sample_patch(patch, most, oriented, generator) for patch in patches])
 
 

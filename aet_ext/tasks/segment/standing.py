@@ -17,14 +17,13 @@ from ...images import Scene, spread
 from ...images.windows import NOT_MARKED, Window
 from ...inputs.masks import Mask
 from ..live import Score, check
-from .evidence import across_groups
+from .evidence import allowance_for
 from .holdout import hold_out
-from .patches import Patch, sample_patch
+from .patches import Patch, rows_a_class, sample_patch
 from .rounds import held_out_tallies
 from .scores import mean_iou, probe, scores
 from .segmenter import Segmenter
 
-SAMPLED = 120_000
 _SPOTS, _FEWEST_SPOTS, _FEWEST_REGIONS, _COMPARED_TILES = 300, 10, 3, 12
 
 Around = Callable[[PixelClassifier], Segmenter]
@@ -75,10 +74,7 @@ def on_marks(patches: Sequence[Patch], names: list[str], around: Around) -> Scor
     tallies = held_out_tallies(around(PixelClassifier.fit(known, count, False)), patches, side)
     if len(tallies) < _FEWEST_REGIONS:
         return None
-    allowance = 0.0
-    if side and len(pixels.groups.unique()) > 1:
-        allowance = max(0.0, mean_iou(tallies.sum(0)) - mean_iou(across_groups(pixels, count, False)))
-    found = scores(tallies, names, allowance)
+    found = scores(tallies, names, allowance_for(tallies, side, pixels, False))
     value, (low, high) = found["mean_iou"], found["interval"]
     gain = min(max(0.0, value - mean_iou(probe(_half(known), tested, count, False))), (1 - value) / 2)
     basis = (
@@ -89,7 +85,7 @@ def on_marks(patches: Sequence[Patch], names: list[str], around: Around) -> Scor
 
 
 def _sampled(patches: Sequence[Patch], classes: int) -> Pixels:
-    most, parts = max(32, SAMPLED // (len(patches) * classes)), []
+    most, parts = rows_a_class(len(patches), classes), []
     for patch in patches:
         parts.append(sample_patch(patch, most, False, np.random.default_rng(0)))
         check()

@@ -21,7 +21,7 @@ from ..plan.request import Request
 from ..stored_run import require_unchanged, resumable, source_of, written_by
 from .crops import CropFeed, Crops
 from .evaluate import verdict
-from .evidence import across_groups
+from .evidence import allowance_for
 from .fitted import Fitted, number_of, pixel_side
 from .job import Job, build_dense, build_network, fingerprint, is_student, open_marked
 from .patches import sample
@@ -108,9 +108,6 @@ def _first(job: Job, teacher: MaskRun | None) -> tuple[Fitted, list[torch.Tensor
     pixels, (patches, region) = sample(job.marked, count, oriented, seed), job.split
     untested = PixelClassifier.fit(pixels[~pixels.held_out], count, oriented, seed)
     tallies = held_out_tallies(job.segmenter(untested), patches, region)
-    allowance = 0.0
-    if region and len(pixels.groups.unique()) > 1 and len(tallies):
-        allowance = max(0.0, mean_iou(tallies.sum(0)) - mean_iou(across_groups(pixels, count, oriented)))
     first = replace(
         known,
         projection=job.dense.projection if job.dense else None,
@@ -118,7 +115,7 @@ def _first(job: Job, teacher: MaskRun | None) -> tuple[Fitted, list[torch.Tensor
         untested=untested,
         tallies=tallies,
         region=region,
-        allowance=allowance,
+        allowance=allowance_for(tallies, region, pixels, oriented),
     )
     return first, []
 
