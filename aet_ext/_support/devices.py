@@ -16,10 +16,12 @@ from . import processes
 from .errors import InputError, Stopped
 from .messages import option, setting
 
+_DEVICES = "cpu, cuda, cuda:N or mps"
+
 
 @contextmanager
 def working_on(name: str | torch.device | None) -> Iterator[torch.device]:
-    """Picks the device, a GPU by default if there is one. Torch's state is as it was afterwards."""
+    """Picks the device, by default a CUDA GPU if there is one. Torch's state is as it was afterwards."""
     device = _choose_device(name)
     gpus = [device.index] if device.type == "cuda" else []
     with ExitStack() as stack:
@@ -44,7 +46,13 @@ def bfloat16_is_faster(device: torch.device) -> bool:
     """Without instructions for it, it is many times slower."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+    is_avx512 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_avx512 and torch.cpu._is_avx512_bf16_supported()
+
+
+def sized_as(device: torch.device) -> str:
+    """Whose sizes and batches it gets. Apple's GPUs share a laptop's memory, and so get the CPU's."""
+    return "cuda" if device.type == "cuda" else "cpu"
 
 
 def keep_freed_memory() -> None:
@@ -56,9 +64,9 @@ def keep_freed_memory() -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """On a CPU, torch raises a plain `RuntimeError`."""
-    on_cpu = re.search("can't allocate memory|bad_alloc", str(error))
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(on_cpu)
+    """Off CUDA, torch raises a plain `RuntimeError`, in each system's own words."""
+    said = re.search("can't allocate memory|not enough memory|bad.alloc|backend out of memory", str(error))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(said)
 
 
 def less_memory() -> str:
@@ -70,10 +78,12 @@ def less_memory() -> str:
 
 def host_memory() -> int:
     """Bytes that this process could have at most: the machine's, or its container's."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
     for file in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):  # No such kind of container, or "max".
-            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
+            limits.append(int(Path("/sys/fs/cgroup", file).read_bytes()))
     return min(limits)
 
 
@@ -82,7 +92,7 @@ def _join_group(device: torch.device) -> None:
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and processes.count() == 1:
         # Optimisers import this, and its default arguments would then keep the group alive for good.
         importlib.import_module("torch._dynamo")
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo")
         atexit.register(_leave_group)
 
 
@@ -97,11 +107,15 @@ def _choose_device(name: str | torch.device | None) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except (RuntimeError, TypeError):
-        raise InputError(f"{option('device', name)}: expected cpu, cuda or cuda:N") from None
+        raise InputError(f"{option('device', name)}: expected {_DEVICES}") from None
     if device.type == "cpu":
         return device
+    if device.type == "mps":
+        if not torch.backends.mps.is_available():
+            raise InputError(f"{option('device', name)}: torch sees no Apple GPU")
+        return torch.device("mps", 0)
     if device.type != "cuda":
-        raise InputError(f"{option('device', name)}: the kernels run on cpu and cuda")
+        raise InputError(f"{option('device', name)}: expected {_DEVICES}")
     index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(f"{option('device', f'cuda:{index}')}: torch sees {torch.cuda.device_count()} GPUs")

@@ -2,10 +2,17 @@
 
 import difflib
 import signal
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+# What a terminal sends when it is closed.
+if sys.platform == "win32":
+    HANG_UP = signal.SIGBREAK
+else:
+    HANG_UP = signal.SIGHUP
 
 
 class InputError(ValueError):
@@ -39,8 +46,8 @@ def stopping_signals() -> list[signal.Signals]:
     """Those that ask for an orderly stop, if this thread may handle them. `nohup` takes SIGHUP away."""
     if threading.current_thread() is not threading.main_thread():
         return []
-    hangs_up = signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
-    return [signal.SIGTERM, signal.SIGHUP] if hangs_up else [signal.SIGTERM]
+    hangs_up = signal.getsignal(HANG_UP) is not signal.SIG_IGN
+    return [signal.SIGTERM, HANG_UP] if hangs_up else [signal.SIGTERM]
 
 
 def choose(given: object, known: Iterable[str], what: str) -> str:

@@ -1,9 +1,10 @@
 """Paths from callers, and writing a file so that it is whole or absent, whenever the process dies."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from .errors import InputError
@@ -20,6 +21,20 @@ def as_path(given: object, keyword: str, suffix: str = "") -> Path:
     if not path.name.lower().endswith(suffix):
         raise InputError(f"{option(keyword, path)}: expected a name that ends in {suffix}")
     return path
+
+
+def common_folder(folders: Iterable[str | Path]) -> Path:
+    """An empty path if there is none, as for folders on two of Windows' drives."""
+    try:
+        return Path(os.path.commonpath(list(folders)))
+    except ValueError:
+        return Path()
+
+
+def below(path: str | Path, common: Path) -> PurePath:
+    """From the absolute `common_folder`, or else from a folder that is named after the drive."""
+    drive, *rest = Path(os.path.abspath(path)).parts
+    return PurePath(*[re.sub(r"\W", "", drive), *rest][len(common.parts) :])
 
 
 @contextmanager

@@ -31,3 +31,5 @@ def reseed(device: torch.device, seed: int, use: Use, *place: int) -> None:
     torch.default_generator.manual_seed(value)
     if device.type == "cuda":
         torch.cuda.manual_seed(value)
+    elif device.type == "mps":
+        torch.mps.manual_seed(value)

@@ -1,5 +1,6 @@
 """Named tensors, and files of them that carry a checksum."""
 
+import sys
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -43,6 +44,8 @@ def read_tensors(path: Path, tensors: bool = True) -> tuple[dict[str, Tensor], d
         raise InputError(f"{path} is damaged: {error}") from None
     if "step" not in numbers or (tensors and numbers.get("crc32") != _checksum(found)):
         raise InputError(f"{path} is damaged: its contents do not match the checksum that training stores")
+    if sys.platform == "win32":  # They map the file, which Windows could then neither replace nor delete.
+        found = {name: tensor.clone() for name, tensor in found.items()}
     return found, numbers
 
 

@@ -106,7 +106,7 @@ def train(
         skip_bad: List unreadable images and go on without them.
         tensorboard: Also write logs to the run's `tensorboard` folder.
         settings: Any other setting, such as `{"training.batch_size": 128}`.
-        device: "cpu", "cuda" or "cuda:N". By default, a GPU if there is one.
+        device: "cpu", "cuda", "cuda:N" or "mps". By default, a CUDA GPU if there is one.
         trust: Code that a preset, `settings`, `start_from` or `teacher` names, as for `Run`.
 
     Raises:

@@ -4,6 +4,7 @@ Each command is a function that adds its flags and returns what to call. Only th
 """
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -20,6 +21,8 @@ _COMMANDS = (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     keywords = vars(_parser().parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a pipe a code page that lacks most scripts.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from .._support import messages
         from ..config.tables import parse_override

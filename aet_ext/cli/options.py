@@ -40,7 +40,7 @@ def positive_float(text: str) -> float:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: cuda if there is one)")
 
 
 def add_skip_bad(parser: argparse.ArgumentParser) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._support import messages
 from .._support.errors import InputError
+from .._support.files import below, common_folder
 from ..images import Scene
 from ..images.originals import Files
 from .masks import mask_suffix
@@ -26,7 +27,7 @@ class Names(NamedTuple):
 def name_files(scenes: Sequence[Scene]) -> list[Names]:
     """After the images' stems, in their subfolders. Images that share a stem keep their whole names."""
     listed = [each.path for each in scenes if isinstance(each.originals, Files) and each.originals.is_listed]
-    root = os.path.commonpath([os.path.dirname(os.path.abspath(path or "")) for path in listed] or ["."])
+    root = common_folder(os.path.dirname(os.path.abspath(path or "")) for path in listed)
     paths = [_relative(scene, root) for scene in scenes]
     stems = [str(path.with_suffix("")) for path in paths]
     counts = Counter(map(on_any_disk, stems))
@@ -57,8 +58,8 @@ def refuse_clashes(files: Iterable[tuple[str, str]]) -> None:
         folders |= dict.fromkeys(parents, image)
 
 
-def _relative(scene: Scene, root: str) -> PurePosixPath:
+def _relative(scene: Scene, root: Path) -> PurePosixPath:
     if not isinstance(files := scene.originals, Files):
         return PurePosixPath(re.sub(r"[^\w-]+", "_", scene.name).strip("_"))
-    path = os.path.relpath(files.path(scene.row), root) if files.is_listed else files.relative(scene.row)
+    path = below(files.path(scene.row), root) if files.is_listed else files.relative(scene.row)
     return PurePosixPath(Path(path).as_posix())

@@ -80,8 +80,6 @@ def remove_stale_partials(folder: Path, pattern: str) -> None:
 
 
 def _is_running(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True
+    import psutil
+
+    return psutil.pid_exists(process)

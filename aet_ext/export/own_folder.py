@@ -47,7 +47,7 @@ class OwnFolder:
         with atomic_file(self.path / name, f".{os.getpid()}") as file:
             yield file
             file.flush()
-            with self._own_list().open("a") as listed:
+            with self._own_list().open("a", encoding="utf-8") as listed:
                 listed.write(f"\n{json.dumps([name, _hash(Path(file.name))])}")
 
     def _claim(self, names: Collection[str], outdated: Collection[str], overwrite: bool) -> None:

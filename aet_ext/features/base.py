@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .._support import messages, processes
+from .._support.devices import sized_as
 from .._support.errors import InputError, Stopped
 from ..images import Images
 
@@ -63,7 +64,7 @@ def apply(function: Function, images: Images, device: torch.device, size: int = 
 
 
 def batch_size(images: Images, device: torch.device) -> int:
-    return max(8, _BATCH_PIXELS[device.type] // (images.format.height * images.format.width))
+    return max(8, _BATCH_PIXELS[sized_as(device)] // (images.format.height * images.format.width))
 
 
 def device_of(module: nn.Module) -> torch.device:

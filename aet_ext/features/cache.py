@@ -15,6 +15,7 @@ import xxhash
 from torch import Tensor, nn
 
 from .._support import messages
+from .._support.devices import sized_as
 from ..images import Images
 from ..images.store.cache_folder import cache_root
 from ..transforms import Preprocessing
@@ -75,9 +76,8 @@ class CachedFeatures(Features):
         keys = [xxhash.xxh3_128_digest(image.data, shape) for image in pixels.cpu().contiguous().numpy()]
         known = self._caches[way].read(keys)
         if missing := [row for row, key in enumerate(keys) if key not in known]:
-            found = finite(
-                torch.cat([self.run(part, rounded) for part in pixels[missing].split(_BATCH[kind])])
-            )
+            parts = pixels[missing].split(_BATCH[sized_as(pixels.device)])
+            found = finite(torch.cat([self.run(part, rounded) for part in parts]))
             new = dict(zip((keys[row] for row in missing), found.cpu(), strict=True))
             self._caches[way].write(new)
             known |= new

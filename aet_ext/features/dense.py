@@ -140,8 +140,8 @@ class DenseFeatures(nn.Module):
 
 def _spectrum(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Mean squares along their principal directions, the largest first, and those directions."""
-    values, directions = torch.linalg.eigh((rows.T @ rows / len(rows)).double())
-    return values.flip(0).clamp(min=0).float(), directions.flip(1).float()
+    values, directions = torch.linalg.eigh((rows.T @ rows / len(rows)).cpu().double())
+    return values.flip(0).clamp(min=0).float().to(rows.device), directions.flip(1).float().to(rows.device)
 
 
 def _in_tokens(window: Window) -> Window:

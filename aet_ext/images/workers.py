@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import TypeVar
 
-from .._support.errors import InputError, Stopped
+from .._support.errors import HANG_UP, InputError, Stopped
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -59,7 +59,7 @@ def _pool(workers: int) -> Executor:
 
 
 def _start_worker() -> None:
-    for number in (signal.SIGINT, signal.SIGHUP):  # A terminal sends these to all; the parent handles them.
+    for number in (signal.SIGINT, HANG_UP):  # A terminal sends these to all; the parent handles them.
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()

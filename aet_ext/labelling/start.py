@@ -96,13 +96,13 @@ def label(
         serving(given, folder, paint or masks is not None, pretrained, port, chosen) as served,
         suppress(KeyboardInterrupt),
         unwinding_on_signals("every change is saved"),
-        tempfile.TemporaryDirectory() as private,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as private,
     ):
         print(served.link, flush=True)
         messages.note(f"open that link. Each change is saved in {folder}, and Ctrl-C stops the page")
         if not no_browser and _has_a_screen():
             # Other users can read a browser's command line, so the secret goes by a file that they cannot.
-            (door := Path(private, "open.html")).write_text(_REDIRECT.format(served.link))
+            (door := Path(private, "open.html")).write_text(_REDIRECT.format(served.link), encoding="utf-8")
             threading.Thread(target=webbrowser.open, args=(door.as_uri(),), daemon=True).start()
         while served.thread.is_alive():
             time.sleep(0.2)

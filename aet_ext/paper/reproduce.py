@@ -74,7 +74,9 @@ def reproduce(
         processes.from_first("the data is there")
         study = Study(paper_table, reduced, data, out, chosen)
         if dry_run:
-            seconds = {str(folder.relative_to(out)): value for folder, value in study.estimates().items()}
+            seconds = {
+                folder.relative_to(out).as_posix(): value for folder, value in study.estimates().items()
+            }
             messages.result(_describe_estimates(seconds))
             return seconds
         results = collect(study)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._support import messages, processes
-from .._support.errors import Interrupted, Stopped, stopping_signals
+from .._support.errors import HANG_UP, Interrupted, Stopped, stopping_signals
 from .checkpoints import Checkpoints, Metrics
 from .trainer import Trainer
 
@@ -127,7 +127,7 @@ def _signals() -> Iterator[list[int]]:
     def note(number: int, _frame: object) -> None:
         received.append(number)
         restore()
-        if number == signal.SIGHUP:  # A terminal that closes sends one, and its shell another.
+        if number == HANG_UP:  # A terminal that closes sends one, and its shell another.
             signal.signal(number, note)
 
     for number in previous:

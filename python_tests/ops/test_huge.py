@@ -1,10 +1,9 @@
 """More than 2^31 elements. Sources are expanded, or left untouched, so that they cost no memory."""
 
-import os
-
 import pytest
 import torch
 
+from aet_ext._support.devices import host_memory
 from aet_ext.ops import gaussian_nll, reparameterize, twins, warp_perspective
 from aet_ext.ops.views import sample_crops
 from python_tests.ops.samples import assert_close, drawn_key, gradients, pixels, seeded, shift
@@ -14,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def _enough_memory():
-    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 12e9:
+    if host_memory() < 12e9:
         pytest.skip("tensors of more than 2^31 elements need 12 GB of memory")
 
 

@@ -175,14 +175,8 @@ def opened(path: str) -> BinaryIO:
         raise BadImage("is not a regular file")
     if status.st_size > _SMALL_FILE:
         return open(path, "rb")
-    descriptor = os.open(path, os.O_RDONLY)  # A file object would slow down tiny files.
-    try:
-        content = os.read(descriptor, status.st_size)
-        while len(content) < status.st_size and (more := os.read(descriptor, status.st_size)):
-            content += more
-    finally:
-        os.close(descriptor)
-    return io.BytesIO(content)
+    with open(path, "rb", buffering=0) as file:  # A buffer would slow down tiny files.
+        return io.BytesIO(file.readall())
 
 
 class AsBadImage:

@@ -11,6 +11,7 @@ import itertools
 import os
 import shutil
 import tempfile
+import threading
 import time
 import uuid
 import weakref
@@ -43,9 +44,9 @@ class CacheEntry:
         self.records = np.load(path / "records.npy")  # One RECORD an image.
         if self.records.dtype != RECORD or not path.name.endswith(_hash(self.records)):
             raise ValueError(f"{path} is not a finished entry")
-        self._descriptor = os.open(path / "pixels", os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-        if os.fstat(self._descriptor).st_size != len(self.records) * row_bytes:
+        self._file, self._seeking = (path / "pixels").open("rb", buffering=0), threading.Lock()
+        weakref.finalize(self, self._file.close)
+        if os.fstat(self._file.fileno()).st_size != len(self.records) * row_bytes:
             raise ValueError(f"{path} is cut short")
 
     def read(self, places: np.ndarray) -> np.ndarray:
@@ -54,9 +55,16 @@ class CacheEntry:
         starts = np.flatnonzero(np.diff(places, prepend=-2) != 1).tolist()
         for start, end in itertools.pairwise([*starts, len(places)]):
             unread, offset = rows[start:end].reshape(-1), int(places[start]) * self.row_bytes
-            while unread.size and (count := os.preadv(self._descriptor, [unread.data], offset)):
+            while unread.size and (count := self._read_into(unread.data, offset)):
                 unread, offset = unread[count:], offset + count
         return rows
+
+    def _read_into(self, buffer: memoryview, offset: int) -> int:
+        if hasattr(os, "preadv"):  # Where processes fork, they share the file's position.
+            return os.preadv(self._file.fileno(), [buffer], offset)
+        with self._seeking:
+            self._file.seek(offset)
+            return self._file.readinto(buffer) or 0
 
     def damaged(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Which of the `rows` that were read are not what was written."""

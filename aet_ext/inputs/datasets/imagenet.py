@@ -56,7 +56,10 @@ def _validation_labels(folder: Path) -> dict[str, str] | None:
             files = {PurePosixPath(member.name).name: archive.extractfile(member) for member in archive}
             return _from_devkit(*(file.read() for name in _DEVKIT_FILES if (file := files[name])))
     if (table := folder / _KAGGLE_TABLE).is_file():
-        with reading(table, "ImageNet's validation labels"), table.open(newline="") as lines:
+        with (
+            reading(table, "ImageNet's validation labels"),
+            table.open(encoding="utf-8", newline="") as lines,
+        ):
             return {row["ImageId"]: row["PredictionString"].split()[0] for row in csv.DictReader(lines)}
     return None
 

@@ -14,6 +14,7 @@ from PIL import Image
 
 from ..._support import messages
 from ..._support.errors import InputError, reading
+from ..._support.files import common_folder
 from ...images.decode import Original, unread_file
 from ..discover import Given
 from ..discover.folders import left_out
@@ -117,11 +118,7 @@ def _by_name(given: Given, files: Files, folder: Path, images: list[Original], n
         Path(image if isinstance(image, str) else name) for image, name in zip(images, names, strict=True)
     ]
     home = _as_path(given.images)
-    home = (
-        home.resolve()
-        if home and home.is_dir()
-        else Path(os.path.commonpath([path.parent for path in paths]))
-    )
+    home = home.resolve() if home and home.is_dir() else common_folder(path.parent for path in paths)
     finder = Finder([Place.of(path, home, name) for path, name in zip(paths, names, strict=True)])
     real = folder.resolve()
 

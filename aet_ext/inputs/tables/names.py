@@ -31,7 +31,7 @@ class NameMatcher:
         wanted = {_loose(_normal(each)).rpartition("/")[2] for name in written for each in _spellings(name)}
         for split, listing in catalog.splits.items():
             for row, name in enumerate(listing.names):
-                name = unicodedata.normalize("NFC", name)
+                name = unicodedata.normalize("NFC", name).replace(os.sep, "/")
                 bare = str(row) if isinstance(listing.originals, Arrays) else posixpath.splitext(name)[0]
                 spellings = [each for each in {name, bare} if _loose(each).rpartition("/")[2] in wanted]
                 if spellings:
@@ -44,7 +44,9 @@ class NameMatcher:
                         self._loose[_loose(tail)].add(image)
 
     def _absolute(self, name: str) -> str:
-        return posixpath.normpath(posixpath.join(self.root + "/", os.path.expanduser(name)))
+        return posixpath.normpath(
+            os.path.join(self.root + "/", os.path.expanduser(name)).replace(os.sep, "/")
+        )
 
     def match(self, written: str, table_folder: str) -> list[str]:
         """The candidates under the strictest reading that has any. `table_folder` is absolute."""

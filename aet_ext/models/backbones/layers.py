@@ -62,9 +62,9 @@ class AverageTo(nn.Module):
 def averaging(height: int, width: int, side: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """The `side * side x height * width` matrix that `average_to` amounts to."""
     with torch.inference_mode(False):
-        eyes = (torch.eye(length, dtype=torch.float64, device=device) for length in (height, width))
+        eyes = (torch.eye(length, dtype=torch.float64, device="cpu") for length in (height, width))
         rows, columns = (F.adaptive_avg_pool1d(eye, side) for eye in eyes)
-        return torch.kron(rows, columns).T.to(dtype).contiguous()
+        return torch.kron(rows, columns).T.to(dtype).contiguous().to(device)
 
 
 def linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:

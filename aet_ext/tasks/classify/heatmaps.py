@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..._support import messages, processes
 from ..._support.errors import InputError
+from ..._support.files import below, common_folder
 from ..._support.messages import option
 from ...features.base import device_of
 from ...images import ImageFormat, Images
@@ -108,8 +109,8 @@ def _names(parts: Sequence[Images]) -> Iterator[PurePath]:
         elif len(part):
             paths = [Path(os.path.abspath(files.path(row))) for row in range(len(files))]
             above = {path.parent for path in paths} | (set() if files.is_listed else {files.root})
-            root = os.path.commonpath(list(above))
-            yield from (paths[row].relative_to(root) for row in part.rows)
+            root = common_folder(above)
+            yield from (below(paths[row], root) for row in part.rows)
 
 
 def _distinct(names: Iterator[PurePath]) -> Iterator[PurePath]:

@@ -14,8 +14,11 @@ from ...images.originals import Files
 
 # As class folders say that their images have no label.
 _NO_LABEL = "unlabeled"
-# What would leave the folder, hide it, or be refused by some file system.
-_UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^\.|[. ]$')
+# What would leave the folder, hide it, or be refused by some file system; and Windows' names for devices.
+_UNSAFE = re.compile(
+    r'[\x00-\x1f/\\:*?"<>|%]|^\.|[. ]$|^(?=(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\.|$)).',
+    re.IGNORECASE,
+)
 
 
 def check_sorting(folder: Path, images: object, parts: Sequence[Images], classes: Sequence[str]) -> None:

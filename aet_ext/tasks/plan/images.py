@@ -5,6 +5,7 @@ import math
 import msgspec
 import torch
 
+from ..._support.devices import sized_as
 from ..._support.errors import InputError
 from ..._support.messages import option
 from ...config.schema import Config, ImageSettings
@@ -22,7 +23,7 @@ _STATISTICS_IMAGES = 1024
 
 
 def choose_shape(plan: Plan) -> None:
-    typical, largest = plan.typical, _LARGEST_SIDE[plan.device.type]
+    typical, largest = plan.typical, _LARGEST_SIDE[sized_as(plan.device)]
     size = size_within(typical, largest)
     plan.choose(f"the images' own, up to the area of {largest}x{largest}", images={"size": size})
     channels = {"channels": typical.channels}

@@ -2,6 +2,7 @@
 
 import math
 
+from ..._support.devices import sized_as
 from ...config.build import method_of
 from ...config.schema import Phase, Schedule
 from ...models.backbones import external_names
@@ -39,7 +40,7 @@ def choose_for_library(plan: Plan) -> None:
     )
     if pretrained and plan.config.images.channels == len(traits.mean):
         plan.choose(reason, preprocessing={"mean": traits.mean, "std": traits.std})
-    pace = dict(zip(("batch_size", "labeled_batch_size"), _BATCHES[plan.device.type], strict=True))
+    pace = dict(zip(("batch_size", "labeled_batch_size"), _BATCHES[sized_as(plan.device)], strict=True))
     plan.choose("for a large network", training=pace | ({} if plan.on_gpu else {"muon_rows": _MUON_ROWS}))
 
 

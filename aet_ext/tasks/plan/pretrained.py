@@ -3,6 +3,7 @@
 import math
 import re
 
+from ..._support.devices import sized_as
 from ..._support.errors import InputError
 from ...config.schema import PretrainedSettings
 from ...config.tables import Table, merge
@@ -33,7 +34,7 @@ def choose_feeding(plan: Plan, inputs: Inputs, size_is_given: bool) -> None:
         return
     if not external_names.is_external(network.name):
         raise InputError(f"{network.name} has no pretrained weights; choose a network such as timm:resnet18")
-    side = round(math.sqrt(math.prod(network.size))) if network.size else _SIDES[plan.device.type][1]
+    side = round(math.sqrt(math.prod(network.size))) if network.size else _SIDES[sized_as(plan.device)][1]
     plan.size_is_open = config.images.resize and not (size_is_given or network.size)
     if config.images.resize and not size_is_given:
         size = max(config.images.size, size_within(plan.typical, side), key=math.prod)
@@ -51,7 +52,7 @@ def _check_size(key: str, size: tuple[int, int] | None) -> None:
 
 
 def _side(plan: Plan, inputs: Inputs) -> tuple[int, str]:
-    (small, large), images = _SIDES[plan.device.type], plan.config.images
+    (small, large), images = _SIDES[sized_as(plan.device)], plan.config.images
     own = round(math.sqrt(math.prod(images.size)))
     if own > small or small == large:
         return min(max(own, small), large), "whole patches, for as much detail as suits this device"
