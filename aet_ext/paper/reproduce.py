@@ -15,6 +15,7 @@ from ..config.schema import Count
 from ..config.tables import convert, from_keywords, leaves, merge, present
 from ..inputs.datasets.download import download as fetch
 from .budget import read_budget
+from .estimate import estimates
 from .results import collect, markdown
 from .study import Study
 from .table import read_table
@@ -41,7 +42,7 @@ def reproduce(
         table: "I" to "XI", or 1 to 11.
         data: The data set, or a folder that holds `cifar10`, `svhn`, `imagenet` or `places205`.
         out: Where the runs and `table-N.md` go. Tables that are given the same folder share their runs.
-        dry_run: Train nothing, and return the estimated seconds for each folder that would be made.
+        dry_run: Train nothing, and return the estimated seconds for each run and each score.
         download: Fetch CIFAR-10 or SVHN into `data` first.
         budget: A reduced budget: "cpu", "gpu", or a TOML file.
         backbone: Another network for every run, such as "small".
@@ -74,9 +75,7 @@ def reproduce(
         processes.from_first("the data is there")
         study = Study(paper_table, reduced, data, out, chosen)
         if dry_run:
-            seconds = {
-                folder.relative_to(out).as_posix(): value for folder, value in study.estimates().items()
-            }
+            seconds = estimates(study)
             messages.result(_describe_estimates(seconds))
             return seconds
         results = collect(study)

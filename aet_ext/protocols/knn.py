@@ -1,5 +1,6 @@
 """k nearest neighbours on pooled features (table III)."""
 
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -51,6 +52,17 @@ class KNN(Protocol, frozen=True):
         accuracies = ((each.argmax(1) == test.labels).double().mean().item() for each in shares)
         by_k = dict(zip(map(str, self.k), accuracies, strict=True))
         return classification_scores(shares[:1], train.classes, test.annotations) | {"scores": by_k}
+
+    def estimate_seconds(
+        self, predictor: Predictor, sample: Examples, train: int, test: int, seconds: float
+    ) -> float:
+        """Behind a small network, the search costs as much as the encoding."""
+        encoding = super().estimate_seconds(predictor, sample, train, test, seconds)
+        vectors = next(predictor.vectors(self.pool, self.layer).batches(sample.images.sample(1)))
+        bank, start = vectors.expand(_BLOCK, -1).contiguous(), time.perf_counter()
+        nearest(bank[: _BLOCK // 2], [bank], max(self.k), self.metric)[0].cpu()
+        pair = (time.perf_counter() - start) / (_BLOCK**2 / 2)
+        return encoding + pair * train * test
 
 
 def nearest(queries: Tensor, bank: Iterable[Tensor], k: int, metric: Metric) -> tuple[Tensor, Tensor]:

@@ -25,10 +25,10 @@ from ..predictor import Predictor
 from ..training import loop
 from ..training.checkpoints import Checkpoints, Metrics
 from ..training.feed import Feed, Stream
-from ..training.rehearsal import count_steps, estimate_seconds, rehearse
+from ..training.rehearsal import count_steps, estimate_step, fixed_steps, rehearse
 from ..training.trainer import Trainer
 from .metrics import classification_scores
-from .protocol import Protocol, Scores
+from .protocol import Protocol, Scores, seconds_per_image
 
 Kind = Literal["1fc", "2fc", "3fc", "conv"]
 
@@ -65,8 +65,7 @@ class Probes(Protocol, frozen=True, kw_only=True):
 
         checkpoints, rows = Checkpoints(workspace) if workspace else None, list[Metrics]()
         measure = (lambda: {"scores": answers(ten_crops=False)[0]}) if self.best_epoch else None
-        epoch = math.ceil((self.training.epoch_size or len(train)) / self.training.batch_size)
-        loop.train(trainer, checkpoints, measure, [rows.append], epoch)
+        loop.train(trainer, checkpoints, measure, [rows.append], self._steps_in_an_epoch(len(train)))
 
         scores, first = answers(ten_crops=False)
         found: Scores = {"scores": scores, "steps": trainer.steps}
@@ -83,9 +82,20 @@ class Probes(Protocol, frozen=True, kw_only=True):
     def at_the_budget_of(self, scores: Scores) -> "Probes":
         return replace(self, training=replace(self.training, steps=scores["steps"], minutes=None))
 
-    def estimate_seconds(self, predictor: Predictor, train: Examples, test: Examples) -> float:
-        scoring = super().estimate_seconds(predictor, train.subset([]), test) * (11 if self.ten_crops else 1)
-        return estimate_seconds(*self._prepare(predictor.model(), train), self.training) + scoring
+    def estimate_seconds(
+        self, predictor: Predictor, sample: Examples, train: int, test: int, seconds: float
+    ) -> float:
+        probes, feed = self._prepare(predictor.model(), sample)
+        step, answer = estimate_step(probes, feed, self.training, seconds), probes.eval().probabilities
+        image = seconds_per_image(
+            lambda pixels: answer(pixels, False), sample.images, feed.device, seconds / 2
+        )
+        steps = fixed_steps(self.training, train) or 0
+        epochs = math.ceil(steps / self._steps_in_an_epoch(train))
+        return steps * step + image * test * (1 + self.best_epoch * epochs + self.ten_crops * 10)
+
+    def _steps_in_an_epoch(self, images: int) -> int:
+        return math.ceil((self.training.epoch_size or images) / self.training.batch_size)
 
     def _prepare(self, model: Model, train: Examples) -> tuple["ProbeLayers", Feed]:
         device = device_of(model)

@@ -5,9 +5,12 @@ import time
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
+
 from ..config.schema import Count, Seed
 from ..config.tables import Settings
-from ..images import ImageFormat
+from ..features.base import Function, batch_size, device_of
+from ..images import ImageFormat, Images
 from ..inputs.annotations import Examples
 from ..predictor import Predictor
 
@@ -50,9 +53,24 @@ class Protocol(Settings, frozen=True, kw_only=True):
     def format(self, trained_with: ImageFormat) -> ImageFormat:
         return trained_with if self.resize is None else dataclasses.replace(trained_with, resize=self.resize)
 
-    def estimate_seconds(self, predictor: Predictor, train: Examples, test: Examples) -> float:
-        """The encoder's time on every image that `score` reads, which is most of its cost."""
-        vectors = predictor.vectors()
-        sample, start = test.images.sample(2 * vectors.batch_size(test.images)), time.perf_counter()
-        vectors.of(sample)
-        return (time.perf_counter() - start) / len(sample) * (len(test) + self.needs_bank * len(train))
+    def estimate_seconds(
+        self, predictor: Predictor, sample: Examples, train: int, test: int, seconds: float
+    ) -> float:
+        """For so many images like the sample, from about `seconds` of timing. The encoder costs the most."""
+        each = seconds_per_image(predictor.vectors().compute, sample.images, device_of(predictor), seconds)
+        return each * (test + self.needs_bank * train)
+
+
+def seconds_per_image(function: Function, images: Images, device: torch.device, seconds: float) -> float:
+    """On growing batches, up to the usual one, for as long as the next should fit in `seconds`."""
+    pixels, size, full = images.read(torch.arange(len(images))), 2, batch_size(images, device)
+    while True:
+        batch = pixels[torch.arange(size) % len(pixels)]
+        for _ in range(2):  # The first call allocates memory and chooses algorithms.
+            start = time.perf_counter()
+            with torch.no_grad():
+                function(batch.to(device)).cpu()
+            taken = time.perf_counter() - start
+        if size == full or (device.type == "cpu" and taken > seconds / 12):
+            return taken / size
+        size = min(full, 4 * size) if device.type == "cpu" else full

@@ -40,18 +40,21 @@ def prepare(task: "ImageTask", inputs: Inputs, request: Request, device: torch.d
         messages.note(f"to learn to draw masks like those in {masks}, add {messages.option('masks', masks)}")
     say_classes(inputs.catalog)
     try:
-        job, plan = _planned(task, inputs, request.routed(task, inputs), device)
+        job, plan = planned(task, inputs, request.routed(task, inputs), device)
     except NoWeights as error:
         if not request.leaves_the_download_open:
             raise
         messages.warn(f"{error}\nGoing on without them, which is less accurate")
-        job, plan = _planned(task, inputs, replace(request, pretrained=False).routed(task, inputs), device)
+        job, plan = planned(task, inputs, replace(request, pretrained=False).routed(task, inputs), device)
         plan.record("its weights could not be downloaded", "pretrained")
     messages.note("\n  ".join(["chosen for you:", *map(str, plan.choices())]))
     return job, plan
 
 
-def _planned(task: "ImageTask", inputs: Inputs, request: Request, device: torch.device) -> tuple[Job, Plan]:
+def planned(
+    task: "ImageTask", inputs: Inputs, request: Request, device: torch.device, *, with_steps: bool = True
+) -> tuple[Job, Plan]:
+    """For a request that has been routed. `with_steps` tries a step, and settles their number."""
     given = request.settings(task, inputs) | {"task": request.task}
     plan = Plan(given, inputs.catalog.train, device)
     choose_inputs(plan, task, inputs, request.parent, request.teacher)
@@ -66,7 +69,8 @@ def _planned(task: "ImageTask", inputs: Inputs, request: Request, device: torch.
     choose_training(plan, task, from_frozen=request.frozen)
     choose_normalisation(plan, inputs)
     job = with_own_network(job, plan.config, request.parent)
-    choose_batches_and_steps(plan, job)
+    if with_steps:
+        choose_batches_and_steps(plan, job)
     return job, plan
 
 

@@ -66,12 +66,8 @@ def _check_memory(model: Model, feed: Feed, settings: Training, parts: int) -> N
 
 def count_steps(model: Model, feed: Feed, settings: Training) -> Training:
     """`settings` with its length in steps: the fewest that its steps, epochs and minutes allow."""
-    limits = [] if settings.steps is None else [settings.steps]
-    if settings.epochs is not None:
-        first = feed.streams[0]
-        limits.append(
-            math.ceil(settings.epochs * (settings.epoch_size or len(first.images)) / first.batch_size)
-        )
+    fixed = fixed_steps(settings, len(feed.streams[0].images))
+    limits = [fixed] if fixed else []
     if settings.minutes is not None:
         seconds = 60 * settings.minutes
         step = seconds_per_step(model, feed, settings, min(_TIMING_SECONDS, seconds / 10))
@@ -79,8 +75,46 @@ def count_steps(model: Model, feed: Feed, settings: Training) -> Training:
     return msgspec.structs.replace(settings, steps=min(limits))
 
 
-def estimate_seconds(model: Model, feed: Feed, settings: Training) -> float:
-    return (count_steps(model, feed, settings).steps or 0) * seconds_per_step(model, feed, settings, 0.3)
+def fixed_steps(settings: Training, images: int) -> int | None:
+    """The fewest that its steps and its epochs over so many images allow. Minutes are left out."""
+    epochs = settings.epochs and math.ceil(
+        settings.epochs * (settings.epoch_size or images) / settings.batch_size
+    )
+    return int(min(filter(None, (settings.steps, epochs)), default=0)) or None
+
+
+def estimate_step(model: Model, feed: Feed, settings: Training, seconds: float) -> float:
+    """The seconds of one step, found in about `seconds` however long it is, and without compiling.
+
+    A CPU times growing parts of a batch, and extends the line through the first and the last.
+    """
+    settings = msgspec.structs.replace(settings, compile=False, steps=2**62)
+    parts = processes.count() * settings.accumulate
+    share = least = 2 * parts / settings.batch_size
+    if feed.device.type != "cpu" or least >= 1:
+        return seconds_per_step(model, feed, settings, seconds / 4)
+
+    def timed(share: float) -> float:
+        sizes = (min(size, parts * max(2, round(share * size / parts))) for size in feed.batch_sizes)
+        streams = [dataclasses.replace(each, batch_size=next(sizes)) for each in feed.streams]
+        return _second_step(Trainer(copy.deepcopy(model), Feed(streams, feed.seed, feed.device), settings))
+
+    taken = shortest = timed(least)
+    longest = seconds / 3  # A timing takes two steps, and follows shorter ones.
+    while share < 1 and (share == least or taken < longest / 2):
+        share = min(1, least * round(share / least * max(3, longest / taken)))
+        taken = timed(share)
+    if share == 1 and taken < longest / 4:  # One so short is soon timed well.
+        return seconds_per_step(model, feed, settings, longest)
+    return taken + max(0, taken - shortest) * (1 - share) / (share - least)
+
+
+def _second_step(trainer: Trainer) -> float:
+    with closing(trainer.run(range(2), quiet=True)) as steps:
+        next(steps)
+        start = time.perf_counter()
+        next(steps)
+        return processes.from_first(time.perf_counter() - start)
 
 
 def seconds_per_step(model: Trainable, feed: Batches, settings: Training, seconds: float) -> float:

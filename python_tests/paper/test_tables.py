@@ -118,9 +118,10 @@ def test_work_is_shared_reused_and_resumed(root, monkeypatch):
 
 
 def test_a_dry_run_lists_the_work_and_does_none(root):
-    listed = reproduce(root, "III", "--dry-run", out="dry").out.splitlines()
-    assert len(listed) == 4 + 4 + 1
+    result = reproduce(root, "III", "--dry-run", out="dry")
+    assert len(listed := result.out.splitlines()) == 4 + 4 + 1
     assert "0:00:" in listed[0]
+    assert "estimating 4 of 4: cifar10-avt, scored by paper-knn" in result.err
     assert not (root / "dry").exists()
 
 
