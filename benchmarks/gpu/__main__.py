@@ -16,32 +16,51 @@ from pathlib import Path
 
 import torch
 
-from .jobs import JOBS, ROOT, Place
+from .commands import PARTS
+from .jobs import JOBS, ROOT, Place, stand_in
+
+RESULTS = ROOT / "benchmarks/results/gpu"
 
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"by default all of: {', '.join(JOBS)}")
     parser.add_argument(
-        "--data", type=Path, required=True, help="CIFAR-10, or the copy from benchmarks.gpu.pack"
+        "--data", type=Path, help="CIFAR-10, or the copy from benchmarks.gpu.pack; a rehearsal needs none"
     )
-    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks/results/gpu", metavar="FOLDER")
     parser.add_argument(
-        "--work", type=Path, default=ROOT / "build/gpu", metavar="FOLDER", help="for the runs"
+        "--results", type=Path, metavar="FOLDER", help="benchmarks/results/gpu, or a rehearsal's WORK/results"
     )
+    parser.add_argument("--work", type=Path, help="for the runs: build/gpu, or build/rehearsal")
     parser.add_argument("--minutes", type=float, default=8.5, help="then it saves its work and stops")
-    parser.add_argument("--rehearse", action="store_true", help="two steps of everything, on the CPU")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="a few steps of everything, on a pretended GPU"
+    )
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=(),
+        choices=PARTS,
+        metavar="PART",
+        help=f"of the commands: {', '.join(PARTS)}",
+    )
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.jobs if name not in JOBS]:
         parser.error(f"there is no job {unknown[0]!r}")
+    options.work = options.work or ROOT / "build" / ("rehearsal" if options.rehearse else "gpu")
+    options.results = options.results or (options.work / "results" if options.rehearse else RESULTS)
+    if options.data is None:
+        if not options.rehearse:
+            parser.error("give --data")
+        options.data = stand_in(options.work)
     if not options.data.exists():
         parser.error(f"{options.data} does not exist")
     if not (options.rehearse or torch.cuda.is_available()):
         parser.error(f"torch {torch.__version__} sees no GPU; --rehearse needs none")
-    if options.rehearse and options.results == parser.get_default("results"):
+    if options.rehearse and options.results.resolve() == RESULTS:
         parser.error("a rehearsal is no result: give it another --results")
 
-    place = Place(options.data.resolve(), options.work.resolve(), options.rehearse)
+    place = Place(options.data.resolve(), options.work.resolve(), options.rehearse, tuple(options.only))
     options.results.mkdir(parents=True, exist_ok=True)
     alarm = threading.Timer(60 * options.minutes, os.kill, (os.getpid(), signal.SIGINT))
     alarm.start()
@@ -67,10 +86,17 @@ def run(name: str, place: Place, result: Path) -> bool:
         return True
     start = time.monotonic()
     try:
-        outcome, text = "passed", JOBS[name](place)
+        outcome, text = (
+            "partly passed" if place.only and name in ("commands", "compiled") else "passed",
+            JOBS[name](place),
+        )
     except Exception:  # The next job may still work, and the card is not to be had again.
         outcome, text = "FAILED", f"```text\n{traceback.format_exc()}```"
-    card = f"a rehearsal on {platform.machine()}" if place.rehearsal else torch.cuda.get_device_name()
+    card = (
+        f"a rehearsal with a pretended GPU on {platform.machine()}"
+        if place.rehearsal
+        else torch.cuda.get_device_name()
+    )
     result.write_text(
         f"# {name}: {outcome}\n\n`python -m benchmarks.gpu {name} --data {place.data.name}`\n\n"
         f"{card}, torch {torch.__version__}, CUDA {torch.version.cuda}, {code}. "
@@ -78,7 +104,7 @@ def run(name: str, place: Place, result: Path) -> bool:
         encoding="utf-8",
     )
     print(f"{name}: {outcome}, in {result}")
-    return outcome == "passed"
+    return outcome != "FAILED"
 
 
 def code_digest() -> str:

@@ -5,20 +5,23 @@ import functools
 import importlib.util
 import io
 import os
-import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import torch
+
+from .commands import STEPS, Commands
 
 ROOT = Path(__file__).resolve().parents[2]
 _PYTEST = (sys.executable, "-m", "pytest", "-q", "-rfEs", "--tb=short", "--continue-on-collection-errors")
 _ON_THE_GPU = "cuda and not on_host"
-_TWO_STEPS = {"steps": 2, "batch_size": 2, "labeled_batch_size": 2}
-_PLAIN_STEPS = {"precision": "float32", "compile": False}
+_FEW_STEPS = {"training": {"steps": STEPS, "batch_size": 2, "labeled_batch_size": 2}}
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,18 @@ class Place:
     data: Path
     work: Path
     rehearsal: bool
+    only: tuple[str, ...] = ()
 
-    @property
-    def device(self) -> str:
-        return "cpu" if self.rehearsal else "cuda"
+    @contextlib.contextmanager
+    def gpu(self) -> Iterator[None]:
+        """A rehearsal pretends one, and keeps what that computes out of the real cache of features."""
+        if not self.rehearsal:
+            yield
+            return
+        from .pretend import pretend_gpu
+
+        with mock.patch.dict(os.environ, AET_CACHE=str(self.work / "cache")), pretend_gpu():
+            yield
 
     @functools.cached_property
     def cifar(self) -> Path:
@@ -50,19 +61,20 @@ class Place:
             )
 
     def pytest(self, *arguments: str, selection: str = _ON_THE_GPU) -> tuple[str, ...]:
-        """With no GPU the cases on one do not exist, so a rehearsal lists the files' others."""
-        return (*_PYTEST, *arguments, *(("--collect-only", "-q") if self.rehearsal else ("-k", selection)))
+        """A rehearsal only lists the cases."""
+        listing = ("-p", "benchmarks.gpu.pretend.plugin", "--collect-only", "-q") if self.rehearsal else ()
+        return (*_PYTEST, *arguments, "-k", selection, *listing)
 
-    def aet(self, *arguments: object) -> str:
+    def aet(self, *arguments: object, expect: int = 0) -> str:
         from aet_ext.cli import main
 
-        words = [*map(str, arguments), "--device", self.device]
-        with contextlib.redirect_stdout(io.StringIO()) as out:
+        words = list(map(str, arguments))
+        with self.gpu(), contextlib.redirect_stdout(io.StringIO()) as out:
             code = main(words)
         if code == 130:
             raise KeyboardInterrupt
         text = f"$ aet {' '.join(words)}\n{out.getvalue()}".replace(f"{self.work}/", "")
-        if code:
+        if code != expect:
             raise RuntimeError(f"{text}exited with {code}")
         return text.replace(str(self.data), self.data.name)
 
@@ -76,6 +88,19 @@ class Place:
         return ("--steps", 2) if self.rehearsal else ("--minutes", minutes)
 
 
+def stand_in(folder: Path) -> Path:
+    """Noise in CIFAR-10's place, with as many labels of each class as table VIII takes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    pixels, labels = (
+        np.random.default_rng(0).integers(256, size=(810, 8, 8, 3), dtype=np.uint8),
+        np.arange(810) % 2,
+    )
+    np.savez(
+        folder / "noise.npz", x_train=pixels[10:], y_train=labels[10:], x_test=pixels[:10], y_test=labels[:10]
+    )
+    return folder / "noise.npz"
+
+
 def tests(place: Place) -> str:
     # Only files that name a device, so that the others' dependencies are not needed.
     files = [
@@ -87,15 +112,21 @@ def tests(place: Place) -> str:
     return _block(_run(*place.pytest(*workers, *files)))
 
 
-def commands(place: Place) -> str:
-    shutil.rmtree(place.work / "demo", ignore_errors=True)
-    run = place.work / "classifier"
-    return _block(
-        place.aet("demo", "--out", place.work / "demo", *place.length(0.2)),
-        place.train(run.name, "--no-pretrained", "--labels-per-class", 100, *place.length(0.2)),
-        place.aet("evaluate", run, place.cifar),
-        place.aet("predict", run, place.cifar, "--out", place.work / "labels.csv", "--overwrite"),
-    )
+def commands(*, compiled: bool) -> Callable[[Place], str]:
+    def job(place: Place) -> str:
+        """A part that fails leaves the others to run."""
+        texts, failed = [], []
+        for name, part in Commands(place, place.work / "commands", compiled=compiled).parts().items():
+            if name in place.only or not place.only:
+                try:
+                    texts.append(part())
+                except Exception:
+                    failed.append(f"== {name}\n{traceback.format_exc()}")
+        if failed:
+            raise RuntimeError("".join([f"{len(failed)} failed, and {len(texts)} passed\n", *failed]))
+        return _block(*texts)
+
+    return job
 
 
 def cells(*wanted: tuple[str, str], column: str | None = None, least_side: int = 8) -> Callable[[Place], str]:
@@ -108,12 +139,13 @@ def cells(*wanted: tuple[str, str], column: str | None = None, least_side: int =
 
         budget = read_budget("gpu")
         if place.rehearsal:
-            tiny = {"training": _TWO_STEPS | _PLAIN_STEPS}
-            budget = budget.further(["two steps"], 1, tiny | {"images": {"size": [least_side] * 2}}, tiny)
-        return "\n".join(
-            measure(table, [row], [column] if column else [], budget, place.cifar, place.work, place.device)
-            for table, row in wanted
-        )
+            tiny = _FEW_STEPS | {"images": {"size": [least_side] * 2}}
+            budget = budget.further([f"{STEPS} steps"], 1, tiny, _FEW_STEPS)
+        with place.gpu():
+            return "\n".join(
+                measure(table, [row], [column] if column else [], budget, place.cifar, place.work, "cuda")
+                for table, row in wanted
+            )
 
     return job
 
@@ -176,7 +208,7 @@ def _block(*texts: str) -> str:
 
 JOBS: dict[str, Callable[[Place], str]] = {
     "tests": tests,
-    "commands": commands,
+    "commands": commands(compiled=False),
     "warp": timings("warp"),
     "bound": cells(("I", "Supervised NIN")),
     "rotnet": cells(("II", "RotNet"), ("III", "RotNet")),
@@ -184,6 +216,7 @@ JOBS: dict[str, Callable[[Place], str]] = {
     "avt": cells(("II", "AVT-project"), ("III", "AVT-project")),
     "sat": cells(("VIII", "Supervised-only"), ("VIII", "SAT"), column="4000 labels", least_side=12),
     "default": default,
+    "compiled": commands(compiled=True),
     "kernels": timings("gaussian", "pairs", "step"),
     "sanitizer": sanitizer,
 }
