@@ -10,6 +10,9 @@ STABLE_TORCH_LIBRARY(aet_ext, library) {
       "warp_perspective(Tensor images, Tensor matrices, Tensor? fills, float fill, int method, int padding, "
       "bool channels_last, SymInt height, SymInt width) -> Tensor");
   library.def(
+      "warp_perspective_into(Tensor(a!) out, Tensor images, Tensor matrices, Tensor? fills, float fill, "
+      "int method, int padding) -> ()");
+  library.def(
       "warp_perspective_backward(Tensor grad, Tensor images, Tensor matrices, Tensor? fills, float fill, "
       "int method, int padding, bool channels_last, bool for_images, bool for_matrices, bool deterministic) "
       "-> (Tensor?, Tensor?)");

@@ -20,6 +20,7 @@ template <class Backend>
 void register_kernels(torch::stable::detail::StableLibrary& library) {
   library.impl("invertible", TORCH_BOX(&invertible<Backend>));
   library.impl("warp_perspective", TORCH_BOX(&warp_perspective<Backend>));
+  library.impl("warp_perspective_into", TORCH_BOX(&warp_perspective_into<Backend>));
   library.impl("warp_perspective_backward", TORCH_BOX(&warp_perspective_backward<Backend>));
   library.impl("sample_views", TORCH_BOX(&sample_views<Backend>));
   library.impl("sample_crops", TORCH_BOX(&sample_crops<Backend>));

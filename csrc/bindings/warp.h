@@ -72,30 +72,21 @@ struct WarpInputs {
 };
 
 template <class Backend>
-Tensor warp_perspective(const Tensor& images, const Tensor& matrices, const OptionalTensor& fills,
-                        double fill, int64_t method, int64_t padding, bool channels_last, int64_t height,
-                        int64_t width) {
-  WarpInputs inputs(images, matrices, fills, fill, method, padding);
+void write_warp(const Tensor& result, const Tensor& images, WarpInputs& inputs, bool validate) {
   Warp& warp = inputs.warp;
-  if (method & kValidateBit) {
+  if (validate) {
     STD_TORCH_CHECK(images.is_cpu(), "only matrices on the CPU can be validated in the same call");
     for (int64_t image = 0; image < warp.source.count; ++image) {
       STD_TORCH_CHECK(warp.inverse(image).valid, "a matrix is not invertible");
     }
   }
   const int pieces = pieces_of(images);
-  STD_TORCH_CHECK(fills ? pieces_of(*fills) == pieces : pieces == 1,
+  STD_TORCH_CHECK(inputs.fills ? pieces_of(*inputs.fills) == pieces : pieces == 1,
                   "the dtype of fills does not fit the images");
-  Tensor result = allocate(images, {warp.source.count, warp.source.channels, height, width},
-                           images.scalar_type(), channels_last);
   warp.destination = as_images(result, pixel_array(result, result.mutable_data_ptr()));
-  if (result.numel() == 0) return result;
-  Backend::prepare(result);
+  if (result.numel() == 0) return;
   Backend backend(images);
-  if (pieces == 1) {
-    backend.run(warp);
-    return result;
-  }
+  if (pieces == 1) return backend.run(warp);
   for (int64_t channel = 0; channel < warp.source.channels; ++channel) {
     Warp part = warp;
     part.source = channel_in_pieces(warp.source, channel, pieces);
@@ -103,7 +94,29 @@ Tensor warp_perspective(const Tensor& images, const Tensor& matrices, const Opti
     part.fill.each = warp.fill.each.advanced(channel * pieces);
     backend.run(part);
   }
+}
+
+template <class Backend>
+Tensor warp_perspective(const Tensor& images, const Tensor& matrices, const OptionalTensor& fills,
+                        double fill, int64_t method, int64_t padding, bool channels_last, int64_t height,
+                        int64_t width) {
+  WarpInputs inputs(images, matrices, fills, fill, method, padding);
+  const Images& source = inputs.warp.source;
+  Tensor result =
+      allocate(images, {source.count, source.channels, height, width}, images.scalar_type(), channels_last);
+  Backend::prepare(result);
+  write_warp<Backend>(result, images, inputs, method & kValidateBit);
   return result;
+}
+
+template <class Backend>
+void warp_perspective_into(const Tensor& out, const Tensor& images, const Tensor& matrices,
+                           const OptionalTensor& fills, double fill, int64_t method, int64_t padding) {
+  WarpInputs inputs(images, matrices, fills, fill, method, padding);
+  STD_TORCH_CHECK(out.dim() == 4 && out.scalar_type() == images.scalar_type(),
+                  "expected out to be N x C x H x W, in the dtype of the images");
+  check_beside(images, "out", out, {images.size(0), images.size(1), out.size(2), out.size(3)});
+  write_warp<Backend>(out, images, inputs, method & kValidateBit);
 }
 
 // The images' gradient is a sum, so it is float32 at least; autograd casts it to their dtype.

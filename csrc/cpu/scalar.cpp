@@ -60,15 +60,8 @@ void backward_with(Sampler*, const WarpBackward& job, const Inverse& inverse, co
 
 void warp_backward(const WarpBackward& job, const Inverse& inverse, const Tile& tile, Scratch&,
                    Sums<9>& grad_map) {
-  const Sampling& sampling = job.warp.sampling;
-  // Vectors leave all of this case to us, so it has a copy with its loads inlined.
-  if (sampling.antialias && sampling.mode == Mode::kBilinear &&
-      job.warp.source.array.dtype == Dtype::kFloat32) {
-    using Sampler = AntialiasedPixels<double, int64_t, BilinearPixels<double, int64_t, float>>;
-    return backward_with(static_cast<Sampler*>(nullptr), job, inverse, tile, grad_map);
-  }
   with_sampler<double, int64_t, AnyPixel>(
-      sampling, [&](auto* kind) { backward_with(kind, job, inverse, tile, grad_map); });
+      job.warp.sampling, [&](auto* kind) { backward_with(kind, job, inverse, tile, grad_map); });
 }
 
 void views(const Views& job, const Inverse& inverse, int64_t image, Scratch&) {

@@ -22,7 +22,7 @@ class Buffer {
 };
 
 struct Scratch {
-  Buffer source, stacked, gradient, planes;
+  Buffer source, row, gradient, planes;
 };
 
 }  // namespace aet::cpu

@@ -8,7 +8,7 @@
 #include "cuda/colour.h"
 #include "cuda/elementwise.h"
 #include "cuda/warp.h"
-#include "cuda/warp_backward.h"
+#include "cuda/warp_across.h"
 #include "math/filtered_warp.h"
 
 namespace aet::cuda {
@@ -110,9 +110,11 @@ class Backend {
 
   template <class T>
   void plain_warp(const Warp& job) {
-    if (job.source.channels != kColours && job.source.channels != 1) return warp(kBilinear<T>, job);
+    const bool across = job.across_channels();
+    if (!across && job.source.channels != kColours && job.source.channels != 1) return warp(kBilinear<T>, job);
     const int64_t count = job.source.count, tiles = tiles_of(job.destination);
     const Map<float>* maps = inverted<float>(job.matrices, count, job.inverted);
+    if (across) return launch(count, blocks_across(job.destination), AcrossWarp<T>{job, maps});
     if (job.source.channels == 1) return launch(count, tiles, ColourWarp<T, 1>{job, maps});
     launch(count, tiles, ColourWarp<T, kColours>{job, maps});
   }
@@ -129,13 +131,46 @@ class Backend {
     launch(count, tiles, BothViews<Real, Index, T>{job, maps});
   }
 
+  template <class Sampler>
+  static constexpr bool kGoesAcross = std::is_same_v<Sampler, BilinearPixels<float, int32_t, float>> ||
+                                      std::is_same_v<Sampler, BilinearPixels<float, int32_t, AnyType>>;
+
   template <class Sampler, class Real>
-  void map_gradient(const Warp& job, const Map<Real>* maps, Sums<9>* parts) {
-    const int64_t count = job.source.count, tiles = tiles_of(job.destination);
-    if constexpr (std::is_same_v<Sampler, BilinearPixels<float, int32_t, float>>) {
-      if (job.source.channels == kColours) return launch(count, tiles, ColourMapGradient{job, maps, parts});
+  void map_gradient(const WarpBackward& backward, const Map<Real>* maps) {
+    const Warp& job = backward.warp;
+    const int64_t count = job.source.count;
+    const bool across = kGoesAcross<Sampler> && job.across_channels();
+    const int64_t blocks = across ? blocks_across(job.destination) : tiles_of(job.destination);
+    const MapGradient<Sampler> general{job, maps, temporary<Sums<9>>(count * blocks)};
+    const auto sum_with = [&](const auto& kernel) {
+      launch(count, blocks, kernel);
+      const StoreMatrixGradient store{job.matrices, backward.grad_matrices, job.inverted};
+      launch(count, 1, Total<9, StoreMatrixGradient>{general.parts, blocks, store});
+    };
+    if constexpr (kGoesAcross<Sampler>) {
+      if (across) return sum_with(AcrossMapGradient<Sampler>{general});
     }
-    launch(count, tiles, MapGradient<Sampler>{job, maps, parts});
+    if constexpr (std::is_same_v<Sampler, BilinearPixels<float, int32_t, float>>) {
+      if (job.source.channels == kColours) return sum_with(ColourMapGradient{job, maps, general.parts});
+    }
+    sum_with(general);
+  }
+
+  template <class Sampler, class Sum>
+  void scatter(const SourceGradient<Sampler, Sum>& kernel) {
+    const Images& incoming = kernel.job.warp.destination;
+    if constexpr (kGoesAcross<Sampler>) {
+      if (kernel.job.across_channels())
+        return launch(incoming.count, blocks_across(incoming), AcrossSourceGradient<Sampler, Sum>{kernel});
+    }
+    launch(incoming.count, tiles_of(incoming), kernel);
+  }
+
+  template <class T>
+  void gather(const GatherSourceGradient<T>& kernel) {
+    const Images& grad = kernel.job.grad_source;
+    if (kernel.job.across_channels()) return launch(grad.count, blocks_across(grad), AcrossGather<T>{kernel});
+    launch(grad.count, tiles_of(grad), kernel);
   }
 
   // Gathers the images' gradient where it can, and zeroes the rest. Returns which images are done, if any.
@@ -150,9 +185,9 @@ class Backend {
         Reach* reaches = temporary<Reach>(grad.count);
         for_each(FindReaches{grad.count, maps, float(grad.width), float(grad.height), reaches});
         if (incoming.array.dtype == Dtype::kFloat32) {
-          launch(grad.count, tiles_of(grad), GatherSourceGradient<float>{job, maps, reaches});
+          gather(GatherSourceGradient<float>{job, maps, reaches});
         } else {
-          launch(grad.count, tiles_of(grad), GatherSourceGradient<AnyType>{job, maps, reaches});
+          gather(GatherSourceGradient<AnyType>{job, maps, reaches});
         }
         return reaches;
       }
@@ -169,17 +204,12 @@ class Backend {
     const Images& grad = job.grad_source;
     const int64_t count = warp.source.count, tiles = tiles_of(warp.destination);
     const auto* maps = inverted<typename Sampler::Real>(warp.matrices, count, warp.inverted);
-    if (job.grad_matrices.data) {
-      Sums<9>* parts = temporary<Sums<9>>(count * tiles);
-      map_gradient<Sampler>(warp, maps, parts);
-      launch(count, 1,
-             Total<9, StoreMatrixGradient>{parts, tiles, {warp.matrices, job.grad_matrices, warp.inverted}});
-    }
+    if (job.grad_matrices.data) map_gradient<Sampler>(job, maps);
     if (!grad.array.data) return;
 
     if (!job.deterministic) {
       const Reach* gathered = gather_or_zero(job, maps);
-      return launch(count, tiles, SourceGradient<Sampler, FloatSum>{job, maps, {grad.array}, gathered});
+      return scatter(SourceGradient<Sampler, FloatSum>{job, maps, {grad.array}, gathered});
     }
     const int64_t values = grad.channels * grad.height * grad.width;
     Sums<1>* parts = temporary<Sums<1>>(count * tiles);
@@ -188,7 +218,7 @@ class Backend {
     device_.zero(fixed.sums, count * values * sizeof(*fixed.sums));
     launch(count, tiles, Magnitudes<Index>{job.warp.destination, parts});
     launch(count, 1, Total<1, StoreSum>{parts, tiles, {{bounds, Dtype::kFloat64}}});
-    launch(count, tiles, SourceGradient<Sampler, FixedPointSum>{job, maps, fixed, nullptr});
+    scatter(SourceGradient<Sampler, FixedPointSum>{job, maps, fixed, nullptr});
     launch(count, divide_up(values, kThreads), FromFixedPoint{fixed, grad});
   }
 

@@ -67,24 +67,30 @@ struct GatherSourceGradient {
   const Reach* reaches;
 
   AET_INLINE void operator()(const Place& place) const {
+    for (int32_t first = 0; first < int32_t(job.grad_source.channels); first += kChannelGroup) {
+      write_group<1>(place, ThreadPixels<int32_t>(place, job.grad_source), first);
+    }
+  }
+
+  // Up to four channels that are kStep apart, of each of the thread's pixels.
+  template <int kStep, class Pixels>
+  AET_INLINE void write_group(const Place& place, Pixels at, int32_t first) const {
     const WarpPixels<float, int32_t, T> pixels(job.warp, maps[place.row], place.row);
     const Reach reach = reaches[place.row];
     const Images& out = job.grad_source;
     const Array grad = out.image(place.row);
-    const int32_t channels = int32_t(out.channels);
-    for (int32_t first = 0; first < channels; first += kChannelGroup) {
-      const int count = smaller(kChannelGroup, channels - first);
-      for (ThreadPixels<int32_t> at(place, out); at.more(); at.next()) {
-        float sums[kChannelGroup] = {};
-        if (reach.small) gather(pixels, reach, float(at.u), float(at.v), first, count, sums);
-        AET_UNROLL
-        for (int c = 0; c < kChannelGroup; ++c) {
-          if (c < count) grad.store<float>(out.offset(first + c, at.v, at.u), sums[c]);
-        }
+    const int count = smaller(kChannelGroup, (int32_t(out.channels) - first + kStep - 1) / kStep);
+    for (; at.more(); at.next()) {
+      float sums[kChannelGroup] = {};
+      if (reach.small) gather<kStep>(pixels, reach, float(at.u), float(at.v), first, count, sums);
+      AET_UNROLL
+      for (int c = 0; c < kChannelGroup; ++c) {
+        if (c < count) grad.store<float>(out.offset(first + c * kStep, at.v, at.u), sums[c]);
       }
     }
   }
 
+  template <int kStep>
   AET_INLINE void gather(const WarpPixels<float, int32_t, T>& pixels, const Reach& reach, float x, float y,
                          int32_t first, int count, float (&sums)[kChannelGroup]) const {
     constexpr Sampling kPlain{Mode::kBilinear, Padding::kFill, false};
@@ -103,7 +109,7 @@ struct GatherSourceGradient {
         if (!(across > 0 && down > 0)) continue;
         AET_UNROLL
         for (int c = 0; c < kChannelGroup; ++c) {
-          if (c < count) sums[c] += across * down * pixels.incoming(first + c, v, u);
+          if (c < count) sums[c] += across * down * pixels.incoming(first + c * kStep, v, u);
         }
       }
     }

@@ -5,6 +5,7 @@
 // ideal's second moments. In a direction that does not shrink, the trapezoid is the bilinear tent.
 #pragma once
 
+#include "math/dual.h"
 #include "math/sampling.h"
 
 namespace aet {
@@ -31,19 +32,19 @@ AET_INLINE Jacobian<V> jacobian(const Map<Real>& map, const Position<V>& at) {
 }
 
 // Adds one pixel's part to the gradient of the map, given those of its centre and of its Jacobian.
-template <class Real, class Sum>
-AET_INLINE void add_map_gradient(const Map<Real>& map, Position<Real> at, Real u, Real v, Real grad_x,
-                                 Real grad_y, const Jacobian<Real>& grad, Sum (&grad_map)[9]) {
-  const Jacobian<Real> j = jacobian(map, at);
-  const Real x = at.x.projected, y = at.y.projected, scale = at.inverse_divisor;
-  const Real grad_divisor = -scale * (grad.xu * j.xu + grad.xv * j.xv + grad.yu * j.yu + grad.yv * j.yv);
+template <class V, class Real, class Sum>
+AET_INLINE void add_map_gradient(const Map<Real>& map, Position<V> at, V u, V v, V grad_x, V grad_y,
+                                 const Jacobian<V>& grad, Sum (&grad_map)[9]) {
+  const Jacobian<V> j = jacobian(map, at);
+  const V x = at.x.projected, y = at.y.projected, scale = at.inverse_divisor;
+  const V grad_divisor = -scale * (grad.xu * j.xu + grad.xv * j.xv + grad.yu * j.yu + grad.yv * j.yv);
   grad_map[0] += scale * grad.xu, grad_map[1] += scale * grad.xv;
   grad_map[3] += scale * grad.yu, grad_map[4] += scale * grad.yv;
   grad_map[6] += grad_divisor * u - scale * (x * grad.xu + y * grad.yu);
   grad_map[7] += grad_divisor * v - scale * (x * grad.xv + y * grad.yv);
   grad_map[8] += grad_divisor;
   // The filter pads its taps, and leaves its centre where it is.
-  at.inside = true, at.x.slope = at.y.slope = 1;
+  at.x.slope = at.y.slope = Math<V>::splat(1), at.inside = at.x.slope > 0;
   add_map_gradient(at, u, v, grad_x - scale * (map.m[6] * grad.xu + map.m[7] * grad.xv),
                    grad_y - scale * (map.m[6] * grad.yu + map.m[7] * grad.yv), grad_map);
 }
@@ -58,7 +59,7 @@ struct Stretch {
     using M = Math<V>;
     // A pixel is its own mirror image, so one side may be reversed.
     const auto mirrored = j.xu * j.yv < j.xv * j.yu;
-    const V xu = mirrored ? -j.xu : j.xu, yu = mirrored ? -j.yu : j.yu, half = M::splat(0.5);
+    const V xu = where(mirrored, -j.xu, j.xu), yu = where(mirrored, -j.yu, j.yu), half = M::splat(0.5);
     e = (xu + j.yv) * half, h = (yu - j.xv) * half, f = (xu - j.yv) * half, g = (yu + j.xv) * half;
     const V square = e * e + h * h;
     // Kept from zero, where it has no derivative.
@@ -72,7 +73,7 @@ struct Stretch {
     using M = Math<V>;
     const V rising =
         (longest() - M::splat(kLeastShrinking)) * M::splat(1 / (kFullShrinking - kLeastShrinking));
-    return longest() < M::splat(kMostShrinking) ? clamp(rising, M::splat(0), M::splat(1)) : M::splat(0);
+    return where(longest() < M::splat(kMostShrinking), clamp(rising, M::splat(0), M::splat(1)), M::splat(0));
   }
 };
 
@@ -100,9 +101,14 @@ struct Trapezoid {
   // The derivative of the height by the distance. At a corner it is that of one side, as in bilinear
   // sampling.
   AET_INLINE V slope(V distance) const {
-    const V rest = top - Math<V>::abs(distance);
-    if (distance > 0) return rest >= 0 && rest < 1 ? -1 : 0;
-    return rest > 0 && rest <= 1 ? 1 : 0;
+    const V rest = top - Math<V>::abs(distance), one = Math<V>::splat(1), zero{};
+    const V falling = ((rest >= 0) & (rest < 1)) ? -one : zero, rising = ((rest > 0) & (rest <= 1)) ? one : zero;
+    return distance > 0 ? falling : rising;
+  }
+
+  // Where this is a gradient: how much the loss changes with the slopes of `moving`.
+  AET_INLINE V change(const Trapezoid<Dual<V>>& moving) const {
+    return x * moving.x.slope + y * moving.y.slope + top * moving.top.slope;
   }
 };
 
@@ -140,6 +146,22 @@ struct AreaFilter {
     return (a.top * M::abs(of_b) + b.top * M::abs(of_a)) / (a.x * b.y - a.y * b.x) + M::splat(1e-3);
   }
 };
+
+// From the gradients of a filter and of its share. The filter is made again on dual numbers, once for each
+// entry of the Jacobian.
+template <class V>
+AET_INLINE Jacobian<V> jacobian_gradient(const Jacobian<V>& j, const AreaFilter<V>& grad, V grad_share) {
+  using D = Dual<V>;
+  Jacobian<V> result{}, along{Math<V>::splat(1), V{}, V{}, V{}};
+  AET_ROLLED
+  for (int i = 0; i < 4; ++i, along = {V{}, along.xu, along.xv, along.yu}) {
+    const Stretch<D> stretch({{j.xu, along.xu}, {j.xv, along.xv}, {j.yu, along.yu}, {j.yv, along.yv}});
+    const auto filter = AreaFilter<D>::of(stretch);
+    const V sum = grad.a.change(filter.a) + grad.b.change(filter.b) + grad_share * stretch.share().slope;
+    result = {result.xv, result.yu, result.yv, sum};
+  }
+  return result;
+}
 
 // The columns or the rows of a filter's taps, before padding.
 template <class V>

@@ -49,14 +49,19 @@ struct Math {
   static AET_INLINE Real saturate(Real x) { return x < 0 ? 0 : x > 1 ? 1 : x; }
 };
 
+template <class Mask, class T>
+AET_INLINE T where(Mask mask, T a, T b) {
+  return mask ? a : b;
+}
+
 // Both return `a` if it is NaN.
 template <class T>
 AET_INLINE T smaller(T a, T b) {
-  return b < a ? b : a;
+  return where(b < a, b, a);
 }
 template <class T>
 AET_INLINE T larger(T a, T b) {
-  return b > a ? b : a;
+  return where(b > a, b, a);
 }
 
 template <class T>

@@ -17,15 +17,20 @@ struct Dual {
     const Real ratio = value / b.value;
     return {ratio, (slope - ratio * b.slope) / b.value};
   }
-  AET_INLINE bool operator<(Dual b) const { return value < b.value; }
-  AET_INLINE bool operator>(Dual b) const { return value > b.value; }
+  AET_INLINE auto operator<(Dual b) const { return value < b.value; }
+  AET_INLINE auto operator>(Dual b) const { return value > b.value; }
 };
+
+template <class Mask, class Real>
+AET_INLINE Dual<Real> where(Mask mask, Dual<Real> a, Dual<Real> b) {
+  return {mask ? a.value : b.value, mask ? a.slope : b.slope};
+}
 
 template <class Real>
 struct Math<Dual<Real>> {
-  static AET_INLINE Dual<Real> splat(Real x) { return {x, 0}; }
+  static AET_INLINE Dual<Real> splat(double x) { return {Math<Real>::splat(x), Real{}}; }
   static AET_INLINE Dual<Real> sqrt(Dual<Real> x) {
-    const Real root = std::sqrt(x.value);
+    const Real root = Math<Real>::sqrt(x.value);
     return {root, x.slope / (2 * root)};
   }
 };

@@ -3,7 +3,6 @@
 
 #include "math/area_filter.h"
 #include "math/cubic.h"
-#include "math/dual.h"
 #include "math/warp.h"
 
 namespace aet {
@@ -255,26 +254,6 @@ struct AntialiasedPixels : Plain {
         grads[c] = c < group.count ? this->incoming(first + c, v, u) : 0;
       visit(group, grads);
     }
-  }
-
-  // The filter is made again on dual numbers, once for each entry of the Jacobian.
-  static AET_INLINE Jacobian<Real> jacobian_gradient(const Jacobian<Real>& j, const AreaFilter<Real>& grad,
-                                                     Real grad_share) {
-    using D = Dual<Real>;
-    const auto change = [](const Trapezoid<Real>& g, const Trapezoid<D>& t) {
-      return g.x * t.x.slope + g.y * t.y.slope + g.top * t.top.slope;
-    };
-    Jacobian<Real> result{};
-    AET_ROLLED
-    for (int i = 0; i < 4; ++i) {
-      const Stretch<D> stretch(
-          {{j.xu, Real(i == 0)}, {j.xv, Real(i == 1)}, {j.yu, Real(i == 2)}, {j.yv, Real(i == 3)}});
-      const auto filter = AreaFilter<D>::of(stretch);
-      const Real sum =
-          change(grad.a, filter.a) + change(grad.b, filter.b) + grad_share * stretch.share().slope;
-      result = {result.xv, result.yu, result.yv, sum};
-    }
-    return result;
   }
 };
 

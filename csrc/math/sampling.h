@@ -84,7 +84,8 @@ AET_INLINE Position<V> locate(const Map<Real>& map, V u, V v, Real width, Real h
 // A tap with no weight changes no bit, be it NaN or infinite. A caller that has no such tap can say so.
 template <bool kMayBeZero = true, class V>
 AET_INLINE V blend(V first, V second, V weight) {
-  const V blended = first + weight * (second - first);
+  // In this order, x86 can take `second` straight from memory.
+  const V blended = first - weight * (first - second);
   if constexpr (kMayBeZero) return weight == Math<V>::splat(0) ? first : blended;
   return blended;
 }
@@ -95,8 +96,8 @@ struct Taps {
 
   template <bool kMayBeZero = true>
   AET_INLINE V value(V tx, V ty) const {
-    return blend<kMayBeZero>(blend<kMayBeZero>(upper_left, upper_right, tx),
-                             blend<kMayBeZero>(lower_left, lower_right, tx), ty);
+    return blend<kMayBeZero>(blend<kMayBeZero>(upper_left, lower_left, ty),
+                             blend<kMayBeZero>(upper_right, lower_right, ty), tx);
   }
   AET_INLINE V along_x(V ty) const { return blend(upper_right - upper_left, lower_right - lower_left, ty); }
   AET_INLINE V along_y(V tx) const { return blend(lower_left - upper_left, lower_right - upper_right, tx); }

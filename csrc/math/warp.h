@@ -5,6 +5,9 @@
 
 namespace aet {
 
+// Channels are read in groups before any is written, so that their loads are in flight together.
+constexpr int kChannelGroup = 4;
+
 struct Fill {
   Array each;  // One value a channel; if absent, `all`.
   double all;
@@ -24,6 +27,12 @@ struct Warp {
 
   AET_INLINE Inverse inverse(int64_t image) const { return invert(matrices, image, inverted); }
   AET_INLINE bool fits_32_bits() const { return source.fits_32_bits() && destination.fits_32_bits(); }
+
+  // Whether neighbouring lanes or threads had better take the channels of one pixel, and not many pixels.
+  AET_INLINE bool across_channels() const {
+    return sampling.two_taps() && source.channels > kChannelGroup && source.channel_stride == 1 &&
+           destination.channel_stride == 1;
+  }
 };
 
 struct WarpBackward {
@@ -35,10 +44,11 @@ struct WarpBackward {
   AET_INLINE bool fits_32_bits() const {
     return warp.fits_32_bits() && (!grad_source.array.data || grad_source.fits_32_bits());
   }
-};
 
-// Channels are read in groups before any is written, so that their loads are in flight together.
-constexpr int kChannelGroup = 4;
+  AET_INLINE bool across_channels() const {
+    return warp.across_channels() && (!grad_source.array.data || grad_source.channel_stride == 1);
+  }
+};
 
 template <class Real, class Index, class T>
 struct Plane {
@@ -121,6 +131,12 @@ AET_INLINE void warp_pixels(const Sampler& sampler, const Pixels& pixels) {
   }
 }
 
+// Every `step`th channel from `first` on.
+template <class Index>
+struct ChannelRange {
+  Index first = 0, step = 1;
+};
+
 // Also the nearest pixel, whose position is a whole number.
 template <class Real, class Index, class T>
 struct BilinearPixels : WarpPixels<Real, Index, T> {
@@ -149,12 +165,12 @@ struct BilinearPixels : WarpPixels<Real, Index, T> {
 
   // Calls `add(offset, value)` for each tap, with its offset in one image of `grad_source`.
   template <class Add>
-  AET_INLINE void backward_to_source(Index v, Index u, const Images& grad_source, const Add& add) const {
+  AET_INLINE void backward_to_source(Index v, Index u, const Images& grad_source, const Add& add, ChannelRange<Index> range = {}) const {
     const auto at = position(v, u);
     if (!at.inside) return;
     const auto foot = footprint(at);
     const Index right = Index(grad_source.column_stride), down = Index(grad_source.row_stride);
-    for (Index channel = 0; channel < Index(warp.source.channels); ++channel) {
+    for (Index channel = range.first; channel < Index(warp.source.channels); channel += range.step) {
       const Taps<Real> share = spread(incoming(channel, v, u), foot.tx, foot.ty);
       const Index corner = grad_source.offset(channel, foot.y, foot.x);
       const bool wide = foot.tx != 0, tall = foot.ty != 0;
@@ -166,12 +182,12 @@ struct BilinearPixels : WarpPixels<Real, Index, T> {
   }
 
   template <class Sum>
-  AET_INLINE void backward_to_map(Index v, Index u, Sum (&grad_map)[9], Real factor = 1) const {
+  AET_INLINE void backward_to_map(Index v, Index u, Sum (&grad_map)[9], Real factor = 1, ChannelRange<Index> range = {}) const {
     const auto at = position(v, u);
     if (!at.inside) return;
     const auto foot = footprint(at);
     Real grad_x = 0, grad_y = 0;
-    for (Index channel = 0; channel < Index(warp.source.channels); ++channel) {
+    for (Index channel = range.first; channel < Index(warp.source.channels); channel += range.step) {
       const Taps<Real> read = taps(foot, channel, warp.fill.template of<Real>(channel));
       const Real grad = factor * incoming(channel, v, u);
       grad_x += grad * read.along_x(foot.ty);

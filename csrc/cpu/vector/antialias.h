@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/vector/band.h"
+#include "cpu/vector/prefetch.h"
 #include "cpu/vector/window.h"
 #include "math/area_filter.h"
 
@@ -45,16 +46,22 @@ struct Planes {
   int width, height;  // Of the whole image.
   Padding padding;
   Quad fill;
+
+  AET_INLINE int64_t offset(int row, int column) const {
+    return int64_t(row - y.first) * row_stride + column - x.first;
+  }
 };
 
-inline Planes planes_of(const Warp& job, const Channels& group, const Window& window, Buffer& buffer) {
+
+inline Planes planes_of(const Warp& job, const Channels& group, const Window& window, Buffer& buffer,
+                        bool always_copy) {
   const Images& images = group.images;
   const int width = int(images.width), height = int(images.height);
   Planes planes{{},     int(images.row_stride), {0, width - 1},          {0, height - 1}, width,
                 height, job.sampling.padding,   fill_of(job.fill, group)};
   const float* first = static_cast<const float*>(images.image(group.image).data);
   int64_t channel_stride = images.channel_stride;
-  if (images.array.dtype == Dtype::kFloat32 && images.column_stride == 1) {
+  if (!always_copy && images.array.dtype == Dtype::kFloat32 && images.column_stride == 1) {
     first += group.first * channel_stride;
   } else {
     const Tile part = window.within(images, group.image);
@@ -82,131 +89,168 @@ inline Planes planes_of(const Warp& job, const Channels& group, const Window& wi
   return planes;
 }
 
-// A vector of taps of one pixel's filter, which moves down a row at a time, and their sums so far.
-template <int kChannels>
-struct TapRows {
-  Trapezoid<Floats> a, b;
-  Floats s{}, t{}, total{}, sums[kChannels] = {};
+// Rows of taps from column `left` on, some of which lie outside the image. Padded, the taps of a row still
+// lie within one vector's width of each other.
+struct PaddedColumns {
+  Ints filled, lanes;  // Which taps are the fill, and how far each of the others is from `first`.
+  int first, count;
 
-  AET_INLINE void start(Floats dx, Floats dy) { s = a.distance(dx, dy), t = b.distance(dx, dy); }
-
-  template <class Read>
-  AET_INLINE void add(const Read& read) {
-    const Floats weight = a.height(s) * b.height(t);
-    s += a.y, t += b.y, total += weight;
-    // Selected, since a tap with no weight may be NaN.
-    AET_UNROLL
-    for (int c = 0; c < kChannels; ++c) sums[c] = add_product_where_positive(sums[c], weight, read(c));
+  AET_INLINE PaddedColumns(const Planes& planes, int left) {
+    const Ints given = lane_numbers() + left;
+    filled = planes.padding == Padding::kFill ? (given < 0) | (given >= planes.width) : Ints{};
+    Ints columns = given;
+    first = clamp(left, planes.x.first, planes.x.last);
+    if (planes.padding == Padding::kReflection) {
+      columns = to_ints(
+          fold<2>(to_floats(given), float(planes.width), {Mode::kNearest, planes.padding, false}).value);
+      first = planes.x.last;
+      for (int i = 0; i < kLanes; ++i) first = smaller(first, larger(columns[i], planes.x.first));
+    }
+    count = smaller(kLanes, planes.x.last - first + 1);
+    lanes = clamp(columns - first, Ints{}, Ints{} + (count - 1));
   }
 };
 
-// For taps from column `left` on, some of which lie outside the image. Padded, they still lie within one
-// vector's width of each other.
-template <int kChannels>
-AET_INLINE void add_padded_rows(const Planes& planes, int left, int top, int bottom,
-                                TapRows<kChannels>& taps) {
-  const Ints given = lane_numbers() + left;
-  const Ints filled = planes.padding == Padding::kFill ? (given < 0) | (given >= planes.width) : Ints{};
-  Ints columns = given;
-  int first = clamp(left, planes.x.first, planes.x.last);
-  if (planes.padding == Padding::kReflection) {
-    columns = to_ints(
-        fold<2>(to_floats(given), float(planes.width), {Mode::kNearest, planes.padding, false}).value);
-    first = planes.x.last;
-    for (int i = 0; i < kLanes; ++i) first = smaller(first, larger(columns[i], planes.x.first));
-  }
-  const int count = smaller(kLanes, planes.x.last - first + 1);
-  const Ints lanes = clamp(columns - first, Ints{}, Ints{} + (count - 1));
-  for (int y = top; y <= bottom; ++y) {
-    const int row = padded(y, planes.height, planes.padding);
-    const int64_t offset =
-        int64_t(clamp(row, planes.y.first, planes.y.last) - planes.y.first) * planes.row_stride + first -
-        planes.x.first;
-    const Ints outside = filled | (row >> 31);
-    taps.add([&](int c) AET_LAMBDA {
-      return outside < 0 ? splat(planes.fill[c]) : permute(load(planes.origin[c] + offset, count), lanes);
-    });
-  }
-}
+// A vector of taps along a row. `read` gives a channel's, and `add` adds to planes that are laid out alike.
+struct InnerTaps {
+  const Planes& planes;
+  int64_t offset;
 
-// Lane i of the result is the sum of the lanes of `vectors[i]`, which are scrambled.
-AET_INLINE Floats sum_each(Floats (&vectors)[kLanes]) {
-  AET_UNROLL
-  for (int count = kLanes / 2; count > 0; count /= 2) {
-    AET_UNROLL
-    for (int i = 0; i < count; ++i) {
-      const Floats first = vectors[2 * i], second = vectors[2 * i + 1];
-      vectors[i] = shuffle<Unzip<0>>(first, second) + shuffle<Unzip<1>>(first, second);
+  AET_INLINE Floats read(int c) const { return load_whole<Floats>(planes.origin[c] + offset); }
+  AET_INLINE void add(float* plane, Floats weight, Floats x) const {
+    store_whole(plane + offset, add_product_where_positive(load_whole<Floats>(plane + offset), weight, x));
+  }
+};
+
+struct PaddedTaps {
+  const Planes& planes;
+  const PaddedColumns& columns;
+  int64_t offset;
+  Ints outside;
+
+  AET_INLINE Floats read(int c) const {
+    return outside < 0 ? splat(planes.fill[c])
+                       : permute(load(planes.origin[c] + offset, columns.count), columns.lanes);
+  }
+  AET_INLINE void add(float* plane, Floats weight, Floats x) const {
+    const Ints wanted = (weight > 0) & ~outside;
+    if (!any(wanted)) return;
+    const Floats shares = weight * x;
+    for (int i = 0; i < kLanes; ++i) {
+      if (wanted[i]) plane[offset + columns.lanes[i]] += shares[i];
     }
   }
-  return vectors[0];
-}
+};
 
-// The band holds plain samples wherever they have a share.
-template <int kChannels>
-void filter_band(const Locator& locator, const Planes& given, Band& band) {
-  const Planes planes = given;
-  const float end = float(band.left + band.width);
-  band.for_each_vector([&](int index, Floats v, Floats u) AET_LAMBDA {
-    const auto at = locator.unpadded_position(u, v);
-    const Jacobian<Floats> slopes = jacobian(locator.map, at);
+// The filters of a vector of destination pixels.
+struct Filters {
+  Position<Floats> at;
+  Jacobian<Floats> slopes;
+  Floats share;
+  Ints wanted;  // Those with a share, and a tap that is not the fill.
+  AreaFilter<Floats> filter;
+  Ints lefts, rights, tops, bottoms;
+  Floats first_dx, first_dy;  // Of the upper left tap from the centre.
+
+  // False if no pixel before column `end` has a share.
+  AET_INLINE bool find(const Locator& locator, const Planes& planes, Floats u, Floats v, float end) {
+    at = locator.unpadded_position(u, v);
+    slopes = jacobian(locator.map, at);
     const Stretch<Floats> stretch(slopes);
-    const Floats share = stretch.share();
-    Ints wanted = (share > 0) & (u < end);
-    if (!any(wanted)) return;
-    const auto filter = AreaFilter<Floats>::of(stretch);
+    share = u < end ? stretch.share() : Floats{};
+    wanted = share > 0;
+    if (!any(wanted)) return false;
+    filter = AreaFilter<Floats>::of(stretch);
     const TapRange<Floats> x(at.x.projected, filter.reach_x(), locator.width, planes.padding);
     const TapRange<Floats> y(at.y.projected, filter.reach_y(), locator.height, planes.padding);
     if (planes.padding == Padding::kFill) wanted &= x.touches(locator.width) & y.touches(locator.height);
-    Ints lefts = to_ints(x.first);
-    const Ints rights = to_ints(x.last), tops = to_ints(y.first), bottoms = to_ints(y.last);
+    lefts = to_ints(x.first), rights = to_ints(x.last), tops = to_ints(y.first), bottoms = to_ints(y.last);
 
     // Started early, at a multiple of the lanes, if the taps still fit one vector: a row is then one cache
     // line.
     const Ints past = (lefts - planes.x.first) & (kLanes - 1),
                early = rights - lefts + past < kLanes ? past : Ints{};
-    const Floats offsets = x.offset - to_floats(early);
-    lefts -= early;
+    first_dx = x.offset - to_floats(early), first_dy = y.offset, lefts -= early;
+    return true;
+  }
+
+  // Pixel i's, in every lane.
+  AET_INLINE AreaFilter<Floats> of(int i) const {
+    const auto one = [&](const Trapezoid<Floats>& all) AET_LAMBDA {
+      return Trapezoid<Floats>{splat(all.x[i]), splat(all.y[i]), splat(all.top[i])};
+    };
+    return {one(filter.a), one(filter.b)};
+  }
+
+  // Calls `visit(taps, dx, dy, s, t)` for pixel i, with the taps' offsets from the centre and their distances
+  // across the two trapezoids.
+  template <class Visit>
+  AET_INLINE void for_each_row(const Planes& planes, int i, const AreaFilter<Floats>& one, const Visit& visit) const {
+    const int top = tops[i], bottom = bottoms[i], right = rights[i];
+    Floats dx = to_floats(lane_numbers()) + first_dx[i];
+    for (int left = lefts[i]; left <= right; left += kLanes, dx += float(kLanes)) {
+      Floats dy = splat(first_dy[i]), s = one.a.distance(dx, dy), t = one.b.distance(dx, dy);
+      const auto step = [&](const auto& taps) AET_LAMBDA {
+        visit(taps, dx, dy, s, t);
+        dy += 1, s += one.a.y, t += one.b.y;
+      };
+      if (left >= planes.x.first && left + kLanes - 1 <= planes.x.last && top >= planes.y.first &&
+          bottom <= planes.y.last) {
+        int64_t offset = planes.offset(top, left);
+        for (int y = top; y <= bottom; ++y, offset += planes.row_stride) step(InnerTaps{planes, offset});
+        continue;
+      }
+      const PaddedColumns columns(planes, left);
+      for (int y = top; y <= bottom; ++y) {
+        const int row = padded(y, planes.height, planes.padding);
+        step(PaddedTaps{planes, columns, planes.offset(clamp(row, planes.y.first, planes.y.last), columns.first),
+                        columns.filled | (row >> 31)});
+      }
+    }
+  }
+
+  // Gives the pixels' means, and returns the sums of their weights. With no channels it reads nothing.
+  template <int kChannels>
+  AET_INLINE Floats apply(const Planes& planes, Pixels& means) const {
     // From a pixel's taps to those of the pixel two rows down, which are fetched meanwhile.
     const Ints ahead = to_ints(clamp(round(2 * slopes.yv) * float(planes.row_stride) + 2 * slopes.xv,
                                      splat(-1e9), splat(1e9))) +
                        kLanes / 2;
-
-    Floats sums[kChannels + 1][kLanes];
+    Floats all[kChannels + 1][kLanes];
     for (int i = 0; i < kLanes; ++i) {
-      const auto one = [&](const Trapezoid<Floats>& all) AET_LAMBDA {
-        return Trapezoid<Floats>{splat(all.x[i]), splat(all.y[i]), splat(all.top[i])};
+      const AreaFilter<Floats> one = of(i);
+      Floats sums[kChannels + 1] = {};
+      const auto add = [&](const auto& taps, Floats, Floats, Floats s, Floats t) AET_LAMBDA {
+        const Floats weight = one.a.height(s) * one.b.height(t);
+        sums[kChannels] += weight;
+        AET_UNROLL
+        for (int c = 0; c < kChannels; ++c) {
+          prefetch<2>(planes.origin[c] + taps.offset, ahead[i]);
+          // Selected, since a tap with no weight may be NaN.
+          sums[c] = add_product_where_positive(sums[c], weight, taps.read(c));
+        }
       };
-      TapRows<kChannels> taps{one(filter.a), one(filter.b)};
-      const int top = tops[i], bottom = bottoms[i];
-      Floats dx = to_floats(lane_numbers()) + offsets[i];
-      for (int left = lefts[i]; wanted[i] && left <= rights[i]; left += kLanes, dx += float(kLanes)) {
-        taps.start(dx, splat(y.offset[i]));
-        if (left < planes.x.first || left + kLanes - 1 > planes.x.last || top < planes.y.first ||
-            bottom > planes.y.last) {
-          add_padded_rows(planes, left, top, bottom, taps);
-          continue;
-        }
-        int64_t offset = int64_t(top - planes.y.first) * planes.row_stride + left - planes.x.first;
-        for (int row = top; row <= bottom; ++row, offset += planes.row_stride) {
-          taps.add([&](int c) AET_LAMBDA {
-            const float* const from = planes.origin[c] + offset;
-            __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(from) + 4 * int64_t(ahead[i])), 0, 2);
-            return load_whole<Floats>(from);
-          });
-        }
-      }
+      if (wanted[i]) for_each_row(planes, i, one, add);
       AET_UNROLL
-      for (int c = 0; c < kChannels; ++c) sums[c][i] = taps.sums[c];
-      sums[kChannels][i] = taps.total;
+      for (int c = 0; c <= kChannels; ++c) all[c][i] = sums[c];
     }
+    const Floats total = sum_each(all[kChannels]);
+    for (int c = 0; c < kChannels; ++c) means[c] = wanted < 0 ? sum_each(all[c]) / total : splat(planes.fill[c]);
+    return total;
+  }
+};
 
-    const Floats total = sum_each(sums[kChannels]);
-    for (int c = 0; c < kChannels; ++c) {
-      const Floats filtered = wanted < 0 ? sum_each(sums[c]) / total : splat(planes.fill[c]);
-      Floats& pixels = band.pixels[index][c];
-      pixels = share > 0 ? blend(filtered, pixels, 1 - share) : pixels;
-    }
+// The band holds plain samples wherever they have a share.
+template <int kChannels>
+void filter_band(const Locator& locator, const Planes& given, Band& band) {
+  const Planes planes = given;
+  band.for_each_vector([&](int index, Floats v, Floats u) AET_LAMBDA {
+    Filters filters;
+    if (!filters.find(locator, planes, u, v, float(band.left + band.width))) return;
+    Pixels means, &pixels = band.pixels[index];
+    filters.apply<kChannels>(planes, means);
+    for (int c = 0; c < kChannels; ++c)
+      pixels[c] = filters.share > 0 ? blend(means[c], pixels[c], 1 - filters.share) : pixels[c];
   });
 }
 

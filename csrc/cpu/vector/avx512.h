@@ -16,7 +16,11 @@ AET_INLINE Floats round(Floats x) {
 AET_INLINE Floats sqrt(Floats x) { return _mm512_sqrt_ps(x); }
 AET_INLINE Floats at_least(Floats x, Floats low) { return _mm512_max_ps(low, x); }
 AET_INLINE Floats at_most(Floats x, Floats high) { return _mm512_min_ps(high, x); }
+AET_INLINE Floats confined(Floats x, Floats low, Floats high) {
+  return _mm512_min_ps(_mm512_max_ps(x, low), high);
+}
 AET_INLINE bool any(Ints mask) { return _mm512_movepi32_mask(__m512i(mask)); }
+AET_INLINE bool any_zero(Floats x) { return _mm512_cmp_ps_mask(x, Floats{}, _CMP_EQ_OQ); }
 
 AET_INLINE void multiply_wide(Words a, uint32_t b, Words& high, Words& low) {
   const __m512i factor = _mm512_set1_epi32(int(b));
@@ -55,6 +59,19 @@ AET_INLINE void store(Half* to, int count, Floats x) {
 template <class T>
 AET_INLINE void store_bits(T* to, int count, Words bits) {
   _mm256_mask_storeu_epi16(to, first_lanes(count), _mm512_cvtepi32_epi16(__m512i(bits)));
+}
+
+AET_INLINE void store_three(uint8_t* to, int64_t stride, int count, const Floats (&x)[4]) {
+  AET_UNROLL
+  for (int c = 0; c < 3; ++c)
+    _mm_mask_storeu_epi8(to + c * stride, first_lanes(count), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(x[c])));
+}
+
+template <int kByte>
+AET_INLINE Words low_byte_from(Words x) {
+  if (kByte == 0) return x & 0xFF0000FF;
+  const Words first = Words(lane_numbers() % 4 * 4);
+  return Words(_mm512_shuffle_epi8(__m512i(x), __m512i(first * 0x01000001 + (0x03808000 + kByte))));
 }
 
 AET_INLINE Floats load_quads(const float* base, const int32_t* offsets) {

@@ -14,6 +14,12 @@ struct Channels {
   const Images& images;
   int64_t image, first;
   int count;
+
+  // The same, with a count that the compiler can see. 4 stands for any.
+  template <int kCount>
+  AET_INLINE Channels known() const {
+    return {images, image, first, kCount == 4 ? count : kCount};
+  }
 };
 
 // Calls `visit(first, count)` for each group of channels.
@@ -116,7 +122,7 @@ AET_INLINE void with_layout(const Channels& group, T* data, const Visit& visit) 
 
 template <class Visit>
 AET_INLINE void with_pixels(const Channels& group, const Visit& visit) {
-  with_pixel_type(group.images.array, [&](auto* data) { with_layout(group, data, visit); });
+  with_pixel_type(group.images.array, [&](auto* data) AET_LAMBDA { with_layout(group, data, visit); });
 }
 
 // Calls `visit(x, count)` along a row. Whole vectors get their own copy of the loop body.

@@ -22,7 +22,11 @@ AET_INLINE Floats sqrt(Floats x) { return Floats{sqrtf(x[0]), sqrtf(x[1]), sqrtf
 AET_INLINE Floats at_least(Floats x, Floats low) { return larger(x, low); }
 AET_INLINE Floats at_most(Floats x, Floats high) { return smaller(x, high); }
 
+// Gives `low` for a NaN.
+AET_INLINE Floats confined(Floats x, Floats low, Floats high) { return smaller(x > low ? x : low, high); }
+
 AET_INLINE bool any(Ints mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
+AET_INLINE bool any_zero(Floats x) { return any(x == 0); }
 
 AET_INLINE void multiply_wide(Words a, uint32_t b, Words& high, Words& low) {
   using Pairs = uint64_t __attribute__((vector_size(16)));
@@ -66,6 +70,21 @@ AET_INLINE void store(Half* to, int count, Floats x) {
 template <class T>
 AET_INLINE void store_bits(T* to, int count, Words bits) {
   for (int i = 0; i < count; ++i) store_whole(to + i, uint16_t(bits[i]));
+}
+
+// Three planes, of values from 0 to 255.
+AET_INLINE void store_three(uint8_t* to, int64_t stride, int count, const Floats (&x)[4]) {
+  AET_UNROLL
+  for (int c = 0; c < 3; ++c) {
+    const Ints whole = Ints(x[c] + 0x1p23f);
+    for (int i = 0; i < count; ++i) to[c * stride + i] = uint8_t(whole[i]);
+  }
+}
+
+// Each lane keeps its high byte, has byte kByte as its low one, and zeros between.
+template <int kByte>
+AET_INLINE Words low_byte_from(Words x) {
+  return (x & 0xFF000000) | (x >> 8 * kByte & 255);
 }
 
 // Quad q is the four floats at base + offsets[4q].

@@ -19,6 +19,17 @@ struct Unzip {
   static constexpr int source(int i) { return 2 * i + kParity; }
 };
 
+// The lanes, read as a matrix with so many rows, by columns.
+template <int kRows>
+struct Transpose {
+  static constexpr int source(int i) { return i % kRows * (kLanes / kRows) + i / kRows; }
+};
+
+template <int kHalf>
+struct Halves {
+  static constexpr int source(int i) { return kHalf * kLanes / 2 + i + (i >= kLanes / 2) * kLanes / 2; }
+};
+
 // The patterns below stay within each group of four lanes, which is cheap on every processor.
 template <int kHalf, int kWidth>
 struct ZipInQuads {
@@ -70,6 +81,12 @@ AET_INLINE void rearrange(Floats (&v)[4]) {
     v[0] = of_three<kInterleave, 0>(a, b, c);
     v[1] = of_three<kInterleave, 1>(a, b, c);
     v[2] = of_three<kInterleave, 2>(a, b, c);
+  } else if constexpr (kLanes == 8) {
+    // AVX2 has no single shuffle that takes any lanes of two vectors.
+    if (!kInterleave) transpose_quads(v);
+    AET_UNROLL
+    for (Floats& x : v) x = shuffle<Transpose<kInterleave ? 4 : 2>>(x, x);
+    if (kInterleave) transpose_quads(v);
   } else if constexpr (kInterleave) {
     const Floats ac0 = shuffle<Zip<0>>(a, c), ac1 = shuffle<Zip<1>>(a, c);
     const Floats bd0 = shuffle<Zip<0>>(b, d), bd1 = shuffle<Zip<1>>(b, d);
@@ -91,6 +108,19 @@ AET_INLINE void interleave(Floats (&v)[4]) {
 template <int kChannels>
 AET_INLINE void deinterleave(Floats (&v)[4]) {
   rearrange<kChannels, false>(v);
+}
+
+// Lane i of the result is the sum of the lanes of `vectors[i]`, which are scrambled.
+AET_INLINE Floats sum_each(Floats (&vectors)[kLanes]) {
+  AET_UNROLL
+  for (int count = kLanes / 2; count > 0; count /= 2) {
+    AET_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const Floats first = vectors[2 * i], second = vectors[2 * i + 1];
+      vectors[i] = shuffle<Unzip<0>>(first, second) + shuffle<Unzip<1>>(first, second);
+    }
+  }
+  return vectors[0];
 }
 
 }  // namespace aet::cpu::AET_SET

@@ -1,9 +1,8 @@
 // The gradients of one tile of the warp. The source's gathers in a second window, laid out like the first.
 #pragma once
 
-#include "cpu/vector/antialias.h"
-#include "cpu/vector/band.h"
-#include "cpu/vector/window.h"
+#include "cpu/vector/antialias_backward.h"
+#include "cpu/vector/warp.h"
 
 namespace aet::cpu::AET_SET {
 
@@ -83,9 +82,10 @@ AET_INLINE Floats sum_of_channels(Pixels& quads) {
   return (quads[0] + quads[1]) + (quads[2] + quads[3]);
 }
 
-// `copy` is null if the map needs no gradient, and `sums` if the source needs none.
+// `copy` is null if the map needs no gradient, and `sums` if the source needs none. If `filtered`, the
+// antialiasing filter has its share of each pixel, and this is for the rest.
 template <int kTaps>
-void band_backward(const Locator& given, const Band& band, const float* copy, float* sums,
+void band_backward(const Locator& given, bool filtered, Band& band, const float* copy, float* sums,
                    Floats (&grad_map)[9]) {
   const Locator locator = given;
   const int pitch = locator.window.pitch;
@@ -95,6 +95,11 @@ void band_backward(const Locator& given, const Band& band, const float* copy, fl
   band.for_each_vector([&](int index, Floats v, Floats u) AET_LAMBDA {
     positions[index] = locator.position<kTaps>(u, v);
     positions[index].inside &= u < end;
+    if (filtered) {
+      const Floats rest = 1 - Stretch<Floats>(jacobian(locator.map, positions[index])).share();
+      positions[index].inside &= rest > 0;
+      for (Floats& grad : band.pixels[index]) grad *= rest;
+    }
     locator.look_up<kTaps>(positions[index], 4, lookups[index]);
   });
   band.for_each_vector([&](int index, Floats v, Floats u) AET_LAMBDA {
@@ -133,14 +138,10 @@ inline void add_window(const Window& window, const float* sums, const Channels& 
   });
 }
 
-inline void warp_backward(const WarpBackward& job, const Inverse& inverse, const Tile& tile, Scratch& scratch,
-                          Sums<9>& grad_map) {
+inline void plain_backward(const WarpBackward& job, const Locator& locator, const Tile& tile, bool filtered,
+                           Scratch& scratch, Sums<9>& grad_map) {
   const Warp& warp = job.warp;
-  const Locator locator(warp, inverse, tile);
   const Window& window = locator.window;
-  if (!locator.pays_for(tile) || (warp.sampling.antialias && Shrinking(locator, tile).anywhere())) {
-    return scalar::kKernels.warp_backward(job, inverse, tile, scratch, grad_map);
-  }
   const bool cubic = warp.sampling.mode == Mode::kBicubic;
 
   for_each_group(warp.source.channels, [&](int64_t first, int count) {
@@ -148,8 +149,8 @@ inline void warp_backward(const WarpBackward& job, const Inverse& inverse, const
     const float* copy = nullptr;
     float* sums = nullptr;
     if (job.grad_matrices.data)
-      copy = copy_window<Packing::kQuad>(window, source, fill_of(warp.fill, source), warp.sampling,
-                                         scratch.source);
+      copy = (count == 3 ? copy_window<3> : copy_window<4>)(window, source, fill_of(warp.fill, source), warp.sampling,
+                                         scratch);
     if (job.grad_source.array.data) {
       sums = window.allocate(scratch.gradient, 4);
       std::memset(sums, 0, window.floats(4) * sizeof(float));
@@ -159,7 +160,7 @@ inline void warp_backward(const WarpBackward& job, const Inverse& inverse, const
       band.read({warp.destination, tile.image, first, count});
       // Summed by band first, which keeps the chains of float32 additions short.
       Floats in_band[9] = {};
-      (cubic ? band_backward<4> : band_backward<2>)(locator, band, copy, sums, in_band);
+      (cubic ? band_backward<4> : band_backward<2>)(locator, filtered, band, copy, sums, in_band);
       for (int i = 0; i < 9; ++i) lanes[i] += in_band[i];
     });
     for (int i = 0; i < 9; ++i) grad_map.value[i] += sum_of_lanes(lanes[i]);
@@ -171,6 +172,28 @@ inline void warp_backward(const WarpBackward& job, const Inverse& inverse, const
     }
     if (sums) add_window(window, sums, {job.grad_source, tile.image, first, count});
   });
+}
+
+inline void warp_backward(const WarpBackward& job, const Inverse& inverse, const Tile& tile, Scratch& scratch,
+                          Sums<9>& grad_map) {
+  if (job.across_channels()) return backward_across(job, inverse, tile, scratch, grad_map);
+  const Locator whole(job.warp, inverse, tile);
+  if (!job.warp.sampling.antialias || !Shrinking(whole, tile).anywhere()) {
+    if (whole.pays_for(tile)) return plain_backward(job, whole, tile, false, scratch, grad_map);
+    return scalar::kKernels.warp_backward(job, inverse, tile, scratch, grad_map);
+  }
+  // In blocks, since a window grows with the square of the shrinking.
+  constexpr int64_t kSide = 32;
+  for (int64_t top = tile.top, end = top + tile.height; top < end; top += kSide) {
+    for_each_strip({tile.image, top, tile.left, smaller(kSide, end - top), tile.width}, kSide, [&](const Tile& block) {
+      const Locator locator(job.warp, inverse, block);
+      const Shrinking shrinking(locator, block);
+      if (int64_t(locator.window.pitch) * locator.window.y.size() > 1 << 22)
+        return scalar::kKernels.warp_backward(job, inverse, block, scratch, grad_map);
+      if (!shrinking.filter_alone) plain_backward(job, locator, block, true, scratch, grad_map);
+      if (shrinking.anywhere()) filter_backward(job, locator, shrinking, block, scratch, grad_map);
+    });
+  }
 }
 
 }  // namespace aet::cpu::AET_SET

@@ -29,9 +29,10 @@ struct Window {
   Span x, y;
   int pitch;  // In pixels: an odd number of cache lines, so that a column spreads over the cache's sets.
 
-  // The margin holds the outer taps, and a pixel to spare for the rounding of float32 coordinates.
+  // The margin holds the outer taps, and a pixel to spare for the rounding of float32 coordinates. Outside
+  // the image, it has room for a pixel whose every tap is the fill.
   Window(const Warp& job, const Map<float>& map, const Tile& tile)
-      : Window(job, map, tile, job.sampling.mode == Mode::kBicubic ? 3 : 1) {}
+      : Window(job, map, tile, job.sampling.mode == Mode::kBicubic ? 3 : 2) {}
 
   // A homography takes a rectangle into the hull of its corners, unless the horizon crosses it.
   Window(const Warp& job, const Map<float>& map, const Tile& tile, int margin) {
@@ -98,57 +99,42 @@ struct Window {
   }
 };
 
-// How a pixel lies in the copy: as one float, as four, or as four bytes in the place of one float.
-enum class Packing { kLone, kQuad, kBytes };
-
-constexpr int depth_of(Packing packing) { return packing == Packing::kQuad ? 4 : 1; }
-
-// Of whole numbers from 0 to 255, three of which a float holds exactly.
-AET_INLINE Floats pack_bytes(const Pixels& pixels) {
-  const Words three = Words(to_ints((pixels[2] * 256 + pixels[1]) * 256 + pixels[0]));
-  return Floats(three | Words(to_ints(pixels[3])) << 24);
-}
-
-// One channel of two taps, blended as `blend` would. A byte that is set into the low bits of a large power of
-// two is that power plus the byte, which takes fewer steps than a conversion.
-AET_INLINE Floats blend_bytes(Floats first, Floats second, int channel, Floats weight) {
-  const Floats bias = splat(channel % 2 ? 0x1p15f : 0x1p23f);
-  const auto biased = [&](Floats packed) AET_LAMBDA {
-    return Floats((Words(packed) >> 16 * (channel / 2) & 255u << 8 * (channel % 2)) | Words(bias));
+// With two taps, a padded position gives the border no weight, so the fill serves for every padding.
+template <int kDepth>
+AET_INLINE void fill_sides(const Window& window, int width, Quad fill, float* copy) {
+  const auto draw = [&](int first, int last) AET_LAMBDA {
+    for (int x = first; x <= last; ++x) {
+      float* pixel = copy + kDepth * (x - window.x.first);
+      for (int rows = window.y.size(), step = kDepth * window.pitch; rows > 0; --rows, pixel += step)
+        std::memcpy(pixel, &fill, kDepth * sizeof(float));
+    }
   };
-  return (biased(first) - bias) + weight * (biased(second) - biased(first));
+  draw(window.x.first, -1), draw(width, window.x.last);
 }
 
-template <Packing kPacking>
-const float* copy_window(const Window& window, const Channels& group, Quad fill, Sampling sampling,
-                         Buffer& buffer) {
-  constexpr int kDepth = depth_of(kPacking);
-  float* const copy = window.allocate(buffer, kDepth);
+// A pixel is one float if kChannels is 1, and otherwise four.
+template <int kChannels>
+const float* copy_window(const Window& given, const Channels& group, Quad fill, Sampling sampling,
+                         Scratch& scratch) {
+  constexpr int kDepth = kChannels == 1 ? 1 : 4;
+  const Window window = given;
+  float* const copy = window.allocate(scratch.source, kDepth);
   const Tile inner = window.within(group.images, group.image);
-  const int top = int(inner.top), left = int(inner.left), height = int(inner.height),
+  const int top = int(inner.top), left = int(inner.left), end = top + int(inner.height),
             width = int(inner.width);
-  const int pitch = window.pitch;
 
-  const auto copy_rows = [&](const auto source) {
+  with_pixels(group.known<kChannels>(), [&](const auto source) AET_LAMBDA {
     float* row = copy + kDepth * window.index(top, left);
-    for (int y = top; y < top + height; ++y, row += kDepth * pitch) {
+    for (int y = top; y < end; ++y, row += kDepth * window.pitch) {
       for_each_run(width, [&](int x, int count) AET_LAMBDA {
         Pixels pixels;
         source.read(y, left + x, count, pixels);
         if constexpr (kDepth == 4) interleave<4>(pixels);
-        if constexpr (kPacking == Packing::kBytes) pixels[0] = pack_bytes(pixels);
         AET_UNROLL
         for (int i = 0; i < kDepth; ++i) store_whole(row + kDepth * x + i * kLanes, pixels[i]);
       });
     }
-  };
-  if constexpr (kPacking == Packing::kBytes) {
-    with_layout(group, static_cast<uint8_t*>(group.images.array.data), copy_rows);
-    const Floats packed = pack_bytes({splat(fill[0]), splat(fill[1]), splat(fill[2]), splat(fill[3])});
-    fill = load_whole<Quad>(&packed);
-  } else {
-    with_pixels(group, copy_rows);
-  }
+  });
 
   // After the rows, whose last vectors run over.
   if (sampling.mode == Mode::kBicubic) {
@@ -158,16 +144,12 @@ const float* copy_window(const Window& window, const Channels& group, Quad fill,
     });
     return copy;
   }
-  // With two taps, a padded position gives the border no weight, so the fill serves for every padding.
-  const auto draw_border = [&](int y, int x, int length, int step) {
-    float* pixel = copy + kDepth * window.index(y, x);
-    for (int i = 0; i < length; ++i) std::memcpy(pixel + kDepth * i * step, &fill, kDepth * sizeof(float));
+  const auto fill_rows = [&](int first, int past) AET_LAMBDA {
+    for (int i = window.index(first, window.x.first); i < window.index(past, window.x.first); ++i)
+      std::memcpy(copy + kDepth * i, &fill, kDepth * sizeof(float));
   };
-  const Span x = window.x, y = window.y;
-  if (y.first < top) draw_border(y.first, x.first, x.size(), 1);
-  if (y.last >= top + height) draw_border(y.last, x.first, x.size(), 1);
-  if (x.first < left) draw_border(y.first, x.first, y.size(), pitch);
-  if (x.last >= left + width) draw_border(y.first, x.last, y.size(), pitch);
+  fill_rows(window.y.first, top), fill_rows(end, window.y.last + 1);
+  fill_sides<kDepth>(window, int(group.images.width), fill, copy);
   return copy;
 }
 
@@ -177,19 +159,6 @@ inline Quad fill_of(const Fill& fill, const Channels& group) {
     values[c] = fill.each.data ? load_float(fill.each, group.first + c) : float(fill.all);
   }
   return values;
-}
-
-// From a copy with one float a pixel, one in which each is followed by the one below it. All four bilinear
-// taps are then one load.
-inline const float* stack_rows(const Window& window, const float* copy, Buffer& buffer) {
-  const int pitch = window.pitch, count = pitch * (window.y.size() - 1);
-  float* const stacked = buffer.floats(2 * (count + kLanes));
-  for (int i = 0; i < count; i += kLanes) {
-    const Floats upper = load_whole<Floats>(copy + i), lower = load_whole<Floats>(copy + i + pitch);
-    store_whole(stacked + 2 * i, shuffle<Zip<0>>(upper, lower));
-    store_whole(stacked + 2 * i + kLanes, shuffle<Zip<1>>(upper, lower));
-  }
-  return stacked;
 }
 
 // Where a vector of destination pixels falls in the window.
@@ -247,15 +216,6 @@ AET_INLINE Taps<Floats> quad_taps(const float* copy, int pitch, const Lookup& lo
   load_quad_pairs(copy, lookup.offsets + j, taps.upper_left, taps.upper_right);
   load_quad_pairs(copy + 4 * pitch, lookup.offsets + j, taps.lower_left, taps.lower_right);
   return taps;
-}
-
-// The taps of every pixel, from the result of `stack_rows`.
-AET_INLINE Taps<Floats> stacked_taps(const float* stacked, const Lookup& lookup) {
-  Floats taps[4];
-  AET_UNROLL
-  for (int j = 0; j < 4; ++j) taps[j] = load_quads(stacked, lookup.offsets + j);
-  transpose_quads(taps);
-  return {taps[0], taps[2], taps[1], taps[3]};
 }
 
 // One row of bicubic taps. With a depth of 1, that of every pixel, and j is 0.
