@@ -22,7 +22,7 @@ from benchmarks.contenders import (
 )
 
 SMALL, LARGE = (512, 3, 32, 32), (64, 3, 224, 224)
-ODD, GREY = (128, 3, 67, 101), (512, 1, 28, 28)
+ODD, GREY, MAPS = (128, 3, 67, 101), (512, 1, 28, 28), (16, 96, 48, 48)
 HUGE, HUGE_GREY = (1024, 3, 224, 224), (3072, 1, 224, 224)
 OTHERS = [(256, 3, 96, 96), ODD, GREY, (1, 3, 224, 224)]
 BACKWARD = [(shape, "images and matrices") for shape in (SMALL, LARGE, ODD, GREY, HUGE)] + [
@@ -45,24 +45,28 @@ def with_kornia(images, matrices, mode="bilinear"):
     return lambda: warp(images, matrices, images.shape[2:], mode)
 
 
-def grid_sample(images, matrices):
+def grid_of(images, matrices):
     height, width = images.shape[2:]
-    sides = (torch.arange(side, dtype=images.dtype, device=images.device) for side in (height, width))
+    sides = (torch.arange(side, dtype=matrices.dtype, device=images.device) for side in (height, width))
     v, u = torch.meshgrid(*sides, indexing="ij")
     mapped = torch.stack([u, v, torch.ones_like(u)], -1).flatten(0, 1) @ torch.linalg.inv_ex(matrices)[0].mT
     x, y, w = mapped.view(-1, height, width, 3).unbind(-1)
-    grid = torch.stack([x / w * (2 / (width - 1)) - 1, y / w * (2 / (height - 1)) - 1], -1)
-    return torch.nn.functional.grid_sample(images, grid, align_corners=True)
+    return torch.stack([x / w * (2 / (width - 1)) - 1, y / w * (2 / (height - 1)) - 1], -1)
 
 
-def with_opencv(images, matrices, mode="bilinear"):
+def grid_sample(images, matrices):
+    return F.grid_sample(images, grid_of(images, matrices), align_corners=True)
+
+
+def with_opencv(images, matrices, mode="bilinear", reuse=False):
     cv2 = peer("cv2", "OpenCV")
     cv2.setNumThreads(1)
     flags = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}[mode]
     pictures, maps = images.permute(0, 2, 3, 1).contiguous().numpy(), matrices.double().numpy()
+    kept = np.empty_like(pictures)
 
     def run():
-        results = np.empty_like(pictures)
+        results = kept if reuse else np.empty_like(pictures)
         for picture, matrix, result in zip(pictures, maps, results, strict=True):
             cv2.warpPerspective(
                 picture, matrix, (picture.shape[1], picture.shape[0]), dst=result, flags=flags
@@ -119,6 +123,43 @@ def test_warp_float32(measure, device, shape, contender):
 @pytest.mark.parametrize("shape", [SMALL, LARGE, ODD, GREY], ids=describe)
 def test_warp_uint8(measure, device, shape, contender):
     forward(measure, device, shape, torch.uint8, contender)
+
+
+@pytest.mark.parametrize("contender", [OURS, OURS_AVX2, "OpenCV", "copy"])
+def test_warp_into(measure, device, contender):
+    cpu_only(contender, device, "OpenCV", OURS_AVX2)
+    choose_instruction_set(contender)
+    images, matrices = inputs(LARGE, device)
+    out = torch.empty_like(images)
+    run = partial(warp_perspective, images, matrices, out=out)
+    if contender == "OpenCV":
+        run = with_opencv(images, matrices, reuse=True)
+    if contender == "copy":
+        run = partial(out.copy_, images)
+    else:
+        assert (run()[:8] - twins.warp_perspective(images[:8].double(), matrices[:8])).abs().max() < 0.04
+    measure(f"warp {describe(LARGE)} float32 with out=", contender, run)
+
+
+@pytest.mark.parametrize("contender", [OURS, OURS_AVX2, "grid_sample", "grid_sample, channels first"])
+@pytest.mark.parametrize("backward", [False, True], ids=["forward", "and backward"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["float32", "bfloat16"])
+def test_feature_maps(measure, device, dtype, backward, contender):
+    """`grid_sample` has its grid ready, and runs in each layout. In bfloat16, its grid is as coarse."""
+    cpu_only(contender, device, OURS_AVX2)
+    choose_instruction_set(contender)
+    maps, matrices = inputs(MAPS, device)
+    layout = torch.contiguous_format if "channels first" in contender else torch.channels_last
+    maps = maps.to(dtype, memory_format=layout).requires_grad_(backward)
+    warp, tolerance = with_ours(maps, matrices), 0.01
+    if contender.startswith("grid_sample"):
+        warp = partial(F.grid_sample, maps, grid_of(maps, matrices).to(dtype), align_corners=True)
+        tolerance = 0.01 if dtype == torch.float32 else 0.1
+    assert (warp()[:2] - twins.warp_perspective(maps[:2].double(), matrices[:2])).abs().mean() < tolerance
+    grad = torch.rand_like(warp())
+    name = str(dtype).removeprefix("torch.")
+    case = f"warp {describe(MAPS)} {name}, channels-last{', and backward to images' * backward}"
+    measure(case, contender, (lambda: torch.autograd.grad(warp(), maps, grad)) if backward else warp)
 
 
 @pytest.mark.parametrize(
@@ -189,14 +230,16 @@ def test_antialias(measure, remark, device, factor, contender):
     measure(case, contender, lambda: warp(noise, matrices))
 
 
-@pytest.mark.parametrize("contender", [OURS, "grid_sample 4x4"])
+@pytest.mark.parametrize("contender", [OURS, OURS_AVX2, "grid_sample 4x4"])
 def test_antialias_and_backward(measure, device, contender):
+    cpu_only(contender, device, OURS_AVX2)
+    choose_instruction_set(contender)
     leaves = [
         x.requires_grad_() for x in (torch.rand(1, 3, 512, 512, device=device), shrinking(1, 4, device))
     ]
     warp = (
         partial(warp_perspective, size=(128, 128), antialias=True)
-        if contender == OURS
+        if contender.startswith(OURS)
         else partial(supersampled, side=128, samples=4)
     )
     case = "antialiased warp 1x3x512x512, shrunk by 4, and backward to images and matrices"

@@ -36,7 +36,7 @@ def check_out(out: Tensor, shape: tuple[int, ...], **inputs: Tensor | None) -> N
 
 
 def writes_in_place() -> bool:
-    """Traced and transformed tensors have no address to check. Their result is made whole, and then copied."""
+    """Traced and transformed tensors have no address to check. Their result is made, and then copied."""
     return not (torch.compiler.is_compiling() or needs_plain_torch())
 
 

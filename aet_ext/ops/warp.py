@@ -1,6 +1,6 @@
 """The batched projective warp."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -14,11 +14,14 @@ from ._fill import split_fill
 from ._layout import empty_images, is_channels_last
 from ._library import has_kernel, operators, runs_kernel
 from ._modes import exporting_onnx, only_vmap, readable
+from ._out import check_out, writes_in_place
 
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("fill", "border", "reflection")
 # Added to the number of the mode, as csrc/bindings/warp.h expects.
 _ANTIALIAS, _INVERSE, _VALIDATE = 4, 8, 16
+# With more channels, the kernels go across them, if they lie side by side in the gradient too.
+_CHANNEL_GROUP = 4
 
 
 def warp_perspective(
@@ -32,6 +35,7 @@ def warp_perspective(
     validate: bool = True,
     antialias: bool = False,
     inverse: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Warps each image by its matrix. Gradients reach both.
 
@@ -49,6 +53,8 @@ def warp_perspective(
         antialias: Where the warp shrinks the image, average over the area that each pixel covers, of up
             to 64 source pixels a side. Where nothing shrinks it changes nothing.
         inverse: The matrices map destination to source, as with OpenCV's `WARP_INVERSE_MAP`.
+        out: Receives the result, and is returned. It has the result's shape and dtype, any strides, and no
+            memory in common with the inputs. No gradient passes through it.
 
     Example:
         >>> stripes = torch.tensor([0.0, 1.0]).repeat(1, 1, 2, 8)  # 1 x 1 x 2 x 16
@@ -63,23 +69,52 @@ def warp_perspective(
     matrices = one_matrix_each(matrices, "images", images)
     height, width = images.shape[2:] if size is None else checked_size(size)
     method = _method(images, mode, antialias, inverse)
-    layout = choice("padding", padding, _PADDINGS), is_channels_last(images), height, width
+    code = choice("padding", padding, _PADDINGS)
     compiled = runs_kernel(images)
-    if validate and compiled and images.is_cpu and not torch.compiler.is_compiling():
-        # The kernel checks as it goes, which saves a call. Only its refusal needs a second look.
+    if out is not None:
+        check_out(out, (*images.shape[:2], height, width), images=images, matrices=matrices, fill=fills)
+        if compiled and writes_in_place():
+            return _run(partial(_write, out), validate, images, matrices, fills, fill, method, code)
+    options = fill, method, code, is_channels_last(images), height, width
+    if compiled:
+        warped = _run(_forward, validate, images, matrices, fills, *options)
+    else:
+        if validate:
+            _check_matrices(matrices)
+        if only_vmap() and has_kernel(images):
+            warped = operators.warp_perspective.default(images, matrices, fills, *options)
+        else:
+            warped = _twin(options, images, matrices, fills)
+    return warped if out is None else out.copy_(warped)
+
+
+def _run(
+    kernel: Callable[..., Tensor],
+    validate: bool,
+    images: Tensor,
+    matrices: Tensor,
+    fills: Tensor | None,
+    fill: float,
+    method: int,
+    *layout: Any,
+) -> Tensor:
+    if validate and images.is_cpu and not torch.compiler.is_compiling():
+        # The kernel checks before it writes, which saves a call. Only its refusal needs a second look.
         try:
-            return _forward(images, matrices, fills, fill, method + _VALIDATE, *layout)
+            return kernel(images, matrices, fills, fill, method + _VALIDATE, *layout)
         except RuntimeError as error:
             if "is not invertible" not in str(error):
                 raise
     if validate:
         _check_matrices(matrices)
-    options = fill, method, *layout
-    if compiled:
-        return _forward(images, matrices, fills, *options)
-    if only_vmap() and has_kernel(images):
-        return operators.warp_perspective.default(images, matrices, fills, *options)
-    return _twin(options, images, matrices, fills)
+    return kernel(images, matrices, fills, fill, method, *layout)
+
+
+def _write(out: Tensor, *arguments: Any) -> Tensor:
+    _into(out, *arguments)
+    # So that a backward pass that saved the old values notices.
+    torch.autograd.graph.increment_version(out)
+    return out
 
 
 def _method(images: Tensor, mode: str, antialias: bool, inverse: bool) -> int:
@@ -160,6 +195,11 @@ def _(images: Tensor, *arguments: Any) -> Tensor:
     return empty_images(images, height, width, images.dtype, channels_last)
 
 
+@torch.library.register_fake(operators.warp_perspective_into.default)
+def _(out: Tensor, *arguments: Any) -> None:
+    return None
+
+
 @torch.library.register_fake(operators.warp_perspective_backward.default)
 def _(grad: Tensor, images: Tensor, matrices: Tensor, *arguments: Any) -> tuple[Tensor | None, ...]:
     *_, channels_last, for_images, for_matrices, _ = arguments
@@ -180,11 +220,15 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         twin = partial(_twin, ctx.options)
         return *twin_gradients(twin, ctx.saved_tensors, ctx.needs_input_grad[:3], grad), *[None] * 6
     for_images, for_matrices = ctx.needs_input_grad[:2]
+    channels_last = ctx.options[3]
+    if channels_last and grad.shape[1] > _CHANNEL_GROUP:
+        grad = grad.contiguous(memory_format=torch.channels_last)
     deterministic = torch.are_deterministic_algorithms_enabled()
     grads = _backward(grad, *ctx.saved_tensors, *ctx.options[:4], for_images, for_matrices, deterministic)
     return *grads, *[None] * 7
 
 
+_into = operators.warp_perspective_into.default
 _invertible = operators.invertible.default
 _forward = differentiable(operators.warp_perspective.default, _save, _gradients)
 _backward = final_derivative(operators.warp_perspective_backward.default)

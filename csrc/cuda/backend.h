@@ -111,7 +111,8 @@ class Backend {
   template <class T>
   void plain_warp(const Warp& job) {
     const bool across = job.across_channels();
-    if (!across && job.source.channels != kColours && job.source.channels != 1) return warp(kBilinear<T>, job);
+    if (!across && job.source.channels != kColours && job.source.channels != 1)
+      return warp(kBilinear<T>, job);
     const int64_t count = job.source.count, tiles = tiles_of(job.destination);
     const Map<float>* maps = inverted<float>(job.matrices, count, job.inverted);
     if (across) return launch(count, blocks_across(job.destination), AcrossWarp<T>{job, maps});

@@ -102,7 +102,8 @@ struct Trapezoid {
   // sampling.
   AET_INLINE V slope(V distance) const {
     const V rest = top - Math<V>::abs(distance), one = Math<V>::splat(1), zero{};
-    const V falling = ((rest >= 0) & (rest < 1)) ? -one : zero, rising = ((rest > 0) & (rest <= 1)) ? one : zero;
+    const V falling = ((rest >= 0) & (rest < 1)) ? -one : zero,
+            rising = ((rest > 0) & (rest <= 1)) ? one : zero;
     return distance > 0 ? falling : rising;
   }
 

@@ -165,7 +165,8 @@ struct BilinearPixels : WarpPixels<Real, Index, T> {
 
   // Calls `add(offset, value)` for each tap, with its offset in one image of `grad_source`.
   template <class Add>
-  AET_INLINE void backward_to_source(Index v, Index u, const Images& grad_source, const Add& add, ChannelRange<Index> range = {}) const {
+  AET_INLINE void backward_to_source(Index v, Index u, const Images& grad_source, const Add& add,
+                                     ChannelRange<Index> range = {}) const {
     const auto at = position(v, u);
     if (!at.inside) return;
     const auto foot = footprint(at);
@@ -182,7 +183,8 @@ struct BilinearPixels : WarpPixels<Real, Index, T> {
   }
 
   template <class Sum>
-  AET_INLINE void backward_to_map(Index v, Index u, Sum (&grad_map)[9], Real factor = 1, ChannelRange<Index> range = {}) const {
+  AET_INLINE void backward_to_map(Index v, Index u, Sum (&grad_map)[9], Real factor = 1,
+                                  ChannelRange<Index> range = {}) const {
     const auto at = position(v, u);
     if (!at.inside) return;
     const auto foot = footprint(at);

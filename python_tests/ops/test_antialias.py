@@ -15,6 +15,7 @@ from python_tests.ops.samples import (
     assert_close,
     assert_like_twin,
     assert_same_bits,
+    gradients,
     pixels,
     projective,
     warp_on,
@@ -140,3 +141,57 @@ def test_wild_matrices_read_only_the_image_and_the_fill(backend, padding):
     options = {"padding": padding, "fill": 0.5, "validate": False, "antialias": True}
     warped = warp_perspective(images, matrices.to(backend), (4, 5), **options)
     assert ((warped >= 0) & (warped <= 1)).all()
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize(
+    ("layout", "dtype", "tolerance"),
+    [
+        ("contiguous", torch.float32, 2e-3),
+        ("channels_last", torch.bfloat16, 1e-2),
+        ("every_other", torch.float32, 2e-3),
+    ],
+)
+def test_gradients_of_a_picture_that_shrinks_in_one_part_alone(backend, layout, dtype, tolerance, padding):
+    # Several blocks, in which a pixel spans from half a source pixel to over three.
+    images = LAYOUTS[layout](pixels((1, 3, 30, 110), dtype))
+    maps = torch.tensor([[[0.53, 0.05, -2.3], [0.02, 0.47, -1.1], [-0.0083, 0.0004, 1]]])
+    assert_like_twin(
+        backend, images, maps, tolerance, size=(35, 75), padding=padding, antialias=True, inverse=True
+    )
+
+
+@pytest.mark.parametrize("wanted", [0, 1])
+def test_one_gradient_alone(backend, wanted):
+    inputs = [pixels((1, 5, 40, 90)).to(backend), projective(1, (40, 90), (9, 11)).to(backend)]
+    warp = partial(warp_perspective, size=(9, 11), antialias=True)
+    expected = gradients(warp, inputs, torch.ones(1, 5, 9, 11))[1 + wanted]
+    inputs[wanted].requires_grad_()
+    assert_close(torch.autograd.grad(warp(*inputs).sum(), inputs[wanted])[0], expected, atol=1e-4)
+
+
+def test_a_pixel_outside_every_footprint_changes_no_gradient(backend):
+    images, matrix = pixels((1, 3, 30, 40)), scaling(0.27, 0.26)
+    warp = partial(warp_on, backend, size=(4, 5), antialias=True)
+    expected = gradients(warp, [images, matrix])
+    images[..., 21:] = images[..., 18:, :] = torch.nan
+    for result, wanted in zip(gradients(warp, [images, matrix]), expected, strict=True):
+        assert_close(result, wanted)
+
+
+def test_a_gradient_that_is_not_finite_stays_in_its_footprint(backend):
+    weights = torch.ones(1, 1, 10, 10)
+    weights[..., 3, 4] = torch.inf
+    warp = partial(warp_on, backend, matrices=scaling(0.25, 0.25), size=(10, 10), antialias=True)
+    spoilt = ~gradients(warp, [pixels((1, 1, 40, 40))], weights)[1][0, 0].isfinite()
+    assert spoilt[12:16, 16:20].all()
+    assert spoilt.sum() == spoilt[11:17, 15:21].sum()
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+def test_wild_matrices_lose_no_gradient_but_to_the_fill(backend, padding):
+    matrices = torch.randn(30, 3, 3) * 10.0 ** torch.randint(-38, 38, (30, 3, 3))
+    matrices[::2] = torch.randn(15, 3, 3) * torch.tensor([1, 1, 10])
+    warp = partial(warp_on, backend, size=(4, 5), padding=padding, validate=False, antialias=True)
+    warped, grad, _ = gradients(warp, [torch.ones(30, 2, 7, 19), matrices], torch.ones(30, 2, 4, 5))
+    assert_close(grad.sum((2, 3)), warped.sum((2, 3)), atol=1e-3)

@@ -15,7 +15,7 @@ RAW = torch.ops.aet_ext
 
 def raw_arguments(name, device, dtype):
     def leaf(tensor):
-        return tensor.to(device).requires_grad_(not name.endswith("backward"))
+        return tensor.to(device).requires_grad_(not name.endswith(("backward", "into")))
 
     images, matrices = LAYOUTS["channels_last"](pixels((2, 3, 5, 6), dtype)), projective(2, (5, 6))
     points = [leaf((corners((9, 9)) + torch.rand(2, 4, 2)).float()) for _ in range(2)]
@@ -26,6 +26,7 @@ def raw_arguments(name, device, dtype):
     return {
         "invertible": [(matrices.to(device),)],
         "warp_perspective": [(*warp, 4, 7)],
+        "warp_perspective_into": [(torch.zeros(2, 3, 4, 7).to(warp[0]), *warp[:-1])],
         "warp_perspective_backward": [(images.to(device), *warp, x, not x, True) for x in (False, True)],
         "sample_views": [(*crop, matrices.to(device), 0.5, 4, 7, dtype, True)],
         "sample_crops": [(*crop, 4, 7, dtype, False)],
@@ -46,6 +47,7 @@ DIFFERENTIABLE = ["warp_perspective", "homography_from_points", "reparameterize"
     "name",
     [
         "invertible",
+        "warp_perspective_into",
         "sample_views",
         "sample_crops",
         *DIFFERENTIABLE,

@@ -40,10 +40,14 @@ struct Interleaved {
   int64_t right, down;
 
   AET_INLINE Interleaved(T*, const Images& images, int64_t image)
-      : data(static_cast<T*>(images.image(image).data)), right(images.column_stride), down(images.row_stride) {}
+      : data(static_cast<T*>(images.image(image).data)),
+        right(images.column_stride),
+        down(images.row_stride) {}
 
   AET_INLINE T* pixel(int64_t y, int64_t x) const { return data + y * down + x * right; }
-  AET_INLINE T* tap(int64_t corner, int tap) const { return data + (corner + tap % 2 * right + tap / 2 * down); }
+  AET_INLINE T* tap(int64_t corner, int tap) const {
+    return data + (corner + tap % 2 * right + tap / 2 * down);
+  }
 
   // The taps that are not in `wanted` are the fill.
   AET_INLINE Taps<Floats> read(int64_t corner, int wanted, const float* fills, int channel, int count) const {
@@ -66,7 +70,8 @@ inline const float* fills_of(const Warp& job, Buffer& buffer) {
 // Calls `visit(footprints, y, x, count)` for each vector of the tile. A row is found before any of it is
 // visited, so that no load waits for a division.
 template <class Visit>
-AET_INLINE void for_each_footprints(const Warp& job, const Map<float>& map, const Tile& tile, const Visit& visit) {
+AET_INLINE void for_each_footprints(const Warp& job, const Map<float>& map, const Tile& tile,
+                                    const Visit& visit) {
   Footprints row[kLargestTile / kLanes];
   const int left = int(tile.left), width = int(tile.width);
   for (int y = int(tile.top); y < tile.top + tile.height; ++y) {
@@ -78,29 +83,33 @@ AET_INLINE void for_each_footprints(const Warp& job, const Map<float>& map, cons
 
 template <class T>
 void warp_across(T* type, const Warp& job, const Task& task, const float* fills) {
-  const Interleaved<T> source(type, job.source, task.tile.image), result(type, job.destination, task.tile.image);
+  const Interleaved<T> source(type, job.source, task.tile.image),
+      result(type, job.destination, task.tile.image);
   const int channels = int(job.source.channels);
   for_each_footprints(job, task.inverse.rounded<float>(), task.tile,
                       [&](const Footprints& feet, int y, int x, int pixels) AET_LAMBDA {
-    const Ints weighted = feet.weighted();
-    for (int i = 0; i < pixels; ++i) {
-      T* const to = result.pixel(y, x + i);
-      const int64_t corner = feet.corner[i];
-      const Floats tx = splat(feet.tx[i]), ty = splat(feet.ty[i]);
-      const auto write = [&](const auto& value) AET_LAMBDA {
-        for_each_run(channels, [&](int c, int count) AET_LAMBDA { store(to + c, count, value(c, count)); });
-      };
-      if (const int taps = weighted[i]; taps == 15) {
-        write([&](int c, int count) AET_LAMBDA {
-          return source.read(corner, 15, fills, c, count).template value<false>(tx, ty);
-        });
-      } else if (taps == 0) {
-        write([&](int c, int) AET_LAMBDA { return load_whole<Floats>(fills + c); });
-      } else {
-        write([&](int c, int count) AET_LAMBDA { return source.read(corner, taps, fills, c, count).value(tx, ty); });
-      }
-    }
-  });
+                        const Ints weighted = feet.weighted();
+                        for (int i = 0; i < pixels; ++i) {
+                          T* const to = result.pixel(y, x + i);
+                          const int64_t corner = feet.corner[i];
+                          const Floats tx = splat(feet.tx[i]), ty = splat(feet.ty[i]);
+                          const auto write = [&](const auto& value) AET_LAMBDA {
+                            for_each_run(channels, [&](int c, int count)
+                                                       AET_LAMBDA { store(to + c, count, value(c, count)); });
+                          };
+                          if (const int taps = weighted[i]; taps == 15) {
+                            write([&](int c, int count) AET_LAMBDA {
+                              return source.read(corner, 15, fills, c, count).template value<false>(tx, ty);
+                            });
+                          } else if (taps == 0) {
+                            write([&](int c, int) AET_LAMBDA { return load_whole<Floats>(fills + c); });
+                          } else {
+                            write([&](int c, int count) AET_LAMBDA {
+                              return source.read(corner, taps, fills, c, count).value(tx, ty);
+                            });
+                          }
+                        }
+                      });
 }
 
 inline void warp_across(const Warp& job, const Task& task, Scratch& scratch) {
@@ -109,9 +118,10 @@ inline void warp_across(const Warp& job, const Task& task, Scratch& scratch) {
 }
 
 template <class T>
-void backward_across(T* type, const WarpBackward& job, const Map<float>& map, const Tile& tile, const float* fills,
-                     Sums<9>& grad_map) {
-  const Interleaved<T> source(type, job.warp.source, tile.image), incoming(type, job.warp.destination, tile.image);
+void backward_across(T* type, const WarpBackward& job, const Map<float>& map, const Tile& tile,
+                     const float* fills, Sums<9>& grad_map) {
+  const Interleaved<T> source(type, job.warp.source, tile.image),
+      incoming(type, job.warp.destination, tile.image);
   const Interleaved<float> sums(nullptr, job.grad_source, tile.image);
   const bool for_source = job.grad_source.array.data, for_map = job.grad_matrices.data;
   const int channels = int(job.warp.source.channels);
@@ -154,15 +164,16 @@ void backward_across(T* type, const WarpBackward& job, const Map<float>& map, co
     }
     if (!for_map) return;
     feet.at.inside &= lane_numbers() < pixels;
-    add_map_gradient(feet.at, to_floats(lane_numbers() + x), splat(float(y)), sum_each(along_x), sum_each(along_y), lanes);
+    add_map_gradient(feet.at, to_floats(lane_numbers() + x), splat(float(y)), sum_each(along_x),
+                     sum_each(along_y), lanes);
     // At the end of each row, which keeps the chains of float32 additions short.
     if (x + pixels < tile.left + tile.width) return;
     for (int i = 0; i < 9; ++i) grad_map.value[i] += sum_of_lanes(std::exchange(lanes[i], Floats{}));
   });
 }
 
-inline void backward_across(const WarpBackward& job, const Inverse& inverse, const Tile& tile, Scratch& scratch,
-                            Sums<9>& grad_map) {
+inline void backward_across(const WarpBackward& job, const Inverse& inverse, const Tile& tile,
+                            Scratch& scratch, Sums<9>& grad_map) {
   const float* const fills = fills_of(job.warp, scratch.row);
   with_type(job.warp.source.array,
             [&](auto* type) { backward_across(type, job, inverse.rounded<float>(), tile, fills, grad_map); });

@@ -52,7 +52,6 @@ struct Planes {
   }
 };
 
-
 inline Planes planes_of(const Warp& job, const Channels& group, const Window& window, Buffer& buffer,
                         bool always_copy) {
   const Images& images = group.images;
@@ -185,7 +184,8 @@ struct Filters {
   // Calls `visit(taps, dx, dy, s, t)` for pixel i, with the taps' offsets from the centre and their distances
   // across the two trapezoids.
   template <class Visit>
-  AET_INLINE void for_each_row(const Planes& planes, int i, const AreaFilter<Floats>& one, const Visit& visit) const {
+  AET_INLINE void for_each_row(const Planes& planes, int i, const AreaFilter<Floats>& one,
+                               const Visit& visit) const {
     const int top = tops[i], bottom = bottoms[i], right = rights[i];
     Floats dx = to_floats(lane_numbers()) + first_dx[i];
     for (int left = lefts[i]; left <= right; left += kLanes, dx += float(kLanes)) {
@@ -203,7 +203,8 @@ struct Filters {
       const PaddedColumns columns(planes, left);
       for (int y = top; y <= bottom; ++y) {
         const int row = padded(y, planes.height, planes.padding);
-        step(PaddedTaps{planes, columns, planes.offset(clamp(row, planes.y.first, planes.y.last), columns.first),
+        step(PaddedTaps{planes, columns,
+                        planes.offset(clamp(row, planes.y.first, planes.y.last), columns.first),
                         columns.filled | (row >> 31)});
       }
     }
@@ -235,7 +236,8 @@ struct Filters {
       for (int c = 0; c <= kChannels; ++c) all[c][i] = sums[c];
     }
     const Floats total = sum_each(all[kChannels]);
-    for (int c = 0; c < kChannels; ++c) means[c] = wanted < 0 ? sum_each(all[c]) / total : splat(planes.fill[c]);
+    for (int c = 0; c < kChannels; ++c)
+      means[c] = wanted < 0 ? sum_each(all[c]) / total : splat(planes.fill[c]);
     return total;
   }
 };

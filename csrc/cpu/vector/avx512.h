@@ -13,7 +13,8 @@ AET_INLINE Floats floor(Floats x) {
 AET_INLINE Floats round(Floats x) {
   return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
-AET_INLINE Floats sqrt(Floats x) { return _mm512_sqrt_ps(x); }
+// GCC 12 warns of the undefined value in its own unmasked form.
+AET_INLINE Floats sqrt(Floats x) { return _mm512_mask_sqrt_ps(x, 0xFFFF, x); }
 AET_INLINE Floats at_least(Floats x, Floats low) { return _mm512_max_ps(low, x); }
 AET_INLINE Floats at_most(Floats x, Floats high) { return _mm512_min_ps(high, x); }
 AET_INLINE Floats confined(Floats x, Floats low, Floats high) {

@@ -56,7 +56,8 @@ struct Stacked {
     return Floats(three | (kCount == 3 ? Words(splat(kBias)) : Words(to_ints(pixels[3])) << 24));
   }
 
-  static const float* copy(const Window& given, const Channels& group, Quad fill, Sampling, Scratch& scratch) {
+  static const float* copy(const Window& given, const Channels& group, Quad fill, Sampling,
+                           Scratch& scratch) {
     const Window window = given;
     float* const copy = window.allocate(scratch.source, kDepth);
     const Tile inner = window.within(group.images, group.image);
@@ -246,7 +247,8 @@ template <class Packing, class T>
 void sample_tile(const Locator& locator, const float* copy, Quad fill, const Tile& tile, const Channels& to,
                  Prefetcher& upcoming) {
   const Images& images = to.images;
-  T* const corner = static_cast<T*>(images.image(to.image).data) + images.offset(to.first, tile.top, tile.left);
+  T* const corner =
+      static_cast<T*>(images.image(to.image).data) + images.offset(to.first, tile.top, tile.left);
   const Rows<T> rows{corner, images.row_stride, kLanes, images.channel_stride, int(tile.width)};
   row_sampler<Packing, T>(locator.sampling, fill)(locator, copy, fill, tile, rows, upcoming);
 }

@@ -41,7 +41,8 @@ class Prefetcher {
       for (uintptr_t line = row_ & -kLine; line < row_ + row_bytes_; line += kLine) {
         AET_UNROLL
         for (int i = 0; i < kChannelGroup; ++i) {
-          if (i < 3 || planes_ == 4) __builtin_prefetch(reinterpret_cast<const void*>(line + i * plane_stride_), 0, 2);
+          if (i < 3 || planes_ == 4)
+            __builtin_prefetch(reinterpret_cast<const void*>(line + i * plane_stride_), 0, 2);
         }
       }
     }

@@ -69,8 +69,8 @@ inline void views(const Views& job, const Inverse& inverse, int64_t image, Scrat
         const Locator locator(warp, inverse, tile);
         scattered = !locator.pays_for(tile);
         if (scattered) break;
-        warp_channels(locator, crop, transformed, fill_of(warp.fill, crop), tile, {original, tile, tile.height}, scratch,
-                      normalise);
+        warp_channels(locator, crop, transformed, fill_of(warp.fill, crop), tile,
+                      {original, tile, tile.height}, scratch, normalise);
       }
       for_each_band(tile, [&](Band& band) { band.read(crop), normalise(band), band.write(original); });
     }

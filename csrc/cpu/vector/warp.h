@@ -145,7 +145,8 @@ inline void warp_antialiased(const Warp& job, const Task& task, const Locator& l
     const auto filter = count == 1 ? filter_band<1> : count == 4 ? filter_band<4> : filter_band<3>;
     const bool plain = !shrinking.filter_alone;
     const Sampler sampler = Sampler::choose(source, destination, job.sampling.mode, planes.fill);
-    const float* copy = plain ? sampler.copy(locator.window, source, planes.fill, job.sampling, scratch) : nullptr;
+    const float* copy =
+        plain ? sampler.copy(locator.window, source, planes.fill, job.sampling, scratch) : nullptr;
     Prefetcher none;
     // In narrow strips, so that the taps of the row above stay in the cache however the picture is turned.
     for_each_strip(tile, 16, [&](const Tile& strip) {

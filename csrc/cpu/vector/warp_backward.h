@@ -149,8 +149,8 @@ inline void plain_backward(const WarpBackward& job, const Locator& locator, cons
     const float* copy = nullptr;
     float* sums = nullptr;
     if (job.grad_matrices.data)
-      copy = (count == 3 ? copy_window<3> : copy_window<4>)(window, source, fill_of(warp.fill, source), warp.sampling,
-                                         scratch);
+      copy = (count == 3 ? copy_window<3> : copy_window<4>)(window, source, fill_of(warp.fill, source),
+                                                            warp.sampling, scratch);
     if (job.grad_source.array.data) {
       sums = window.allocate(scratch.gradient, 4);
       std::memset(sums, 0, window.floats(4) * sizeof(float));
@@ -185,14 +185,17 @@ inline void warp_backward(const WarpBackward& job, const Inverse& inverse, const
   // In blocks, since a window grows with the square of the shrinking.
   constexpr int64_t kSide = 32;
   for (int64_t top = tile.top, end = top + tile.height; top < end; top += kSide) {
-    for_each_strip({tile.image, top, tile.left, smaller(kSide, end - top), tile.width}, kSide, [&](const Tile& block) {
-      const Locator locator(job.warp, inverse, block);
-      const Shrinking shrinking(locator, block);
-      if (int64_t(locator.window.pitch) * locator.window.y.size() > 1 << 22)
-        return scalar::kKernels.warp_backward(job, inverse, block, scratch, grad_map);
-      if (!shrinking.filter_alone) plain_backward(job, locator, block, true, scratch, grad_map);
-      if (shrinking.anywhere()) filter_backward(job, locator, shrinking, block, scratch, grad_map);
-    });
+    for_each_strip({tile.image, top, tile.left, smaller(kSide, end - top), tile.width}, kSide,
+                   [&](const Tile& block) {
+                     const Locator locator(job.warp, inverse, block);
+                     const Shrinking shrinking(locator, block);
+                     if (int64_t(locator.window.pitch) * locator.window.y.size() > 1 << 22)
+                       return scalar::kKernels.warp_backward(job, inverse, block, scratch, grad_map);
+                     if (!shrinking.filter_alone)
+                       plain_backward(job, locator, block, true, scratch, grad_map);
+                     if (shrinking.anywhere())
+                       filter_backward(job, locator, shrinking, block, scratch, grad_map);
+                   });
   }
 }
 
