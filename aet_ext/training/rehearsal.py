@@ -90,23 +90,33 @@ def estimate_step(model: Model, feed: Feed, settings: Training, seconds: float) 
     """
     settings = msgspec.structs.replace(settings, compile=False, steps=2**62)
     parts = processes.count() * settings.accumulate
-    share = least = 2 * parts / settings.batch_size
+    share = least = 2 * parts / max(feed.batch_sizes)
     if feed.device.type != "cpu" or least >= 1:
         return seconds_per_step(model, feed, settings, seconds / 4)
 
-    def timed(share: float) -> float:
-        sizes = (min(size, parts * max(2, round(share * size / parts))) for size in feed.batch_sizes)
-        streams = [dataclasses.replace(each, batch_size=next(sizes)) for each in feed.streams]
-        return _second_step(Trainer(copy.deepcopy(model), Feed(streams, feed.seed, feed.device), settings))
+    def sizes(share: float) -> list[int]:
+        return [min(size, parts * max(2, round(share * size / parts))) for size in feed.batch_sizes]
 
+    def timed(share: float) -> float:
+        streams = [
+            dataclasses.replace(each, batch_size=size)
+            for each, size in zip(feed.streams, sizes(share), strict=True)
+        ]
+        trainer.feed = Feed(streams, feed.seed, feed.device)
+        return _second_step(trainer)
+
+    trainer = Trainer(copy.deepcopy(model), feed, settings)
     taken = shortest = timed(least)
     longest = seconds / 3  # A timing takes two steps, and follows shorter ones.
     while share < 1 and (share == least or taken < longest / 2):
-        share = min(1, least * round(share / least * max(3, longest / taken)))
+        share = min(1, share * max(3, longest / taken))
         taken = timed(share)
     if share == 1 and taken < longest / 4:  # One so short is soon timed well.
         return seconds_per_step(model, feed, settings, longest)
-    return taken + max(0, taken - shortest) * (1 - share) / (share - least)
+    first, last, whole = (sum(sizes(part)) for part in (least, share, 1))
+    # A pause in the first timing must not make images look free.
+    each = max((taken - shortest) / max(1, last - first), taken / last / 2)
+    return taken + each * (whole - last)
 
 
 def _second_step(trainer: Trainer) -> float:

@@ -56,14 +56,14 @@ def dry_run(tmp_path, monkeypatch):
 
 
 def test_seeds_and_label_counts_share_a_network_a_sample_and_part_of_a_batch(dry_run):
-    seen = dry_run("X", **{"training.compile": True})
-    assert len(seen.seconds) == 2 * 2 * (10 + 10 + 10 + 4)
-    assert len(seen.built) == 2
+    seen = dry_run("VIII", **{"training.compile": True})
+    assert len(seen.seconds) == 3 * 2 * (10 + 10 + 10 + 4)
+    assert len(seen.built) == 4
     assert max(seen.read) <= 128
-    assert len(seen.timed) <= 2 * 3 and max(size for _, size in seen.timed) < 540 / 2
+    assert len(seen.timed) <= 4 * 3 and max(size for _, size in seen.timed) < 540 / 2
     # 4,500 epochs in batches of 500, each with 40 labelled images more.
     whole = 4500 * IMAGES / 500 * (FIXED + EACH * 540)
-    assert seen.seconds["runs/cifar10-sat-labels100-seed9"] == pytest.approx(whole, rel=0.03)
+    assert seen.seconds["runs/cifar10-sat-labels100-seed9"] == pytest.approx(whole, rel=1e-6)
     assert seen.seconds["scores/cifar10-sat-seed0/classifier-seed0"] == pytest.approx(ENCODING * TESTS)
 
 
