@@ -4,7 +4,7 @@ project(aet_ext LANGUAGES CXX)
 
 set(AET_TORCH_DIR "" CACHE PATH "The folder of the torch package")
 set(AET_TORCH_VERSION "" CACHE STRING "Its version")
-set(AET_PYTHON_INCLUDES "" CACHE STRING "The folders of Python.h and pybind11")
+set(AET_PYTHON_INCLUDES "" CACHE STRING "The folders of Python.h and pybind11; empty to leave their module out")
 set(AET_PYTHON_SUFFIX ".so" CACHE STRING "How the name of a Python extension ends")
 set(AET_CUDA_ARCHITECTURES "" CACHE STRING "As for CMAKE_CUDA_ARCHITECTURES; empty to leave CUDA out")
 option(AET_STRICT "Make warnings errors, and report each CUDA kernel's registers" OFF)
@@ -69,15 +69,21 @@ if(AET_CUDA_ARCHITECTURES)
   target_compile_options(aet_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
 endif()
 
-add_library(_build_info MODULE csrc/build_info.cpp)
-set_target_properties(_build_info PROPERTIES PREFIX "" SUFFIX "${AET_PYTHON_SUFFIX}")
-target_include_directories(_build_info SYSTEM PRIVATE ${AET_PYTHON_INCLUDES})
 string(REPLACE ";" " " architectures "${AET_CUDA_ARCHITECTURES}")
-target_compile_definitions(_build_info PRIVATE
+set(build_facts
   AET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
   AET_TORCH_VERSION="${AET_TORCH_VERSION}"
   AET_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}"
   AET_CUDA_ARCHITECTURES="${architectures}")
-if(APPLE)
-  target_link_options(_build_info PRIVATE -undefined dynamic_lookup)
+set_source_files_properties(csrc/build_info.cpp PROPERTIES COMPILE_DEFINITIONS "${build_facts}")
+target_sources(aet_cpu PRIVATE csrc/build_info.cpp)
+
+if(AET_PYTHON_INCLUDES)
+  add_library(_build_info MODULE csrc/build_info.cpp)
+  set_target_properties(_build_info PROPERTIES PREFIX "" SUFFIX "${AET_PYTHON_SUFFIX}")
+  target_include_directories(_build_info SYSTEM PRIVATE ${AET_PYTHON_INCLUDES})
+  target_compile_definitions(_build_info PRIVATE AET_PYBIND11)
+  if(APPLE)
+    target_link_options(_build_info PRIVATE -undefined dynamic_lookup)
+  endif()
 endif()

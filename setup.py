@@ -1,4 +1,4 @@
-"""Builds the three binaries with CMake and ninja. The metadata is in pyproject.toml."""
+"""Builds the kernels with CMake and ninja, if there is a compiler. The metadata is in pyproject.toml."""
 
 import importlib.metadata
 import importlib.util
@@ -13,14 +13,24 @@ import tempfile
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, PlatformError
 
 ROOT = Path(__file__).resolve().parent
 PACKAGE = Path("aet_ext", "ops")
 BUILD_INFO = "_build_info" + sysconfig.get_config_var("EXT_SUFFIX")
-CPU_LIBRARY, CUDA_LIBRARY = "libaet_cpu.so", "libaet_cuda.so"
+CPU_LIBRARY, CUDA_LIBRARY, NO_KERNELS = "libaet_cpu.so", "libaet_cuda.so", "no_kernels.txt"
 DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
+OLDEST_TORCH = (2, 11)
+
+
+def wanted(variable: str) -> bool | None:
+    """None leaves it to what the machine has."""
+    value = os.environ.get(variable, "")
+    if value not in ("", "0", "1"):
+        raise PlatformError(f"{variable} must be 0, 1 or unset; it is {value!r}")
+    return value == "1" if value else None
 
 
 def find_program(name: str, remedy: str) -> str:
@@ -38,31 +48,58 @@ def find_package(name: str) -> Path:
     return Path(spec.origin).parent
 
 
-def find_compiler() -> str:
+def find_torch() -> importlib.metadata.Distribution | None:
+    """Also the one that pip hides from an isolated build, which saves fetching gigabytes for its headers."""
+    for torch in importlib.metadata.distributions(
+        name="torch", path=[*sys.path, sysconfig.get_path("platlib")]
+    ):
+        is_recent = tuple(map(int, re.findall(r"\d+", torch.version)[:2])) >= OLDEST_TORCH
+        if is_recent and Path(torch.locate_file("torch/include")).is_dir():
+            return torch
+    return None
+
+
+def has_apple_tools() -> bool:
+    """Without them a Mac still has a `c++`, which only offers to install them."""
+    found = subprocess.run(["xcode-select", "--print-path"], capture_output=True, text=True)
+    return found.returncode == 0 and Path(found.stdout.strip(), "usr", "bin").is_dir()
+
+
+def why_no_kernels() -> str:
+    """Empty if they are to be built."""
+    if wanted("AET_BUILD_KERNELS") is False:
+        return "AET_BUILD_KERNELS was 0"
     if sys.platform == "win32":
-        raise PlatformError("aet-ext needs GCC or Clang and does not build on Windows itself. Use WSL.")
-    remedy = (
-        "Install a C++17 compiler (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`), "
-        "or set CXX to one."
-    )
-    found = next(filter(shutil.which, ("c++", "g++", "clang++")), "c++")
-    return find_program((os.environ.get("CXX") or found).split()[0], remedy)
+        reason = "they do not build on Windows"
+    elif compiler := os.environ.get("CXX", "").strip():
+        find_program(compiler.split()[0], "Set CXX to a C++17 compiler, or unset it.")
+        return ""
+    elif sys.platform == "darwin":
+        reason = "" if has_apple_tools() else "Apple's developer tools were not found"
+    else:
+        reason = "" if any(map(shutil.which, ("c++", "g++", "clang++"))) else "no C++ compiler was found"
+    if reason and (wanted("AET_BUILD_KERNELS") or wanted("AET_BUILD_CUDA")):
+        raise PlatformError(f"The kernels were asked for, but {reason}.")
+    return reason
+
+
+def builds_python_module() -> bool:
+    """It alone ties a build to one version of Python, so wheels for others leave it out."""
+    asked = wanted("AET_BUILD_PYBIND11")
+    return Path(sysconfig.get_path("include"), "Python.h").exists() if asked is None else asked
 
 
 def find_nvcc() -> str | None:
-    wanted = os.environ.get("AET_BUILD_CUDA", "")
-    if wanted not in ("", "0", "1"):
-        raise PlatformError(f"AET_BUILD_CUDA must be 0, 1 or unset; it is {wanted!r}")
-    if wanted == "0":
+    if (asked := wanted("AET_BUILD_CUDA")) is False:
         return None
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     places = [os.environ.get("CUDACXX"), home and f"{home}/bin/nvcc", "nvcc", "/usr/local/cuda/bin/nvcc"]
     nvcc = next(filter(None, (shutil.which(place) for place in places if place)), None)
     nvcc = nvcc and os.path.abspath(nvcc)
-    if nvcc is None and wanted == "1":
+    if nvcc is None and asked:
         raise PlatformError("AET_BUILD_CUDA=1, but nvcc was not found. Set CUDA_HOME to the toolkit.")
     if nvcc and (complaint := why_nvcc_fails(nvcc)):
-        if wanted == "1":
+        if asked:
             raise PlatformError(f"AET_BUILD_CUDA=1, but {nvcc} cannot build for these GPUs:\n{complaint}")
         print(f"Building without CUDA kernels, since {nvcc} cannot build them:\n{complaint}", file=sys.stderr)
         return None
@@ -94,13 +131,17 @@ def cuda_architectures() -> str:
 
 
 def cmake_settings(nvcc: str | None) -> dict[str, object]:
-    find_compiler()
+    if (torch := find_torch()) is None:
+        raise PlatformError("aet-ext needs torch 2.11 or later to build. Run `pip install --upgrade torch`.")
+    includes = ""
+    if builds_python_module():
+        includes = f"{sysconfig.get_path('include')};{find_package('pybind11') / 'include'}"
     return {
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_MAKE_PROGRAM": find_program("ninja", "Run `pip install ninja`."),
-        "AET_TORCH_DIR": find_package("torch"),
-        "AET_TORCH_VERSION": importlib.metadata.version("torch"),
-        "AET_PYTHON_INCLUDES": f"{sysconfig.get_path('include')};{find_package('pybind11') / 'include'}",
+        "AET_TORCH_DIR": torch.locate_file("torch"),
+        "AET_TORCH_VERSION": torch.version,
+        "AET_PYTHON_INCLUDES": includes,
         "AET_PYTHON_SUFFIX": sysconfig.get_config_var("EXT_SUFFIX"),
         "AET_STRICT": os.environ.get("AET_STRICT", "0"),
         **({"CMAKE_CUDA_COMPILER": nvcc, "AET_CUDA_ARCHITECTURES": cuda_architectures()} if nvcc else {}),
@@ -122,26 +163,46 @@ def compile_in(folder: Path, nvcc: str | None) -> None:
         subprocess.run([cmake, "--build", str(folder)], check=True)
     except subprocess.CalledProcessError:
         remedy = " If the fault is nvcc's, AET_BUILD_CUDA=0 builds the CPU kernels alone." if nvcc else ""
-        raise CompileError(f"aet-ext did not compile; the first error above says why.{remedy}") from None
+        raise CompileError(
+            f"aet-ext did not compile; the first error above says why.{remedy} "
+            "AET_BUILD_KERNELS=0 installs it without kernels, to run on plain torch."
+        ) from None
 
 
 class BuildWithCMake(build_ext):
     def run(self) -> None:
-        nvcc = find_nvcc()
         folder = ROOT / self.build_temp
-        compile_in(folder, nvcc)
-        # In the repository root the sources shadow the installed package, so they get the binaries too.
+        if reason := why_no_kernels():
+            # pip hides what a build prints, so the package keeps the reason and gives it when it runs.
+            print(f"Building without kernels, since {reason}.", file=sys.stderr)
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / NO_KERNELS).write_text(reason, encoding="utf-8")
+            names = [NO_KERNELS]
+        else:
+            compile_in(folder, nvcc := find_nvcc())
+            names = [CPU_LIBRARY] + [CUDA_LIBRARY] * bool(nvcc) + [BUILD_INFO] * builds_python_module()
+        # In the repository root the sources shadow the installed package, so they get the results too.
         for destination in [ROOT] if self.inplace else [ROOT, Path(self.build_lib)]:
             package = destination / PACKAGE
             package.mkdir(parents=True, exist_ok=True)
-            for name in [BUILD_INFO, CPU_LIBRARY, *([CUDA_LIBRARY] if nvcc else [])]:
+            for name in names:
                 # Renamed into place: writing over a library would crash a process that has it loaded.
                 Path(shutil.copy(folder / name, package / f"new.{name}")).replace(package / name)
-            if not nvcc:
-                (package / CUDA_LIBRARY).unlink(missing_ok=True)
+            for earlier in [*package.glob("*.so"), package / NO_KERNELS]:
+                if earlier.name not in names:
+                    earlier.unlink(missing_ok=True)
+
+
+class WheelForAnyPython(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        if why_no_kernels():
+            return "py3", "none", "any"
+        python, abi, platform = super().get_tag()
+        return (python, abi, platform) if builds_python_module() else ("py3", "none", platform)
 
 
 setup(
     ext_modules=[Extension("aet_ext.ops._build_info", sources=[])],
-    cmdclass={"build_ext": BuildWithCMake},
+    cmdclass={"build_ext": BuildWithCMake, "bdist_wheel": WheelForAnyPython},
+    setup_requires=[] if why_no_kernels() or find_torch() else ["torch>={}.{}".format(*OLDEST_TORCH)],
 )

@@ -59,7 +59,8 @@ def _examine() -> dict[str, Any]:
 
 def _describe(findings: dict[str, Any]) -> str:
     lines = [f"aet-ext {findings['aet_ext']}, Python {findings['python']}, torch {findings['torch']}"]
-    lines += _outline(findings["build"])
+    build = dict(findings["build"])
+    lines += [advice] if (advice := build.pop("advice", None)) else _outline(build)
     for name, found in findings["devices"].items():
         lines.append(f"{name} ({found['hardware']}), against float64 torch:")
         lines += [f"  {found['problem']}"] if "problem" in found else []

@@ -1,35 +1,88 @@
 """Loads the compiled libraries, and decides for each tensor whether a kernel or its twin runs."""
 
+import ctypes
+import json
+import logging
 import os
+import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ._modes import needs_plain_torch
 
+_FOLDER = Path(__file__).parent
+_CPU_LIBRARY, _NO_KERNELS = _FOLDER / "libaet_cpu.so", _FOLDER / "no_kernels.txt"
 _REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir ."
 
-try:
-    from . import _build_info as build_info
-except ImportError as error:
-    raise ImportError(
-        f"The compiled part of aet_ext is missing from {Path(__file__).parent}, or was built for another "
-        f"Python ({error}). Build it from the source folder: {_REBUILD}"
-    ) from error
+
+class BuildInfo(NamedTuple):
+    compiler: str = ""
+    torch_version: str = ""
+    cuda_version: str = ""  # Empty if the CUDA library was not built.
+    cuda_architectures: str = ""
+    instruction_sets: dict[str, bool] = {}  # Each that was built, and whether this processor has it.
 
 
-def _load(name: str) -> None:
-    path = Path(__file__).with_name(name)
+class _Placeholders:
+    """Operators that are never called, so that each module can attach its rules with or without kernels."""
+
+    def __getattr__(self, name: str) -> Any:
+        if not hasattr(torch.ops.aet_ext, name):
+            torch.library.define(f"aet_ext::{name}", "(Tensor no_kernels_are_loaded) -> Tensor")
+        return getattr(torch.ops.aet_ext, name)
+
+
+def _explain_absence() -> str:
+    """What to say if the kernels are left out on purpose. That they are lost or broken is an error."""
+    if (setting := os.environ.get("AET_KERNELS", "")) not in ("", "0", "1"):
+        raise ImportError(f"AET_KERNELS must be 0, 1 or unset; it is {setting!r}")
+    if setting == "0":
+        reason, remedy = "AET_KERNELS is 0", "unset it"
+    elif _CPU_LIBRARY.exists():
+        return ""
+    elif _NO_KERNELS.exists():
+        reason = f"when it was installed, {_NO_KERNELS.read_text(encoding='utf-8')}"
+        how = "xcode-select --install" if sys.platform == "darwin" else "apt install g++, dnf install gcc-c++"
+        remedy = f"install a C++17 compiler ({how}), and run this in the source folder: {_REBUILD}"
+        if sys.platform == "win32":
+            reason, remedy = "they do not build on Windows", "install it under WSL"
+    else:
+        raise ImportError(f"{_CPU_LIBRARY} is missing. Build it from the source folder: {_REBUILD}")
+    return (
+        f"aet-ext runs on plain torch, without its kernels: {reason}. Everything works, and training takes a "
+        f"little longer; a warp on its own takes many times as long. To get the kernels, {remedy}"
+    )
+
+
+def _load(path: Path) -> None:
     try:
         torch.ops.load_library(str(path))
     except OSError as error:
+        built = ""
+        with suppress(ImportError):  # Wheels have no such module.
+            from ._build_info import compiler, torch_version
+
+            built = f" It was built by {compiler} against torch {torch_version}."
         raise ImportError(
-            f"{path} does not load: {error.__cause__ or error}. It was built against torch "
-            f"{build_info.torch_version} and needs 2.11 or later; this is {torch.__version__}. "
-            f"Upgrade torch, or rebuild from the source folder: {_REBUILD}"
+            f"{path} does not load: {error.__cause__ or error}.{built} It needs torch 2.11 or later; this is "
+            f"{torch.__version__}. Upgrade torch, or rebuild from the source folder: {_REBUILD}"
         ) from error
+
+
+def _load_cpu_library() -> BuildInfo:
+    _load(_CPU_LIBRARY)
+    with suppress(ImportError):
+        from . import _build_info
+
+        return BuildInfo(*(getattr(_build_info, name) for name in BuildInfo._fields))
+    describe = ctypes.CDLL(str(_CPU_LIBRARY)).aet_build_info
+    describe.restype = ctypes.c_char_p
+    return BuildInfo(**json.loads(describe()))
 
 
 def supported_instruction_sets() -> list[str]:
@@ -39,7 +92,8 @@ def supported_instruction_sets() -> list[str]:
 
 def use_instruction_set(name: str) -> None:
     global instruction_set
-    operators.use_instruction_set(list(build_info.instruction_sets).index(name))
+    if name != instruction_set:
+        operators.use_instruction_set(list(build_info.instruction_sets).index(name))
     instruction_set = name
 
 
@@ -60,6 +114,14 @@ def runs_kernel(tensor: Tensor) -> bool:
 
 def has_kernel(tensor: Tensor) -> bool:
     """False where the twin has to run, which is announced once for each kind of device."""
+    if absence:
+        if not _announced and not torch.compiler.is_compiling():
+            _announced.add("every")
+            # The package's notes have a handler of their own. Without it, logging shows only warnings.
+            logger = logging.getLogger("aet_ext")
+            if os.environ.get("RANK", "0") == "0":
+                logger.log(logging.INFO if logger.handlers else logging.WARNING, absence)
+        return False
     if tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and cuda_loaded):
         return True
     kind = tensor.device.type
@@ -79,10 +141,12 @@ def has_kernel(tensor: Tensor) -> bool:
 
 
 _announced: set[str] = set()
-_load("libaet_cpu.so")
+absence = _explain_absence()
+build_info = BuildInfo() if absence else _load_cpu_library()
 cuda_loaded = bool(build_info.cuda_version) and torch.version.cuda is not None
 if cuda_loaded:
-    _load("libaet_cuda.so")
-operators = torch.ops.aet_ext
-instruction_set = _starting_instruction_set()
-use_instruction_set(instruction_set)
+    _load(_FOLDER / "libaet_cuda.so")
+operators: Any = _Placeholders() if absence else torch.ops.aet_ext
+instruction_set = ""
+if not absence:
+    use_instruction_set(_starting_instruction_set())

@@ -32,11 +32,13 @@ class KernelCheck:
 def describe_build() -> dict[str, Any]:
     info = _library.build_info
     return {
-        "compiler": info.compiler,
-        "built_against_torch": info.torch_version,
+        "kernels": not _library.absence,
+        "advice": _library.absence or None,
+        "compiler": info.compiler or None,
+        "built_against_torch": info.torch_version or None,
         "instruction_sets_built": list(info.instruction_sets),
         "instruction_sets_supported": _library.supported_instruction_sets(),
-        "instruction_set": _library.instruction_set,
+        "instruction_set": _library.instruction_set or None,
         "cuda_built": bool(info.cuda_version),
         "cuda_version": info.cuda_version or None,
         "cuda_architectures": info.cuda_architectures.split(),

@@ -11,6 +11,8 @@ CUDA_ON_HOST = os.environ.get("AET_TEST_CUDA_ON_HOST")
 if CUDA_ON_HOST:
     torch.ops.load_library(CUDA_ON_HOST)
     BACKENDS = ["cuda-on-host"]
+elif _library.absence:
+    BACKENDS = ["twins"]
 else:
     BACKENDS = [*_library.build_info.instruction_sets, *(["cuda"] if torch.cuda.is_available() else [])]
 

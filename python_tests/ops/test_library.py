@@ -19,6 +19,8 @@ from python_tests.ops.test_autograd import every_operator, inputs_for_every_oper
 
 PACKAGE = Path(ops.__file__).parent
 
+pytestmark = pytest.mark.skipif(bool(_library.absence), reason="there are no kernels")
+
 
 def run_python(code, folder=PACKAGE.parents[1], **environment):
     command = [sys.executable, "-c", code]
@@ -57,13 +59,11 @@ def test_choosing_an_instruction_set_changes_the_code_that_runs():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("damaged", "message"), [("_build_info*.so", "is missing"), ("libaet_cpu.so", "does not load")]
-)
-def test_a_binary_that_does_not_load_gets_a_remedy(tmp_path, damaged, message):
-    copy = shutil.copytree(PACKAGE, tmp_path / "damaged_ops", ignore=shutil.ignore_patterns("libaet_cuda.so"))
-    for path in copy.glob(damaged):
-        path.write_bytes(b"not a library")
+@pytest.mark.parametrize("message", ["is missing", "does not load"])
+def test_kernels_that_are_lost_or_broken_are_an_error_with_a_remedy(tmp_path, message):
+    copy = shutil.copytree(PACKAGE, tmp_path / "damaged_ops", ignore=shutil.ignore_patterns("libaet_*"))
+    if message == "does not load":
+        (copy / "libaet_cpu.so").write_bytes(b"not a library")
     last_line = run_python("import damaged_ops", tmp_path).stderr.splitlines()[-1]
     assert last_line.startswith("ImportError")
     assert message in last_line
