@@ -3,6 +3,14 @@ import signal
 import pytest
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("kernels"):
+        from aet_ext.ops._library import absence
+
+        if absence:
+            pytest.skip("there are no kernels")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_image_cache(tmp_path_factory):
     """Tests and benchmarks leave the user's own cache alone."""

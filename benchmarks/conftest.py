@@ -76,7 +76,7 @@ def remark():
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
-    if not _results:
+    if not (_results or _remarks):
         return
     terminalreporter.section(f"median times, and each as a multiple of ours ({_library.instruction_set})")
     for case, results in _results.items():

@@ -54,6 +54,7 @@ DIFFERENTIABLE = ["warp_perspective", "homography_from_points", "reparameterize"
         *(f"{x}_backward" for x in DIFFERENTIABLE),
     ],
 )
+@pytest.mark.kernels
 def test_opcheck(device, name, dtype):
     for arguments in raw_arguments(name, device, dtype):
         assert set(torch.library.opcheck(getattr(RAW, name).default, arguments).values()) == {"SUCCESS"}
@@ -113,6 +114,7 @@ def test_noise_is_fresh_for_each_call_and_the_same_in_its_backward(device, wrap)
     assert (samples != gradients(draw_twice, zeros)[0]).all()
 
 
+@pytest.mark.kernels
 def test_a_backward_operator_refuses_to_be_differentiated():
     x = torch.ones(3, requires_grad=True)
     grad, _ = RAW.reparameterize_backward(x, x, x, 1.0, False)
@@ -120,6 +122,7 @@ def test_a_backward_operator_refuses_to_be_differentiated():
         grad.sum().backward()
 
 
+@pytest.mark.kernels
 def test_changing_a_saved_input_in_place_is_noticed(device):
     mean, log_var = torch.zeros(4, device=device), torch.zeros(4, device=device, requires_grad=True)
     loss = ops.gaussian_nll(mean, log_var, mean)

@@ -102,6 +102,7 @@ def test_jacobians_agree(name):
     assert_close(torch.autograd.functional.jacobian(function, tuple(inputs), vectorize=True)[1], expected)
 
 
+@pytest.mark.kernels
 def test_vmap_of_the_warp_runs_the_kernel(device, monkeypatch):
     monkeypatch.setattr(twins, "warp_perspective", None)
     masks, fills = (

@@ -42,6 +42,7 @@ def test_agrees_with_torchs_loss(backend, shape, reduction):
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.kernels
 def test_the_fused_loss_agrees_with_the_twins(backend, dtype, reduction):
     inputs = [torch.rand(5, 1001).to(dtype) for _ in range(4)]
     fused = partial(reparameterized_gaussian_nll, generator=seeded(backend, 2), reduction=reduction)

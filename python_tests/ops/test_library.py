@@ -19,7 +19,7 @@ from python_tests.ops.test_autograd import every_operator, inputs_for_every_oper
 
 PACKAGE = Path(ops.__file__).parent
 
-pytestmark = pytest.mark.skipif(bool(_library.absence), reason="there are no kernels")
+pytestmark = pytest.mark.kernels
 
 
 def run_python(code, folder=PACKAGE.parents[1], **environment):

@@ -83,6 +83,7 @@ def test_backward_makes_the_same_noise_again(backend, dtype, shape):
         )
 
 
+@pytest.mark.kernels
 def test_no_noise_is_stored(device):
     mean, log_var = (torch.zeros(1000, device=device, requires_grad=True) for _ in range(2))
     saved = []

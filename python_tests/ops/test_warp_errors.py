@@ -89,6 +89,7 @@ def test_the_forms_of_fill(form):
     assert (warp_perspective(IMAGES, EYE, (9, 9), fill=form(7))[..., -1] == 7).all()
 
 
+@pytest.mark.kernels
 def test_the_raw_operator_stays_within_its_memory():
     with pytest.raises(RuntimeError, match="shape of matrices"):
         torch.ops.aet_ext.warp_perspective(IMAGES, EYE[None], None, 0.0, 0, 0, False, 5, 6)

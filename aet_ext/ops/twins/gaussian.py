@@ -26,10 +26,13 @@ def gaussian_nll(mean: Tensor, log_var: Tensor, target: Tensor, *, reduction: st
     dtype = common_dtype(mean, log_var, target)
     mean, log_var, target = (tensor.to(working_dtype(dtype)) for tensor in (mean, log_var, target))
     # Divide before squaring: exp(-log_var) alone overflows first.
-    residual = (target - mean) * (-log_var / 2).exp()
-    loss = log_var / 2 + residual / 2 * residual
-    if reduction != "none":
-        loss = loss.mean() if reduction == "mean" else loss.sum()
+    residual = (target - mean) * (-log_var.detach() / 2).exp()
+    # The last factor is 1. It carries the derivatives, which would overflow on their way through the first.
+    loss = log_var / 2 + residual / 2 * residual * (log_var.detach() - log_var).exp()
+    if reduction == "mean":  # Divided first, since the sum may overflow.
+        loss = (loss / loss.numel()).sum() if loss.numel() else loss.mean()
+    elif reduction == "sum":
+        loss = loss.sum()
     device = mean.device.type
     return (
         loss

@@ -1,13 +1,13 @@
 """Twin of the warp."""
 
-import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from .._checks import MASKS
-from .._modes import readable
+from .._modes import needs_plain_torch, readable
+from . import shortcut
 from .area_filter import LONGEST_SIDE, AreaFilter
 from .precision import in_float64, rounding_error, working_dtype
 
@@ -16,12 +16,10 @@ _CUBIC_SHARPNESS = -0.75
 
 def invertible(matrices: Tensor) -> Tensor:
     """Whether each determinant is finite and more than the rounding error of its terms."""
-    scaled = _normalised(in_float64(matrices.detach()))
-    terms = torch.stack(
-        [scaled[:, 0, i] * scaled[:, 1, j] * scaled[:, 2, k] for i, j, k in itertools.permutations(range(3))]
-    )
-    determinant = terms[0] - terms[1] - terms[2] + terms[3] + terms[4] - terms[5]
-    return (determinant.abs() > rounding_error(matrices.dtype) * terms.abs().sum(0)).to(matrices.device)
+    first, second, third = _normalised(in_float64(matrices.detach())).unbind(1)
+    added, subtracted = (first * second.roll(step, 1) * third.roll(-step, 1) for step in (-1, 1))
+    determinant, terms = (added - subtracted).sum(1), (added.abs() + subtracted.abs()).sum(1)
+    return (determinant.abs() > rounding_error(matrices.dtype) * terms).to(matrices.device)
 
 
 def warp_perspective(
@@ -35,25 +33,39 @@ def warp_perspective(
     antialias: bool = False,
     inverse: bool = False,
 ) -> Tensor:
-    count, channels, height, width = images.shape
-    size = size or (height, width)
-    dtype = working_dtype(images.dtype)
-    source = _Source(images if images.dtype in MASKS else images.to(dtype), padding, fill)
-    maps, usable = _maps(matrices.expand(count, 3, 3), inverse, dtype)
-    x, y, divisor, usable = _project(maps, usable, size)
+    height, width = size or images.shape[2:]
+    size, dtype = (height, width), working_dtype(images.dtype)
+    if not torch.compiler.is_compiling() and max(*size, *images.shape[2:]) > 2**24:
+        dtype = torch.float64  # float32 cannot count so far.
+    maps, usable = _maps(matrices.expand(images.shape[0], 3, 3), inverse, dtype)
+    pixels = images if images.dtype in MASKS else images.to(dtype)
+    source = _Source(pixels, padding, fill)
+    if mode == "nearest" or antialias or not shortcut.may_serve(pixels, maps):
+        warped = _warp(source, maps, usable, size, mode, antialias)
+    else:
+        warped, is_right = shortcut.sample(pixels, maps, size, mode, padding, source.fills)
+        if (left := ~(is_right & usable.flatten())).any():
+            warped[left] = _warp(_Source(pixels[left], padding, fill), maps[left], usable[left], size, mode)
+    if not (images.is_floating_point() or images.dtype in MASKS):
+        limits = torch.iinfo(images.dtype)
+        warped = warped.round().clamp(limits.min, limits.max)
+    return warped.to(images.dtype)
 
-    if images.dtype in MASKS:
-        column, row, inside = source.locate(x, y, usable, mode)
-        return source.read(column, row, inside).view(count, channels, *size)
-    warped = (_bicubic if mode == "bicubic" else _bilinear)(source, *source.locate(x, y, usable, mode))
-    if antialias:
+
+def _warp(
+    source: "_Source", maps: Tensor, usable: Tensor, size: tuple[int, int], mode: str, antialias: bool = False
+) -> Tensor:
+    x, y, divisor, usable = _project(maps, usable, size)
+    place = source.locate(x, y, usable, mode)
+    # Blending gives the matrices their gradient, which for the nearest pixel is zero.
+    if mode == "nearest" and not (maps.requires_grad and source.pixels.is_floating_point()):
+        return source.read(*place).unflatten(2, size)
+    warped = (_bicubic if mode == "bicubic" else _bilinear)(source, *place)
+    if antialias and not maps.is_meta:
         slopes = maps[:, :2, :2, None] - torch.cat([x, y], 1)[:, :, None] * maps[:, 2:, :2, None]
         area = AreaFilter(slopes.flatten(1, 2) / divisor, usable)
         warped = _antialiased(source, x, y, area, warped)
-    if not images.is_floating_point():
-        limits = torch.iinfo(images.dtype)
-        warped = warped.round().clamp(limits.min, limits.max)
-    return warped.view(count, channels, *size).to(images.dtype)
+    return warped.unflatten(2, size)
 
 
 class _Source:
@@ -144,7 +156,9 @@ def _blend(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
 
 def _unless_spoilt(blended: Tensor, alone: Tensor, value: Tensor) -> Tensor:
     """A tap with no weight must not bring in its NaN."""
-    return torch.where(alone & ~blended.isfinite(), value, blended)
+    if blended.requires_grad or needs_plain_torch():  # The slope is then needed at whole pixels too.
+        alone = alone & ~blended.isfinite()
+    return torch.where(alone, value, blended)
 
 
 def _bicubic(source: _Source, x: Tensor, y: Tensor, inside: Tensor) -> Tensor:
