@@ -92,21 +92,23 @@ class Predictor(nn.Module):
             raise InputError("this run has nothing to predict with")
         return self.head(features)
 
-    def is_close_call(self, answers: Tensor) -> Tensor:
-        """Which answers might have been otherwise without the rounding of their features."""
-        return answers.new_ones(len(answers), dtype=torch.bool)
+    def is_close_call(self, features: Tensor, sensitivity: Tensor) -> Tensor:
+        """Which answers might be otherwise without rounding. It takes what `with_sensitivity` returns."""
+        return features.new_ones(len(features), dtype=torch.bool)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.answer(self.features(images))
 
-    def answers(self, images: Images) -> Iterator[Tensor]:
-        """`forward` of each batch, on the CPU. Close calls are made again exactly, so that they agree."""
+    def answers(self, images: Images, *, exact: bool = False) -> Iterator[Tensor]:
+        """`forward` of each batch, on the CPU. Unless all are `exact`, close calls are made again exactly."""
 
         def settled(pixels: Tensor) -> Tensor:
-            answers = self.answer(self.features.compute(pixels))
-            if self.features.is_rounded and (close := self.is_close_call(answers)).any():
-                answers[close] = self.answer(self.features.compute(pixels[close], exact=True))
-            return answers
+            if exact or self.space is None or self.space.precision == "float32":
+                return self.answer(self.features.compute(pixels, exact=True))
+            features, sensitivity = self.space.with_sensitivity(pixels)
+            if (close := self.is_close_call(features, sensitivity)).any():
+                features[close] = self.space.compute(pixels[close], exact=True)
+            return self.answer(features)
 
         return (finite(batch, self.output).cpu() for batch in self.features.batches(images, settled))
 

@@ -17,6 +17,7 @@ import torch
 from PIL import Image
 
 import aet_ext
+from aet_ext._support.devices import bfloat16_is_faster
 
 from .common import empty_cache
 from .no_flags import drawn
@@ -24,7 +25,7 @@ from .no_flags import drawn
 
 def plain_pass(paths: list[Path], run: aet_ext.Run) -> float:
     """Seconds to read and encode the files, as a few lines of timm would."""
-    settings, rounded = run.settings["pretrained"], run._open.pretrained().is_rounded
+    settings, rounded = run.settings["pretrained"], bfloat16_is_faster(torch.device("cpu"))
     network = timm.create_model(
         settings["name"].removeprefix("timm:"), pretrained=True, img_size=settings["size"]
     )

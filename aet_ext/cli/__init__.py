@@ -4,6 +4,8 @@ Each command is a function that adds its flags and returns what to call. Only th
 """
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -24,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a pipe a code page that lacks most scripts.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if arguments is None:  # The process is ours.
+            _import_torch()
         from .._support import messages
         from ..config.tables import parse_override
 
@@ -41,6 +45,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("interrupted", 130)
     except (Stopped, OSError, ImportError) as error:
         return _fail(str(error), 1)
+
+
+def _import_torch() -> None:
+    """Python would search its objects for garbage over and over, and again on leaving, and find none."""
+    gc.disable()
+    try:
+        import torch  # noqa: F401
+    finally:
+        gc.freeze()
+        gc.enable()
+    atexit.register(gc.freeze)
 
 
 def _parser() -> argparse.ArgumentParser:

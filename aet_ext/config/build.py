@@ -138,7 +138,7 @@ def build_model(
 
 
 def build_pretrained(config: Config, *, fetch: bool, any_size: bool = False) -> External:
-    """The frozen network. It is random unless `fetch`, which may download."""
+    """The frozen network. Its weights are still to be loaded unless `fetch`, which may download."""
     network = config.pretrained
     assert network is not None and network.size is not None
     options = {"name": network.name, "in_channels": 3, "size": network.size, "pretrained": fetch}
@@ -148,7 +148,9 @@ def build_pretrained(config: Config, *, fetch: bool, any_size: bool = False) -> 
     )
     weights = _weights_file(network.weights) if fetch else None
     with seeded(config), torch.no_grad(), _fetching(network.name, remedy) if fetch else nullcontext():
-        backbone = construct(external_names.create, options, "pretrained", weights=weights, any_size=any_size)
+        backbone = construct(
+            external_names.create, options, "pretrained", weights=weights, any_size=any_size, blank=True
+        )
     return backbone if isinstance(backbone, External) else External(backbone, 3, network.size)
 
 

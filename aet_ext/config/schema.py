@@ -151,6 +151,7 @@ class PretrainedSettings(Settings, frozen=True):
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     bfloat16: bool = True
+    int8: bool = True
 
 
 class HeadSettings(Settings, frozen=True):

@@ -112,7 +112,7 @@ def _trial_images(
 
 
 def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> str:
-    """The graph must do what torch does. What is said is how far it is from `predict`, which may round."""
+    """The graph must do what torch does. What is said is how far it is from `predict`."""
     predictor: Any = outputs.predictor
     height, width = images.size
     shapes = [(1, height, width), (3, height, width)]
@@ -131,7 +131,8 @@ def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> str:
             answers = session.run(None, {"images": pixels})
         read = Images(Arrays("", pixels), np.arange(len(pixels)), images.format())
         if predictor.head is not None:
-            gaps.append((torch.from_numpy(answers[0]) - torch.cat(list(predictor.answers(read)))).abs().max())
+            predicted = torch.cat(list(predictor.answers(read, exact=True)))
+            gaps.append((torch.from_numpy(answers[0]) - predicted).abs().max())
         with torch.no_grad():
             for answer, expected in zip(answers, outputs(read.read(torch.arange(len(read)))), strict=True):
                 error = (torch.from_numpy(answer).float() - expected.float()).abs().max()

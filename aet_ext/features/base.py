@@ -1,6 +1,7 @@
 """`Features`, and running them over images in bounded memory and across processes."""
 
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ _QUIET_SECONDS = 3.0
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**19}
 
 Function = Callable[[Tensor], Tensor]
+Precision = Literal["float32", "bfloat16", "int8"]
 
 
 class Features(nn.Module):
@@ -25,9 +27,9 @@ class Features(nn.Module):
     is_whitened = False
 
     @property
-    def is_rounded(self) -> bool:
-        """Whether `compute` takes a short cut unless it is told to be `exact`."""
-        return False
+    def precision(self) -> Precision:
+        """What `compute` works in, unless it is told to be `exact`."""
+        return "float32"
 
     def compute(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
         """One batch of `Images`, on this module's device."""

@@ -19,7 +19,7 @@ from .._support.devices import sized_as
 from ..images import Images
 from ..images.store.cache_folder import cache_root
 from ..transforms import Preprocessing
-from .base import Features, finite
+from .base import Features, Precision, finite
 from .views import View
 
 SIZE_LIMIT = 8 << 30  # Bytes, for all networks together.
@@ -60,7 +60,7 @@ class CachedFeatures(Features):
         """All but the weights that decides the output."""
         raise NotImplementedError
 
-    def run(self, pixels: Tensor, rounded: bool) -> Tensor:
+    def run(self, pixels: Tensor, precision: Precision) -> Tensor:
         return self(pixels)
 
     def batch_size(self, images: Images) -> int:
@@ -69,15 +69,15 @@ class CachedFeatures(Features):
         return min(_CHUNK, 1 + _MOST_CHUNK_VALUES // (channels * pixels))
 
     def compute(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
-        rounded, kind = self.is_rounded and not exact, pixels.device.type
-        if (way := f"{kind} {rounded}") not in self._caches:
+        precision, kind = "float32" if exact else self.precision, pixels.device.type
+        if (way := f"{kind} {precision}") not in self._caches:
             self._caches[way] = FeatureCache(xxhash.xxh3_128_hexdigest(f"{self._identity} {way}".encode()))
         shape = xxhash.xxh3_64_intdigest(f"{pixels.shape[1:]} {pixels.dtype}".encode())
         keys = [xxhash.xxh3_128_digest(image.data, shape) for image in pixels.cpu().contiguous().numpy()]
         known = self._caches[way].read(keys)
         if missing := [row for row, key in enumerate(keys) if key not in known]:
             parts = pixels[missing].split(_BATCH[sized_as(pixels.device)])
-            found = finite(torch.cat([self.run(part, rounded) for part in parts]))
+            found = finite(torch.cat([self.run(part, precision) for part in parts]))
             new = dict(zip((keys[row] for row in missing), found.cpu(), strict=True))
             self._caches[way].write(new)
             known |= new

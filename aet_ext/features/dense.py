@@ -22,6 +22,7 @@ from ..models.unet import CELL, FEATURES, STRIDE
 from .base import device_of, finite
 from .cache import FeatureCache, identity
 from .canvas import OVERLAP, Canvas, Tile
+from .engines import has_onednn, in_float32
 from .pretrained import as_colour
 from .space import LinearMap, column_statistics, principal_axes
 
@@ -124,10 +125,11 @@ class DenseFeatures(nn.Module):
         if (device := device_of(self.backbone)) not in self._networks:
             rounded, network = self.settings.bfloat16 and bfloat16_is_faster(device), self.backbone.network
             key = xxhash.xxh3_128_hexdigest(f"{self._identity} {device.type} {rounded}".encode())
-            self._networks[device] = (
-                copy.deepcopy(network).bfloat16() if rounded else network,
-                FeatureCache(key),
-            )
+            if rounded:
+                network = copy.deepcopy(network).bfloat16()
+            elif has_onednn(device):
+                network = in_float32(network)
+            self._networks[device] = network, FeatureCache(key)
         return self._networks[device]
 
     @cached_property

@@ -123,9 +123,9 @@ class Novelty:
         """In plain torch, for export."""
         return torch.maximum(self.features.novelty(self.source(pixels)), self.looks.novelty(_looks(pixels)))
 
-    def by_cause(self, images: Images) -> Tensor:
+    def by_cause(self, images: Images, *, exact: bool = False) -> Tensor:
         """`N x CAUSES`. An image's novelty is the larger."""
-        batches = _measures(self.source, images)
+        batches = _measures(self.source, images, exact)
         return torch.cat(
             [
                 torch.stack([self.features.novelty(seen), self.looks.novelty(looks)], 1)
@@ -134,13 +134,15 @@ class Novelty:
         )
 
 
-def _measures(source: Features, images: Images) -> Iterator[Sequence[Tensor]]:
+def _measures(source: Features, images: Images, exact: bool = False) -> Iterator[Sequence[Tensor]]:
     """Each batch's looks, and its features."""
 
     def measure(pixels: Tensor) -> Tensor:
         # A few images at a time stay in the processor's cache.
         blocks = [pixels] if pixels.is_cuda else pixels.split(1 + 2**19 // pixels.shape[1:].numel())
-        return torch.cat([torch.cat([_looks(block) for block in blocks]), source.compute(pixels)], 1)
+        return torch.cat(
+            [torch.cat([_looks(block) for block in blocks]), source.compute(pixels, exact=exact)], 1
+        )
 
     for both in source.batches(images, measure):
         yield both.cpu().tensor_split([_LOOKS], 1)

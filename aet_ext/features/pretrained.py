@@ -18,14 +18,17 @@ from ..config.schema import Config, PretrainedSettings
 from ..config.tables import Settings
 from ..models.backbones.external import External
 from ..transforms import Preprocessing
-from .base import device_of
+from .base import Precision, device_of
 from .cache import CachedFeatures
+from .engines import has_onednn, in_float32, in_int8
 
 Reading = Literal["last", "sizes", "stages", "blocks", "tokens"]
 _MOST_PASSES = 6
 _MIDDLE = 0.35  # The deviation of the weights on the middle of a map, in half sides.
 # Upright pictures are most often of objects. This gained 2.5 points on CIFAR-10, and lost 2 on cells.
 _DEPTH_EMPHASIS = (0.25, 0.5, 1.0, 2.0)
+_MEASURED_IN_INT8 = "timm:vit_small_patch14_dinov2"  # What it costs any other network is not known.
+_PIXELS_A_THREAD = 2**18  # About 1,300 tokens. Fewer repack the weights too often, and more leave the cache.
 
 
 class Recipe(Settings, frozen=True):
@@ -60,12 +63,17 @@ class PretrainedFeatures(CachedFeatures):
         self.backbone, self.settings, self.recipe = backbone.eval(), settings, recipe
         feeding = {"size": settings.size, "mean": settings.mean, "std": settings.std}
         self.preprocessing = construct(Preprocessing, feeding, "pretrained", whole=config.images.whole)
-        self._in_bfloat16: dict[torch.device, External] = {}
+        self._engines: dict[tuple[torch.device, Precision], External] = {}
         self.tap = Tap()
 
     @property
-    def is_rounded(self) -> bool:
-        return self.settings.bfloat16 and bfloat16_is_faster(device_of(self))
+    def precision(self) -> Precision:
+        settings, device = self.settings, device_of(self)
+        if not settings.bfloat16:
+            return "float32"
+        if settings.int8 and settings.name.partition(".")[0] == _MEASURED_IN_INT8 and has_onednn(device):
+            return "int8"
+        return "bfloat16" if bfloat16_is_faster(device) else "float32"
 
     def describe(self) -> str:
         library = sys.modules.get(self.settings.name.partition(":")[0])
@@ -93,10 +101,21 @@ class PretrainedFeatures(CachedFeatures):
         block = vectors.unflatten(1, (self.recipe.passes, len(self.recipe.layers), -1))[:, :, -1]
         return block[:, :, : 2 * self.backbone.out_channels].flatten(1)
 
-    def run(self, pixels: Tensor, rounded: bool) -> Tensor:
-        if rounded and pixels.device not in self._in_bfloat16:
-            self._in_bfloat16[pixels.device] = copy.deepcopy(self.backbone).bfloat16()
-        return self._through(self._in_bfloat16[pixels.device] if rounded else self.backbone, pixels)
+    def run(self, pixels: Tensor, precision: Precision) -> Tensor:
+        if (way := (pixels.device, precision)) not in self._engines:
+            self._engines[way] = self._engine(*way)
+        most = len(pixels)
+        if precision == "int8":
+            most = 1 + _PIXELS_A_THREAD * torch.get_num_threads() // math.prod(self.settings.size or ())
+        return torch.cat([self._through(self._engines[way], part) for part in pixels.split(most)])
+
+    def _engine(self, device: torch.device, precision: Precision) -> External:
+        if precision == "int8":
+            return in_int8(self.backbone, self.preprocessing.prepare)
+        if precision == "bfloat16":
+            return copy.deepcopy(self.backbone).bfloat16()
+        is_transformer = self.recipe.reading in ("blocks", "tokens")
+        return in_float32(self.backbone) if is_transformer and has_onednn(device) else self.backbone
 
     def _through(self, backbone: External, images: Tensor) -> Tensor:
         reading, layers, passes = self.recipe.reading, self.recipe.layers, self._passes(backbone, images)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .._support.tensors import under
 from ..config.schema import Symmetry
 from ..images import Images
-from .base import Features, device_of
+from .base import Features, Precision, device_of
 from .cache import CachedFeatures
 from .networks import Networks
 from .views import views_for
@@ -82,8 +82,9 @@ class FeatureSpace(Features):
         return self.whitenings.state_dict() | {"shares": self.shares}
 
     @property
-    def is_rounded(self) -> bool:
-        return any(source.is_rounded for source, _ in self._parts)
+    def precision(self) -> Precision:
+        """That of the first source, since only a pretrained network is rounded."""
+        return self._parts[0][0].precision
 
     def batch_size(self, images: Images) -> int:
         return min(source.batch_size(images) for source, _ in self._parts)
@@ -93,6 +94,15 @@ class FeatureSpace(Features):
 
     def compute(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
         return mix(self._whitened(pixels, exact), self.shares)
+
+    def with_sensitivity(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """`compute`, and how far each vector moves along an axis under unit noise in the first source.
+
+        Whitening enlarges the noise where images are much alike, and so does scaling up a short vector.
+        """
+        parts = self._whitened(pixels, False)
+        gain = self.whitenings[0].get_parameter("weight").square().sum(1).mean().sqrt()
+        return mix(parts, self.shares), gain * self.shares[0].sqrt() / parts[0].norm(dim=1)
 
     def unmixed(self, images: Images) -> Sequence[Tensor]:
         """Each source's whitened vectors, to try other shares on."""

@@ -42,6 +42,8 @@ def migrate_record(stored: Any) -> Record:
     config = msgspec.convert(stored, _Outline).config
     for name in ("images", "labels", "training", "preprocessing"):
         config[name] = OLD_MEANINGS[name] | msgspec.convert(config.get(name, {}), Table)
+    if config.get("pretrained"):
+        config["pretrained"] = OLD_MEANINGS["pretrained"] | msgspec.convert(config["pretrained"], Table)
     if config["images"].pop("stretch", None) is False:  # How format 2 said that it had its own rules.
         config["images"]["reader"] = ""
     for name in ("model", "backbone", "transform"):

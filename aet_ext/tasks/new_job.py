@@ -172,7 +172,7 @@ def pretrained_for(config: Config, parent: OpenRun | None = None) -> PretrainedF
         if parent and theirs:
             messages.warn(f"{parent.path} has a frozen pretrained network, and this run has not")
         return None
-    if parent and theirs and msgspec.structs.replace(theirs, bfloat16=ours.bfloat16) == ours:
+    if parent and theirs and msgspec.structs.replace(theirs, bfloat16=ours.bfloat16, int8=ours.int8) == ours:
         kept = parent.pretrained()
         assert kept is not None
         return PretrainedFeatures(kept.backbone, config, kept.recipe)

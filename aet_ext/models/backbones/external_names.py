@@ -28,15 +28,17 @@ def create(
     pretrained: bool = False,
     weights: Path | None = None,
     any_size: bool = False,
+    blank: bool = False,
 ) -> Backbone:
     """Nothing is downloaded unless `pretrained`, nor then if there is a file of `weights`.
 
-    `any_size` is for timm's transformers, which otherwise take only `size`.
+    `any_size` is for timm's transformers, which otherwise take only `size`. `blank` says that every
+    weight will be loaded, which spares timm drawing them.
     """
     library, model = _split(name)
-    return library.create(
-        model, in_channels, size, pretrained, weights, **({"dynamic_img_size": True} if any_size else {})
-    )
+    more = {"dynamic_img_size": True} if any_size else {}
+    more |= {"blank": blank} if name.startswith("timm:") else {}
+    return library.create(model, in_channels, size, pretrained, weights, **more)
 
 
 def _split(name: str) -> tuple[ModuleType, str]:

@@ -6,7 +6,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from ..._support.errors import InputError
 from .base import Backbone
@@ -14,6 +15,18 @@ from .external import External, Traits, tokens_as_map
 from .external_weights import fitting
 
 _STRIDES = (16, 14, 32, 8, 4, 64)
+_DRAWS = {"uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "erfinv_"}
+
+
+class _Undrawn(torch.overrides.TorchFunctionMode):
+    """Parameters get zeros for random numbers, which would take longer to draw than the weights to load."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        draws = getattr(function, "__name__", "") in _DRAWS
+        if draws and isinstance(tensor := args[0] if args else kwargs["tensor"], nn.Parameter):
+            tensor.detach().zero_()
+            return tensor
+        return function(*args, **kwargs or {})
 
 
 def traits(name: str) -> Traits:
@@ -28,7 +41,13 @@ def traits(name: str) -> Traits:
 
 
 def create(
-    name: str, in_channels: int, size: tuple[int, int], pretrained: bool, file: Path | None, **more: Any
+    name: str,
+    in_channels: int,
+    size: tuple[int, int],
+    pretrained: bool,
+    file: Path | None,
+    blank: bool = False,
+    **more: Any,
 ) -> Backbone:
     described = _described(name)
     if pretrained and not (described.has_weights or file):
@@ -41,7 +60,10 @@ def create(
         options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": file.suffix == ".npz"}
     if described.fixed_input_size and size != tuple(described.input_size[1:]):
         options["img_size"] = size[0] if size[0] == size[1] else size
-    with fitting(f"timm:{name}", file) if pretrained else nullcontext():
+    with (
+        fitting(f"timm:{name}", file) if pretrained else nullcontext(),
+        _Undrawn() if blank else nullcontext(),
+    ):
         model = timm.create_model(name, pretrained=pretrained, **options)
     return External(model, in_channels, size, _features)
 

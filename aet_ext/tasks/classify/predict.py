@@ -37,6 +37,7 @@ from .validation import beliefs
 
 _CHECKED_FOR_NOVELTY, _MANY_NOVEL = 256, 0.05
 _LABELS_SHOWN = 20
+_FEW_IMAGES = 256  # Rounding would save these only seconds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +92,11 @@ def predict(run: OpenRun, request: PredictRequest, device: torch.device) -> Pred
         reference = run.novelty(predictor, request.unknown is not None) if of_all else predictor.novelty
         limit = reference.limit(request.unknown) if reference and request.unknown else math.inf
 
-        shares = gather((batch for part in parts for batch in predictor.answers(part)), len(paths))
-        novelty, answers = _novelty(reference, parts, of_all), torch.from_numpy(shares.argmax(1))
+        # Only labels have their close calls repeated, so whoever asks for more gets no rounding at all.
+        exact = of_all or len(paths) <= _FEW_IMAGES
+        batches = (batch for part in parts for batch in predictor.answers(part, exact=exact))
+        shares = gather(batches, len(paths))
+        novelty, answers = _novelty(reference, parts, of_all, exact), torch.from_numpy(shares.argmax(1))
         given = torch.full_like(answers, UNLABELLED)
         if predictor.given:
             given = torch.cat([predictor.given.among(part) for part in parts])
@@ -184,14 +188,14 @@ def _write(file: BinaryIO | None, found: Prediction, details: bool) -> None:
     write_table(file, header, rows)
 
 
-def _novelty(novelty: Novelty | None, parts: list[Images], of_all: bool) -> np.ndarray | None:
+def _novelty(novelty: Novelty | None, parts: list[Images], of_all: bool, exact: bool) -> np.ndarray | None:
     """Every image's, if `of_all`. Either way, many novel images get a warning."""
     if novelty is None:
         return None
     if not of_all:
         total = sum(map(len, parts))
         parts = [part.sample(1 + _CHECKED_FOR_NOVELTY * len(part) // total) for part in parts]
-    scores = torch.cat([novelty.by_cause(part).amax(1) for part in parts])
+    scores = torch.cat([novelty.by_cause(part, exact=exact).amax(1) for part in parts])
     if (novel := int((scores > 1).sum())) > _MANY_NOVEL * len(scores):
         advice = "" if of_all else f"; {option('details', True)} gives each one's novelty"
         messages.warn(
