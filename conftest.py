@@ -1,6 +1,9 @@
+import os
 import signal
 
 import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Tests import onnxruntime before the package does.
 
 
 def pytest_runtest_setup(item):

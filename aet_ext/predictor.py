@@ -92,8 +92,8 @@ class Predictor(nn.Module):
             raise InputError("this run has nothing to predict with")
         return self.head(features)
 
-    def is_close_call(self, features: Tensor, sensitivity: Tensor) -> Tensor:
-        """Which answers might be otherwise without rounding. It takes what `with_sensitivity` returns."""
+    def is_close_call(self, features: Tensor, errors: Tensor) -> Tensor:
+        """Which answers might be otherwise without rounding. It takes what `with_errors` returns."""
         return features.new_ones(len(features), dtype=torch.bool)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -105,8 +105,8 @@ class Predictor(nn.Module):
         def settled(pixels: Tensor) -> Tensor:
             if exact or self.space is None or self.space.precision == "float32":
                 return self.answer(self.features.compute(pixels, exact=True))
-            features, sensitivity = self.space.with_sensitivity(pixels)
-            if (close := self.is_close_call(features, sensitivity)).any():
+            features, errors = self.space.with_errors(pixels)
+            if (close := self.is_close_call(features, errors)).any():
                 features[close] = self.space.compute(pixels[close], exact=True)
             return self.answer(features)
 

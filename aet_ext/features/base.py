@@ -31,6 +31,11 @@ class Features(nn.Module):
         """What `compute` works in, unless it is told to be `exact`."""
         return "float32"
 
+    @property
+    def noise(self) -> float:
+        """In int8, the deviation of a noise in every feature that would do as much harm as the worst case."""
+        return 0.0
+
     def compute(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
         """One batch of `Images`, on this module's device."""
         return finite(self(pixels))

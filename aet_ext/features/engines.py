@@ -73,7 +73,7 @@ def in_int8(network: Network, feed: Callable[[Tensor], Tensor]) -> Network:
         if isinstance(layer, Float32Linear):
             layer.register_forward_pre_hook(lambda own, given: inputs.update({own.weight: given[0]}))
     probe(feed(_clouds()))
-    # Later blocks enlarge the first one's errors. Rounding it too made the worst image's five times as large.
+    # Later blocks enlarge the first one's errors. Rounding it too tripled the worst image's.
     first = set(list(inputs)[:_LAYERS_A_BLOCK])
     return _with_layers(
         network,

@@ -28,6 +28,9 @@ _MIDDLE = 0.35  # The deviation of the weights on the middle of a map, in half s
 # Upright pictures are most often of objects. This gained 2.5 points on CIFAR-10, and lost 2 on cells.
 _DEPTH_EMPHASIS = (0.25, 0.5, 1.0, 2.0)
 _MEASURED_IN_INT8 = "timm:vit_small_patch14_dinov2"  # What it costs any other network is not known.
+# Times the side. On cells, satellite tiles and clothes it was 6 to 8 as a rule and 30 at worst, or up to
+# twice that under a head on only 20 images. No label changed from further away than 21.
+_INT8_NOISE = 50
 _PIXELS_A_THREAD = 2**18  # About 1,300 tokens. Fewer repack the weights too often, and more leave the cache.
 
 
@@ -74,6 +77,11 @@ class PretrainedFeatures(CachedFeatures):
         if settings.int8 and settings.name.partition(".")[0] == _MEASURED_IN_INT8 and has_onednn(device):
             return "int8"
         return "bfloat16" if bfloat16_is_faster(device) else "float32"
+
+    @property
+    def noise(self) -> float:
+        """More patches average it out. It was not measured past 168x168, so larger images get no credit."""
+        return _INT8_NOISE / min(168, math.sqrt(math.prod(self.settings.size or ())))
 
     def describe(self) -> str:
         library = sys.modules.get(self.settings.name.partition(":")[0])

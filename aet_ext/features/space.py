@@ -95,14 +95,15 @@ class FeatureSpace(Features):
     def compute(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
         return mix(self._whitened(pixels, exact), self.shares)
 
-    def with_sensitivity(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """`compute`, and how far each vector moves along an axis under unit noise in the first source.
+    def with_errors(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """`compute`, and how far the first source's `noise` may have moved each vector in any one direction.
 
         Whitening enlarges the noise where images are much alike, and so does scaling up a short vector.
         """
         parts = self._whitened(pixels, False)
-        gain = self.whitenings[0].get_parameter("weight").square().sum(1).mean().sqrt()
-        return mix(parts, self.shares), gain * self.shares[0].sqrt() / parts[0].norm(dim=1)
+        source, whiten = self._parts[0]
+        noise = source.noise * whiten.weight.square().sum(1).mean().sqrt()
+        return mix(parts, self.shares), noise * self.shares[0].sqrt() / parts[0].norm(dim=1)
 
     def unmixed(self, images: Images) -> Sequence[Tensor]:
         """Each source's whitened vectors, to try other shares on."""

@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +64,10 @@ class Scene:
 
     def digest(self) -> str:
         """As `Images.digests` gives it."""
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
         new_hash, image = partial(hashlib.blake2b, digest_size=8), self.originals.image(self.row)
         if path := self.path:
             with open(path, "rb") as file:

@@ -11,7 +11,7 @@ from PIL import Image
 import aet_ext
 from aet_ext.models import Small
 from aet_ext.predictor import Predictor
-from python_tests.support import aet, hub_file, train
+from python_tests.support import aet, finish, hub_file, python, train
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -135,3 +135,17 @@ def test_a_state_dict_loads_strictly_into_its_backbone(classifier_run, tmp_path,
     images = torch.rand(2, 3, 20, 28)
     torch.testing.assert_close(backbone(model.preprocessing.prepare(images)), model.encode(images))
     assert str(model.preprocessing.mean) in result.out
+
+
+@pytest.mark.slow
+def test_onnxruntime_starts_with_its_telemetry_off(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    check = """
+import os, sys
+def watch(event, details):
+    if event == "import" and details[0] == "onnxruntime":
+        print(os.environ["ORT_DISABLE_TELEMETRY"])
+sys.addaudithook(watch)
+import aet_ext.export.onnx_model
+"""
+    assert finish(python("-c", check)).out.split() == ["1"]

@@ -14,7 +14,6 @@ from aet_ext.features.pretrained import PretrainedFeatures
 from aet_ext.images import ImageFormat, load_images
 from aet_ext.inputs.discover import demo_path, find_images
 from aet_ext.tasks.classify import predict
-from aet_ext.tasks.classify.predictor import _INT8_NOISE
 from python_tests.support import examples, finish, hub_file, python
 
 pytestmark = pytest.mark.skipif(not engines.has_onednn(torch.device("cpu")), reason="needs an x86 processor")
@@ -95,7 +94,7 @@ def encoded(monkeypatch):
 def test_labels_are_those_of_float32_though_few_are_repeated(run, clothes, encoded):
     images = clothes[0][: predict._FEW_IMAGES + 1].roll(1, 3)
     quick = run.predict(images, device="cpu")
-    assert encoded["int8"] == len(images) and 0 < encoded["float32"] < 0.4 * len(images)
+    assert encoded["int8"] == len(images) and 0 < encoded["float32"] < 0.6 * len(images)
     exact = run.predict(images, details=True, device="cpu")
     assert quick.labels == exact.labels
     assert 1e-3 < np.abs(quick.probabilities - exact.probabilities).max() < 0.2
@@ -105,12 +104,12 @@ def test_labels_are_those_of_float32_though_few_are_repeated(run, clothes, encod
 
     predictor = run._open.predictor(torch.device("cpu"))
     pixels = examples(images, predictor.config.images.format()).images.read(torch.arange(len(images)))
-    rounded, sensitivity = predictor.space.with_sensitivity(pixels)
+    rounded, allowed = predictor.space.with_errors(pixels)
     errors = predictor.head(rounded) - predictor.head(predictor.space.compute(pixels, exact=True))
     first, second = predictor.head(rounded).topk(2).indices.T
     rows, weight = torch.arange(len(images)), predictor.head.weight
     noise = (errors[rows, first] - errors[rows, second]) / (weight[first] - weight[second]).norm(dim=1)
-    assert _INT8_NOISE / 10 < (noise / sensitivity).abs().max() < _INT8_NOISE
+    assert 0.25 < (noise / allowed).abs().max() < 1
 
 
 @pytest.mark.slow

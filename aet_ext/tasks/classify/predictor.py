@@ -17,8 +17,6 @@ from .validation import Validation
 
 # Below this confidence, rounding to bfloat16 might move a probability by 0.01.
 _SURE = 0.95
-# int8 acts like noise of MARGIN
-_INT8_NOISE = 0.7
 _KEPT = {"validation": Validation, "validation_alone": Validation, "given": GivenLabels}
 
 
@@ -89,13 +87,13 @@ class ClassPredictor(Predictor):
     def answer(self, features: Tensor) -> Tensor:
         return self.logits(features).softmax(1)
 
-    def is_close_call(self, features: Tensor, sensitivity: Tensor) -> Tensor:
+    def is_close_call(self, features: Tensor, errors: Tensor) -> Tensor:
         if self.features.precision != "int8":
             return self.answer(features).amax(1) < _SURE
         assert self.head is not None
         logits, weight = self.head(features), self.head.get_parameter("weight")
         top, best = logits.max(1, keepdim=True)
-        reach = _INT8_NOISE * sensitivity[:, None] * torch.cdist(weight[best[:, 0]], weight)
+        reach = errors[:, None] * torch.cdist(weight[best[:, 0]], weight)
         return (top - logits < reach).scatter(1, best, False).any(1)
 
     def for_users(self) -> Model:
