@@ -49,6 +49,8 @@ def describe_build() -> dict[str, Any]:
 def check_kernels(device: torch.device) -> list[KernelCheck]:
     """Runs each operator in float32 on `device`, forward and backward, against its twin on the CPU."""
     checks = []
+    if _library.absence:
+        _library._announced.add("every")  # `describe_build` says it.
     with torch.enable_grad():
         for name, kernel, twin, inputs in _cases(device):
             results = _evaluate(kernel, [tensor.to(device) for tensor in inputs])
