@@ -96,7 +96,7 @@ class Feed:
         return resident
 
     def _send(self, tensor: Tensor) -> Tensor:
+        if self.device.type != "cuda":
+            return tensor.to(self.device)
         # Only a copy from pinned memory lets the host run ahead of the GPU.
-        return (
-            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
-        )
+        return tensor.pin_memory().to(self.device, non_blocking=True)
