@@ -92,10 +92,10 @@ ROUTES = {
         "{photos} --backbone timm:test_resnet --pretrained --method supervised --size 32", _FEATURES
     ),
     "torchvision": Route("{photos} --backbone torchvision:squeezenet1_1 --size 32", _FEATURES),
-    "masks": Route(_PAINTED, (*_MASKS, _ONNX), resumes=True),
+    "masks": Route(_PAINTED, _MASKS, resumes=True),
     "masks-frozen": Route(f"{_PAINTED} --frozen", _MASKS, steps=False),
     "masks-no-pretrained": Route(f"{_PAINTED} --no-pretrained", (*_MASKS, _WEIGHTS)),
-    "masks-teacher": Route("{scenes} --teacher PARENT", _MASKS[1:3], "masks-frozen"),
+    "masks-teacher": Route("{scenes} --teacher PARENT", (*_MASKS[1:3], _ONNX), "masks-frozen"),
 }
 _OTHERS = ("doctor", "label", "paint", "reproduce", "demo")
 PARTS = (*ROUTES, *_OTHERS)

@@ -122,6 +122,7 @@ def commands(*, compiled: bool) -> Callable[[Place], str]:
                     texts.append(part())
                 except Exception:
                     failed.append(f"== {name}\n{traceback.format_exc()}")
+                    print(failed[-1], file=sys.stderr)  # The time may run out before the result is written.
         if failed:
             raise RuntimeError("".join([f"{len(failed)} failed, and {len(texts)} passed\n", *failed]))
         return _block(*texts)

@@ -33,6 +33,7 @@ class Faults(Exception):
 @contextmanager
 def pretend_gpu() -> Iterator[None]:
     """Raises `Faults` at its end if there were any. Other processes see no GPU."""
+    from aet_ext.ops._library import absence
     from aet_ext.transforms._geometry import _resident
 
     marks.faults.clear()
@@ -41,7 +42,7 @@ def pretend_gpu() -> Iterator[None]:
         _resident.cache_clear()
         stack.callback(_resident.cache_clear)
         for module in ("ops._library", "training.trainer"):
-            stack.enter_context(mock.patch(f"aet_ext.{module}.cuda_loaded", True))
+            stack.enter_context(mock.patch(f"aet_ext.{module}.cuda_loaded", not absence))
         for name, stand_in in _stand_ins().items():
             _real[name] = pkgutil.resolve_name(name)
             stack.enter_context(mock.patch(name, stand_in))
