@@ -2,31 +2,37 @@
 // are channels of one pixel, so every tap is read where it lies.
 #pragma once
 
+#include "cpu/vector/prefetch.h"
 #include "cpu/vector/window.h"
 
 namespace aet::cpu::AET_SET {
 
+constexpr int kAhead = 512;  // How many elements ahead to prefetch along a row.
+
+// Of the upper left taps.
+AET_INLINE Ints offsets(const Position<Floats>& at, const Images& images) {
+  return to_ints(floor(at.y.value)) * int(images.row_stride) +
+         to_ints(floor(at.x.value)) * int(images.column_stride);
+}
+
 // A vector of destination pixels, found together and then taken one by one.
 struct Footprints {
   Position<Floats> at;
+  Position<Floats> coming;  // Two rows down, to prefetch: the processor cannot foresee a slanted walk.
   Floats tx, ty;
-  Ints corner;  // The offset of the upper left tap.
+  Ints corner;
   Ints within;  // Bit i says that tap i, in the order of Taps, lies within the image.
 
   AET_INLINE void find(const Warp& job, const Map<float>& map, Floats u, Floats v) {
     const Images& source = job.source;
     const float width = float(source.width), height = float(source.height);
-    at = locate(map, u, v, width, height, job.sampling);
+    at = locate(map, u, v, width, height, job.sampling),
+    coming = locate(map, u, v + 2, width, height, job.sampling);
     const Floats left = floor(at.x.value), top = floor(at.y.value);
     tx = at.x.value - left, ty = at.y.value - top;
-    corner = offsets(source);
+    corner = offsets(at, source);
     const Ints columns = ((left >= 0) & 5) | ((left + 1 < width) & 10);
     within = at.inside & columns & (((top >= 0) & 3) | ((top + 1 < height) & 12));
-  }
-
-  AET_INLINE Ints offsets(const Images& images) const {
-    return to_ints(floor(at.y.value)) * int(images.row_stride) +
-           to_ints(floor(at.x.value)) * int(images.column_stride);
   }
 
   // The same bits, for the taps that also have a weight.
@@ -83,33 +89,34 @@ AET_INLINE void for_each_footprints(const Warp& job, const Map<float>& map, cons
 
 template <class T>
 void warp_across(T* type, const Warp& job, const Task& task, const float* fills) {
-  const Interleaved<T> source(type, job.source, task.tile.image),
-      result(type, job.destination, task.tile.image);
+  const Tile& tile = task.tile;
+  const Interleaved<T> source(type, job.source, tile.image), result(type, job.destination, tile.image);
   const int channels = int(job.source.channels);
-  for_each_footprints(job, task.inverse.rounded<float>(), task.tile,
-                      [&](const Footprints& feet, int y, int x, int pixels) AET_LAMBDA {
-                        const Ints weighted = feet.weighted();
-                        for (int i = 0; i < pixels; ++i) {
-                          T* const to = result.pixel(y, x + i);
-                          const int64_t corner = feet.corner[i];
-                          const Floats tx = splat(feet.tx[i]), ty = splat(feet.ty[i]);
-                          const auto write = [&](const auto& value) AET_LAMBDA {
-                            for_each_run(channels, [&](int c, int count)
-                                                       AET_LAMBDA { store(to + c, count, value(c, count)); });
-                          };
-                          if (const int taps = weighted[i]; taps == 15) {
-                            write([&](int c, int count) AET_LAMBDA {
-                              return source.read(corner, 15, fills, c, count).template value<false>(tx, ty);
-                            });
-                          } else if (taps == 0) {
-                            write([&](int c, int) AET_LAMBDA { return load_whole<Floats>(fills + c); });
-                          } else {
-                            write([&](int c, int count) AET_LAMBDA {
-                              return source.read(corner, taps, fills, c, count).value(tx, ty);
-                            });
-                          }
-                        }
-                      });
+  const auto sample = [&](const Footprints& feet, int y, int x, int pixels) AET_LAMBDA {
+    const Ints weighted = feet.weighted(), coming = offsets(feet.coming, job.source);
+    for (int i = 0; i < pixels; ++i) {
+      T* const to = result.pixel(y, x + i);
+      const int64_t corner = feet.corner[i], ahead = coming[i];
+      const Floats tx = splat(feet.tx[i]), ty = splat(feet.ty[i]);
+      const auto write = [&](const auto& value) AET_LAMBDA {
+        for_each_run(channels, [&](int c, int count) AET_LAMBDA {
+          prefetch<2>(source.data + c, ahead), prefetch<2>(to + c, kAhead);
+          store(to + c, count, value(c, count));
+        });
+      };
+      if (const int taps = weighted[i]; taps == 15) {
+        write([&](int c, int count) AET_LAMBDA {
+          return source.read(corner, 15, fills, c, count).template value<false>(tx, ty);
+        });
+      } else if (taps == 0) {
+        write([&](int c, int) AET_LAMBDA { return load_whole<Floats>(fills + c); });
+      } else {
+        write([&](int c, int count)
+                  AET_LAMBDA { return source.read(corner, taps, fills, c, count).value(tx, ty); });
+      }
+    }
+  };
+  for_each_footprints(job, task.inverse.rounded<float>(), tile, sample);
 }
 
 inline void warp_across(const Warp& job, const Task& task, Scratch& scratch) {
@@ -127,7 +134,9 @@ void backward_across(T* type, const WarpBackward& job, const Map<float>& map, co
   const int channels = int(job.warp.source.channels);
   Floats lanes[9] = {};
   for_each_footprints(job.warp, map, tile, [&](Footprints& feet, int y, int x, int pixels) AET_LAMBDA {
-    const Ints weighted = feet.weighted(), corners = feet.offsets(job.grad_source);
+    const Ints weighted = feet.weighted(), corners = offsets(feet.at, job.grad_source);
+    const Ints coming_sums = offsets(feet.coming, job.grad_source),
+               coming_taps = offsets(feet.coming, job.warp.source);
     const Taps<Floats> weights = spread(splat(1), feet.tx, feet.ty);
     Floats along_x[kLanes], along_y[kLanes];
     for (int i = 0; i < kLanes; ++i) {
@@ -135,10 +144,11 @@ void backward_across(T* type, const WarpBackward& job, const Map<float>& map, co
       if (i >= pixels || !feet.at.inside[i]) continue;
       const T* const grads = incoming.pixel(y, x + i);
       const auto scatter = [&](int taps) AET_LAMBDA {
-        const int64_t corner = corners[i];
+        const int64_t corner = corners[i], ahead = coming_sums[i];
         const Floats each[4] = {splat(weights.upper_left[i]), splat(weights.upper_right[i]),
                                 splat(weights.lower_left[i]), splat(weights.lower_right[i])};
         for_each_run(channels, [&](int c, int count) AET_LAMBDA {
+          prefetch<2>(sums.data + c, ahead), prefetch<2>(grads + c, kAhead);
           const Floats grad = load(grads + c, count);
           AET_UNROLL
           for (int tap = 0; tap < 4; ++tap) {
@@ -149,10 +159,11 @@ void backward_across(T* type, const WarpBackward& job, const Map<float>& map, co
         });
       };
       const auto gather = [&](int taps) AET_LAMBDA {
-        const int64_t corner = feet.corner[i];
+        const int64_t corner = feet.corner[i], ahead = coming_taps[i];
         const Floats tx = splat(feet.tx[i]), ty = splat(feet.ty[i]);
         Floats by_x{}, by_y{};
         for_each_run(channels, [&](int c, int count) AET_LAMBDA {
+          prefetch<2>(source.data + c, ahead), prefetch<2>(grads + c, kAhead);
           const Floats grad = load(grads + c, count);
           const Taps<Floats> read = source.read(corner, taps, fills, c, count);
           by_x += grad * read.along_x(ty), by_y += grad * read.along_y(tx);

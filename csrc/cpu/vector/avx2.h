@@ -22,10 +22,11 @@ AET_INLINE bool any_zero(Floats x) { return any(x == 0); }
 
 AET_INLINE void multiply_wide(Words a, uint32_t b, Words& high, Words& low) {
   const __m256i factor = _mm256_set1_epi32(int(b));
-  const __m256 first = __m256(_mm256_mul_epu32(_mm256_shuffle_epi32(__m256i(a), 0x50), factor));
-  const __m256 second = __m256(_mm256_mul_epu32(_mm256_shuffle_epi32(__m256i(a), 0xFA), factor));
-  high = Words(_mm256_shuffle_ps(first, second, 0xDD)), low = Words(_mm256_shuffle_ps(first, second, 0x88));
+  const __m256 even = __m256(_mm256_mul_epu32(__m256i(a), factor));
+  const __m256 odd = __m256(_mm256_mul_epu32(_mm256_srli_epi64(__m256i(a), 32), factor));
+  high = Words(_mm256_shuffle_ps(even, odd, 0xDD)), low = Words(_mm256_shuffle_ps(even, odd, 0x88));
 }
+AET_INLINE Words in_order(Words x) { return Words(_mm256_shuffle_epi32(__m256i(x), 0xD8)); }
 
 AET_INLINE __m256i first_lanes(int count) { return __m256i(lane_numbers() < count); }
 

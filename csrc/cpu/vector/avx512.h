@@ -30,6 +30,7 @@ AET_INLINE void multiply_wide(Words a, uint32_t b, Words& high, Words& low) {
   high = Words(_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_CDAB));
   low = Words(_mm512_mask_shuffle_epi32(even, 0xAAAA, odd, _MM_PERM_CDAB));
 }
+AET_INLINE Words in_order(Words x) { return x; }
 
 AET_INLINE __mmask16 first_lanes(int count) { return __mmask16((1u << count) - 1); }
 

@@ -11,17 +11,17 @@ constexpr int kChunk = 256;
 constexpr int kLead = 2 * kChunk;  // How many elements ahead to prefetch.
 
 // As `normals` in math/noise.h, with one counter in each lane. `first` is a multiple of 4 * kLanes.
-// Between steps it calls `meanwhile(i)`, with i going through the chunk by 2 * kLanes.
+// Between steps it calls `meanwhile(i)`, with i going through the chunk by 4 * kLanes.
 template <class Meanwhile>
 AET_INLINE void fill_with_normals(uint64_t key, int64_t first, int count, float* out,
                                   const Meanwhile& meanwhile) {
   // Stage by stage over the whole chunk: short dependency chains overlap better than one long one.
   constexpr int kGroups = kChunk / kLanes / 4;
-  Words bits[kGroups / 2][2][4];
+  Words turns[kGroups][2];
   Floats radii[kGroups][2];
   const int groups = int(divide_up(count, 4 * kLanes));
   for (int group = 0; group < groups; group += 2) {
-    meanwhile(group * 2 * kLanes), meanwhile((group + 1) * 2 * kLanes);
+    meanwhile(group * 2 * kLanes);
     Words words[2][4] = {};
     AET_UNROLL
     for (int i = 0; i < 2; ++i) {
@@ -30,24 +30,23 @@ AET_INLINE void fill_with_normals(uint64_t key, int64_t first, int count, float*
     }
     philox(words, key);
     AET_UNROLL
-    for (int i = 0; i < 8; ++i) bits[group / 2][i / 4][i % 4] = words[i / 4][i % 4];
+    for (int i = 0; i < 2; ++i) {
+      // The last two words have always been through an odd number of products.
+      radii[group + i][0] = to_floats(Ints(words[i][0] >> 1 | 1)), turns[group + i][0] = words[i][1];
+      radii[group + i][1] = to_floats(Ints(in_order(words[i][2]) >> 1 | 1));
+      turns[group + i][1] = in_order(words[i][3]);
+    }
   }
   for (int group = 0; group < groups; ++group) {
-    meanwhile((groups + group) * 2 * kLanes);
-    const Words* word = bits[group / 2][group % 2];
     AET_UNROLL
-    for (int i = 0; i < 2; ++i) radii[group][i] = -2 * log(to_floats(Ints(word[2 * i] >> 1 | 1)) * 0x1p-31f);
+    for (Floats& radius : radii[group]) radius = radius_square(radius);
   }
   for (int group = 0; group < groups; ++group) {
-    const Words* word = bits[group / 2][group % 2];
+    if (group % 2 == 0) meanwhile(kChunk / 2 + group * 2 * kLanes);
     Floats normal[4];
     AET_UNROLL
-    for (int i = 0; i < 4; i += 2) {
-      const Floats radius = sqrt(radii[group][i / 2]);
-      Floats sine, cosine;
-      sine_and_cosine(word[i + 1] >> 8, sine, cosine);
-      normal[i] = radius * cosine, normal[i + 1] = radius * sine;
-    }
+    for (int i = 0; i < 2; ++i)
+      from_polar(sqrt(radii[group][i]), turns[group][i], normal[2 * i], normal[2 * i + 1]);
     interleave<4>(normal);
     AET_UNROLL
     for (int i = 0; i < 4; ++i) store_whole(out + (4 * group + i) * kLanes, normal[i]);
@@ -77,12 +76,13 @@ class Streams {
     for (const Array& output : job.outputs) add(output);
   }
 
-  // 2 * kLanes elements of each.
+  // 4 * kLanes elements of each.
   AET_INLINE void prefetch(int64_t first) const {
     for (int k = 0; k < count_; ++k) {
       const uintptr_t address = start_[k] + first * size_[k];
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-      if (kLanes == 16) __builtin_prefetch(reinterpret_cast<const void*>(address + 64), 0, 2);
+      AET_UNROLL
+      for (int i = 0; i < kLanes / 4; ++i)
+        __builtin_prefetch(reinterpret_cast<const void*>(address + 64 * i), 0, 2);
     }
   }
 
@@ -119,8 +119,7 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
   const Streams streams(job);
   const bool fetch_ahead = !job.key && job.count > 64 * kLead;
   // Where every array is used in place, the loop has their addresses at hand.
-  const bool fetch_in_place = fetch_ahead && streams.all_float32(),
-             fetch_streams = fetch_ahead && !fetch_in_place;
+  const bool fetch_in_place = fetch_ahead && streams.all_float32();
   const Floats scale = splat(float(job.scale));
   Floats total{};
 
@@ -149,14 +148,7 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
     }
 
     Floats sum{};
-    for (int i = 0; i < count; i += kLanes) {
-      if (fetch_in_place && i % 16 == 0) {
-        AET_UNROLL
-        for (int k = 0; k < kInputs; ++k) prefetch_ahead_of(in[k] + i);
-        AET_UNROLL
-        for (int k = 0; k < kOutputs; ++k) prefetch_ahead_of(out[k] + i);
-      }
-      if (fetch_streams && i % (2 * kLanes) == 0) streams.prefetch(first + kLead + i);
+    const auto step = [&](int i) AET_LAMBDA {
       Floats inputs[kInputs], outputs[kOutputs];
       AET_UNROLL
       for (int k = 0; k < kInputs; ++k) inputs[k] = load_whole<Floats>(in[k] + i);
@@ -164,6 +156,20 @@ double apply(const Elementwise& job, int64_t begin, int64_t end) {
       AET_UNROLL
       for (int k = 0; k < kOutputs; ++k) store_whole(out[k] + i, outputs[k]);
       if constexpr (Formula::kSummable) sum += lane_numbers() < count - i ? outputs[0] : Floats{};
+    };
+    if (fetch_ahead) {
+      for (int i = 0; i < count; i += kLanes) {
+        if (fetch_in_place && i % 16 == 0) {
+          AET_UNROLL
+          for (int k = 0; k < kInputs; ++k) prefetch_ahead_of(in[k] + i);
+          AET_UNROLL
+          for (int k = 0; k < kOutputs; ++k) prefetch_ahead_of(out[k] + i);
+        }
+        if (!fetch_in_place && i % (4 * kLanes) == 0) streams.prefetch(first + kLead + i);
+        step(i);
+      }
+    } else {
+      for (int i = 0; i < count; i += kLanes) step(i);
     }
     total += sum;
 

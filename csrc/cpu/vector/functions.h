@@ -80,15 +80,26 @@ AET_INLINE Floats polynomial(Floats x, float highest, Rest... rest) {
   return sum;
 }
 
+// Of x - n log(2), for the nearest whole n. `shifted` is n + 1.5 * 2^23, which has n in its low bits.
 // A Taylor series on |r| <= log(2) / 2, where the first term left out is under 1e-8.
+AET_INLINE Floats exp_of_remainder(Floats x, Floats& shifted) {
+  shifted = x * 1.44269504f + 0x1.8p23f;
+  const Floats n = shifted - 0x1.8p23f, r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+  return polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f);
+}
+
 AET_INLINE Floats exp(Floats x) {
-  x = at_most(at_least(x, splat(-105)), splat(90));
-  // Adding 1.5 * 2^23 rounds to a whole number and leaves that number in the low bits.
-  const Floats shifted = x * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
-  const Floats r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
-  const Floats series = polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f);
+  Floats shifted;
+#if AET_LANES != 16
+  // If the result is a normal number, n is simply added to its exponent.
+  if (__builtin_expect(!any((Ints(x) & INT32_MAX) > Ints(splat(86))), true)) {
+    const Floats series = exp_of_remainder(x, shifted);
+    return Floats(Words(series) + (Words(shifted) << 23));
+  }
+#endif
+  const Floats series = exp_of_remainder(at_most(at_least(x, splat(-105)), splat(90)), shifted);
 #if AET_LANES == 16
-  return _mm512_scalef_ps(series, n);
+  return _mm512_scalef_ps(series, shifted - 0x1.8p23f);
 #else
   // In two factors, since 2^n alone may overflow or vanish when the result does not.
   const Words power = Words(shifted) - Words(splat(0x1.8p23f)), half = Words(Ints(power) >> 1);
@@ -96,22 +107,23 @@ AET_INLINE Floats exp(Floats x) {
 #endif
 }
 
-// Of a positive normal number: with x = m * 2^e and m near 1, log(m) = 2 atanh((m - 1) / (m + 1)).
-AET_INLINE Floats log(Floats x) {
-  const Ints exponent = (Ints(x) - Ints(splat(0.70710678f))) >> 23;
-  const Floats m = Floats(Words(x) - (Words(exponent) << 23)), s = (m - 1) / (m + 1);
-  return to_floats(exponent) * 0.69314718f + s * polynomial(s * s, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3, 2.f);
+// -2 log(x / 2^31), for x from 1 to 2^31. With x = m * 2^e and m near 1, log(m) = 2 atanh((m - 1) / (m + 1)).
+AET_INLINE Floats radius_square(Floats x) {
+  const Words exponent = (Words(x) - Words(splat(0.70710678f * 0x1p31f))) & 0xFF800000;
+  const Floats m = Floats(Words(x) - exponent), s = (m - 0x1p31f) / (m + 0x1p31f);
+  return to_floats(Ints(exponent)) * (-1.38629436f * 0x1p-23f) +
+         s * polynomial(s * s, -4.f / 9, -4.f / 7, -4.f / 5, -4.f / 3, -4.f);
 }
 
-// The angle is in units of 2^-24 turn. Taylor series about the nearest quarter turn.
-AET_INLINE void sine_and_cosine(Words angle, Floats& sine, Floats& cosine) {
-  const Words quarter = (angle + (1 << 21)) >> 22;
-  const Floats r = to_floats(Ints(angle - (quarter << 22))) * (6.28318531f * 0x1p-24f), square = r * r;
-  const Floats s = r * polynomial(square, 1.f / 362880, -1.f / 5040, 1.f / 120, -1.f / 6, 1.f);
-  const Floats c = polynomial(square, 1.f / 40320, -1.f / 720, 1.f / 24, -0.5f, 1.f);
-  const auto even = (quarter & 1) == 0;
-  sine = Floats(Words(even ? s : c) ^ (quarter << 30 & 0x80000000));
-  cosine = Floats(Words(even ? c : s) ^ ((quarter + 1) << 30 & 0x80000000));
+// The high 24 bits of `turns` are the angle. The polynomials are those of least error within a quarter turn
+// of 0, where it is under 6e-8. Half a turn on, both change sign.
+AET_INLINE void from_polar(Floats radius, Words turns, Floats& x, Floats& y) {
+  const Words doubled = turns + turns;
+  const Floats t = to_floats(Ints(doubled & ~511u)) * 0x1p-31f, square = t * t;
+  radius = Floats(Words(radius) ^ ((turns ^ doubled) & 0x80000000));
+  x = radius * polynomial(square, 0.000859689983f, -0.0208139665f, 0.253653209f, -1.23369888f, 1.f);
+  y = radius * t *
+      polynomial(square, 0.000150820555f, -0.0046722279f, 0.0796884805f, -0.64596336f, 1.57079629f);
 }
 
 }  // namespace aet::cpu::AET_SET

@@ -28,6 +28,7 @@ AET_INLINE Floats confined(Floats x, Floats low, Floats high) { return smaller(x
 AET_INLINE bool any(Ints mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
 AET_INLINE bool any_zero(Floats x) { return any(x == 0); }
 
+// A set may leave pairs of lanes exchanged, which a second product or `in_order` undoes.
 AET_INLINE void multiply_wide(Words a, uint32_t b, Words& high, Words& low) {
   using Pairs = uint64_t __attribute__((vector_size(16)));
   constexpr uint64_t kLow = 0xFFFFFFFF;
@@ -35,6 +36,7 @@ AET_INLINE void multiply_wide(Words a, uint32_t b, Words& high, Words& low) {
   high = Words(even >> 32 | (odd & ~kLow));
   low = Words((even & kLow) | odd << 32);
 }
+AET_INLINE Words in_order(Words x) { return x; }
 
 // Loads and stores touch `count` elements, from 0 to kLanes. The other lanes load as zero.
 template <class T>
