@@ -36,6 +36,17 @@ def test_writes_the_result_and_nothing_beside_it(backend, dtype, layout):
             assert not out.zero_().new_empty(0).set_(out.untyped_storage()).any()
 
 
+@pytest.mark.parametrize(
+    ("channels", "layout"), [(3, "contiguous"), (3, "off_alignment"), (3, "channels_last"), (1, "contiguous")]
+)
+def test_a_result_too_large_for_the_caches(backend, channels, layout):
+    images, matrices = pixels((1, channels, 32, 48)).to(backend), projective(1, (32, 48)).to(backend)
+    count = 2**22 // images.numel() + 1
+    out = LAYOUTS[layout](images.new_zeros(count, channels, 32, 48))
+    warp_perspective(images.expand(count, -1, -1, -1), matrices, out=out)
+    assert torch.equal(out, warp_perspective(images, matrices).expand_as(out))
+
+
 @pytest.mark.usefixtures("either")
 def test_parts_of_one_tensor_that_lie_apart(device):
     both = pixels((4, 3, *SIZE)).to(device)

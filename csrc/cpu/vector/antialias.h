@@ -220,13 +220,14 @@ struct Filters {
     Floats all[kChannels + 1][kLanes];
     for (int i = 0; i < kLanes; ++i) {
       const AreaFilter<Floats> one = of(i);
+      const int64_t lead = ahead[i];
       Floats sums[kChannels + 1] = {};
       const auto add = [&](const auto& taps, Floats, Floats, Floats s, Floats t) AET_LAMBDA {
         const Floats weight = one.a.height(s) * one.b.height(t);
         sums[kChannels] += weight;
         AET_UNROLL
         for (int c = 0; c < kChannels; ++c) {
-          prefetch<2>(planes.origin[c] + taps.offset, ahead[i]);
+          prefetch<2>(planes.origin[c], taps.offset + lead);
           // Selected, since a tap with no weight may be NaN.
           sums[c] = add_product_where_positive(sums[c], weight, taps.read(c));
         }

@@ -101,6 +101,9 @@ AET_INLINE void store_bits(T* to, int count, Words bits) {
   store_small(to, count, to_16_bits(__m256i(bits)));
 }
 
+AET_INLINE void stream(void* to, Floats x) { _mm256_stream_ps(static_cast<float*>(to), x); }
+AET_INLINE void end_streams() { _mm_sfence(); }
+
 AET_INLINE void store_three(uint8_t* to, int64_t stride, int count, const Floats (&x)[4]) {
   const __m256i first = _mm256_packus_epi32(_mm256_cvtps_epi32(x[0]), _mm256_cvtps_epi32(x[1]));
   const __m256i third = _mm256_cvtps_epi32(x[2]);

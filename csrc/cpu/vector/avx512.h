@@ -63,6 +63,9 @@ AET_INLINE void store_bits(T* to, int count, Words bits) {
   _mm256_mask_storeu_epi16(to, first_lanes(count), _mm512_cvtepi32_epi16(__m512i(bits)));
 }
 
+AET_INLINE void stream(void* to, Floats x) { _mm512_stream_ps(static_cast<float*>(to), x); }
+AET_INLINE void end_streams() { _mm_sfence(); }
+
 AET_INLINE void store_three(uint8_t* to, int64_t stride, int count, const Floats (&x)[4]) {
   AET_UNROLL
   for (int c = 0; c < 3; ++c)

@@ -132,6 +132,8 @@ struct Rows {
   T* data;
   int64_t row_stride, vector_stride, channel_stride;
   int width;
+  bool interleaved = false;  // Then three vectors follow each other, and hold one vector of pixels.
+  bool streamed = false;
 };
 
 // For bilinear samples with the fill as padding. A pixel outside the image is brought to where all its taps
@@ -206,10 +208,18 @@ void sample_rows(const Locator& locator, const float* copy, Quad fill, const Til
     upcoming.step();
     T* to = rows.data + y * rows.row_stride;
     const auto write = [&](Lookup& lookup, int count) AET_LAMBDA {
-      Pixels pixels;
+      Pixels pixels = {};
       sample_vector<Packing, kPlain>(copy, pitch, lookup, fill, pixels);
+      find(u, lookup);
+      if (kChannels == 3 && rows.interleaved) {
+        if (count < kLanes) return InterleavedPixels<T, 3>{to, 0}.write(0, 0, count, pixels);
+        interleave<3>(pixels);
+      }
       if constexpr (sizeof(T) == 1 && kChannels == 3) {
         store_three(to, rows.channel_stride, count, pixels);
+      } else if (std::is_same_v<T, float> && rows.streamed && count == kLanes) {
+        AET_UNROLL
+        for (int c = 0; c < kChannels; ++c) stream(to + c * rows.channel_stride, pixels[c]);
       } else {
         AET_UNROLL
         for (int c = 0; c < kChannels; ++c) {
@@ -218,7 +228,6 @@ void sample_rows(const Locator& locator, const float* copy, Quad fill, const Til
           if (sizeof(T) > 1) prefetch<1>(plane, 3 * rows.row_stride);
         }
       }
-      find(u, lookup);
     };
     u = first_u, find.start_row(v += 1);
     for (Lookup* at = lookups; at < lookups + whole; ++at, u += float(kLanes), to += rows.vector_stride)
@@ -249,8 +258,20 @@ void sample_tile(const Locator& locator, const float* copy, Quad fill, const Til
   const Images& images = to.images;
   T* const corner =
       static_cast<T*>(images.image(to.image).data) + images.offset(to.first, tile.top, tile.left);
-  const Rows<T> rows{corner, images.row_stride, kLanes, images.channel_stride, int(tile.width)};
+  const bool interleaved = images.column_stride != 1;
+  Rows<T> rows{corner,
+               images.row_stride,
+               kLanes * images.column_stride,
+               interleaved ? kLanes : images.channel_stride,
+               int(tile.width),
+               interleaved};
+  // A result that outgrows the caches had better not pass through them: no line is then read to be written.
+  rows.streamed = sizeof(T) == 4 &&
+                  images.count * images.channels * images.height * images.width >= 1 << 22 &&
+                  uintptr_t(corner) % 64 == 0 && (rows.row_stride | rows.width) % 16 == 0 &&
+                  rows.channel_stride % kLanes == 0;
   row_sampler<Packing, T>(locator.sampling, fill)(locator, copy, fill, tile, rows, upcoming);
+  if (rows.streamed) end_streams();
 }
 
 }  // namespace aet::cpu::AET_SET

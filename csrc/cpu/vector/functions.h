@@ -85,7 +85,10 @@ AET_INLINE Floats polynomial(Floats x, float highest, Rest... rest) {
 AET_INLINE Floats exp_of_remainder(Floats x, Floats& shifted) {
   shifted = x * 1.44269504f + 0x1.8p23f;
   const Floats n = shifted - 0x1.8p23f, r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
-  return polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f);
+  // By pairs of terms, since the wait for each step costs more than the steps.
+  const Floats square = r * r,
+               high = polynomial(r, 1.f / 5040, 1.f / 720) * square + polynomial(r, 1.f / 120, 1.f / 24);
+  return (high * square + polynomial(r, 1.f / 6, 0.5f)) * square + (r + 1);
 }
 
 AET_INLINE Floats exp(Floats x) {

@@ -74,6 +74,10 @@ AET_INLINE void store_bits(T* to, int count, Words bits) {
   for (int i = 0; i < count; ++i) store_whole(to + i, uint16_t(bits[i]));
 }
 
+// An aligned store that may pass the caches by. Other threads are sure to see it after `end_streams`.
+AET_INLINE void stream(void* to, Floats x) { store_whole(to, x); }
+AET_INLINE void end_streams() {}
+
 // Three planes, of values from 0 to 255.
 AET_INLINE void store_three(uint8_t* to, int64_t stride, int count, const Floats (&x)[4]) {
   AET_UNROLL

@@ -68,9 +68,40 @@ struct OfThree {
   }
 };
 
+// AVX2 has no such shuffle. In memory order, no two pixels have the same channel in the same lane of their
+// three vectors. So a channel takes one shuffle, and the rest is choosing among three vectors lane by lane.
+template <bool kInterleave, int kChannel>
+struct Thirds {
+  static constexpr int source(int i) {
+    if (!kInterleave) return (3 * i + kChannel) % kLanes;
+    while (i % 3 != kChannel) i += kLanes;
+    return i / 3;
+  }
+};
+
+// Takes the lanes of result kResult that come from vector kFrom.
+template <bool kInterleave, int kResult, int kFrom>
+struct TakeThird {
+  static constexpr int source(int i) {
+    const bool taken =
+        kInterleave ? (kResult * kLanes + i) % 3 == kFrom : (kFrom * kLanes + i) % 3 == kResult;
+    return i + taken * kLanes;
+  }
+};
+
 template <bool kInterleave, int kResult>
 AET_INLINE Floats of_three(Floats a, Floats b, Floats c) {
-  return shuffle<OfThree<kInterleave, kResult, true>>(shuffle<OfThree<kInterleave, kResult, false>>(a, b), c);
+  if constexpr (kLanes != 8) {
+    return shuffle<OfThree<kInterleave, kResult, true>>(shuffle<OfThree<kInterleave, kResult, false>>(a, b),
+                                                        c);
+  }
+  if (kInterleave) {
+    a = shuffle<Thirds<true, 0>>(a, a), b = shuffle<Thirds<true, 1>>(b, b),
+    c = shuffle<Thirds<true, 2>>(c, c);
+  }
+  const Floats two = shuffle<TakeThird<kInterleave, kResult, 1>>(a, b);
+  const Floats three = shuffle<TakeThird<kInterleave, kResult, 2>>(two, c);
+  return kInterleave ? three : shuffle<Thirds<false, kResult>>(three, three);
 }
 
 // Interleaves the first kChannels vectors into memory order, or undoes that.

@@ -27,6 +27,33 @@ AET_INLINE void sample_cubic(const float* copy, int pitch, const Lookup& lookup,
   if constexpr (kDepth == 1) {
     pixels[0] = sample_cubic<1, kMayBeZero>(copy, pitch, lookup, 0, Cubic<Floats>::at(lookup.tx),
                                             Cubic<Floats>::at(lookup.ty));
+  } else if constexpr (kLanes == 8) {
+    // A pair of taps fills a vector, so rows are blended as they are loaded.
+    Cubic<Floats> across[4];
+    repeat_in_quads(Cubic<Floats>::at(lookup.tx), across);
+    const Cubic<Floats> down = Cubic<Floats>::at(lookup.ty);
+    for (int j = 0; j < 4; ++j) {
+      Floats pairs[2][2], columns[4];
+      AET_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        const int i = j + k / 2 * 4;
+        const float* const first = copy + lookup.offsets[i] + k % 2 * 8;
+        Floats taps[4];
+        Cubic<Floats> one{splat(down.t[i]), {}};
+        AET_UNROLL
+        for (int row = 0; row < 4; ++row)
+          taps[row] = load_whole<Floats>(first + int64_t(pitch) * 4 * row),
+          one.weights[row] = splat(down.weights[row][i]);
+        pairs[k % 2][k / 2] = one.blend<kMayBeZero>(taps);
+      }
+      AET_UNROLL
+      for (int k = 0; k < 2; ++k) {
+        columns[2 * k] = shuffle<Halves<0>>(pairs[k][0], pairs[k][1]);
+        columns[2 * k + 1] = shuffle<Halves<1>>(pairs[k][0], pairs[k][1]);
+      }
+      pixels[j] = across[j].blend<kMayBeZero>(columns);
+    }
+    transpose_quads(pixels);
   } else {
     Cubic<Floats> across[4], down[4];
     repeat_in_quads(Cubic<Floats>::at(lookup.tx), across);
@@ -80,8 +107,10 @@ struct Sampler {
 
   template <class Packing, class T>
   static Sampler of(const Channels& to) {
-    const bool direct = to.images.array.dtype == (sizeof(T) == 1 ? Dtype::kUint8 : Dtype::kFloat32) &&
-                        to.images.column_stride == 1 && to.count == Packing::kChannels;
+    const Images& images = to.images;
+    const bool interleaved = to.count == 3 && images.column_stride == 3 && images.channel_stride == 1;
+    const bool direct = images.array.dtype == (sizeof(T) == 1 ? Dtype::kUint8 : Dtype::kFloat32) &&
+                        (images.column_stride == 1 || interleaved) && to.count == Packing::kChannels;
     return {Packing::copy, sample_band<Packing>, direct ? sample_tile<Packing, T> : nullptr};
   }
 
