@@ -26,8 +26,9 @@ struct Footprints {
   AET_INLINE void find(const Warp& job, const Map<float>& map, Floats u, Floats v) {
     const Images& source = job.source;
     const float width = float(source.width), height = float(source.height);
-    at = locate(map, u, v, width, height, job.sampling),
-    coming = locate(map, u, v + 2, width, height, job.sampling);
+    at = locate(map, u, v, width, height, job.sampling);
+    // From another column too: a product that both shared might not be fused as it is in the planar warp.
+    coming = locate(map, u + 1, v + 2, width, height, job.sampling);
     const Floats left = floor(at.x.value), top = floor(at.y.value);
     tx = at.x.value - left, ty = at.y.value - top;
     corner = offsets(at, source);

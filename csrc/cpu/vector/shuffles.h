@@ -143,6 +143,17 @@ AET_INLINE void deinterleave(Floats (&v)[4]) {
 
 // Lane i of the result is the sum of the lanes of `vectors[i]`, which are scrambled.
 AET_INLINE Floats sum_each(Floats (&vectors)[kLanes]) {
+  if constexpr (kLanes == 8) {
+    Floats sums[2];
+    AET_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const Floats* const from = vectors + 4 * i;
+      Floats four[4] = {from[0], from[1], from[2], from[3]};
+      transpose_quads(four);
+      sums[i] = (four[0] + four[1]) + (four[2] + four[3]);
+    }
+    return shuffle<Halves<0>>(sums[0], sums[1]) + shuffle<Halves<1>>(sums[0], sums[1]);
+  }
   AET_UNROLL
   for (int count = kLanes / 2; count > 0; count /= 2) {
     AET_UNROLL

@@ -42,26 +42,20 @@ inline void views(const Views& job, const Inverse& inverse, int64_t image, Scrat
   const Tiling tiling(job.original);
   bool scattered = false;
   for_each_group(job.source.channels, [&](int64_t first, int count) {
-    const Warp warp{copy_crop(job, {job.source, image, first, count}, scratch.planes),
-                    {},
-                    {},
-                    {{}, job.fill},
-                    kViewSampling,
-                    false};
-    const Channels crop{warp.source, 0, 0, count};
-    Quad mean{}, gain{};
+    const Images planes = copy_crop(job, {job.source, image, first, count}, scratch.planes);
+    // Before the warp, which only takes means, so that one pass serves both views.
+    Quad fill{};
     for (int c = 0; c < count; ++c) {
-      mean[c] = load_float(job.mean, first + c), gain[c] = 1 / load_float(job.std, first + c);
+      const float mean = load_float(job.mean, first + c), gain = 1 / load_float(job.std, first + c);
+      float* const plane = static_cast<float*>(planes.array.data) + c * planes.channel_stride;
+      for (int64_t i = 0; i < planes.channel_stride; i += kLanes)
+        store_whole(plane + i, (load_whole<Floats>(plane + i) - mean) * gain);
+      fill[c] = (float(job.fill) - mean) * gain;
     }
+    const Warp warp{planes, {}, {}, {}, kViewSampling, false};
+    const Channels crop{warp.source, 0, 0, count};
     const Channels original{job.original, image, first, count},
         transformed{job.transformed, image, first, count};
-    const auto normalise = [&](Band& band) {
-      for (int c = 0, vectors = band.vectors(); c < count; ++c) {
-        const float shift = mean[c], factor = gain[c];
-        for (int index = 0; index < vectors; ++index)
-          band.pixels[index][c] = (band.pixels[index][c] - shift) * factor;
-      }
-    };
 
     for (int64_t index = 0; index < tiling.count && !scattered; ++index) {
       const Tile tile = tiling(0, index);
@@ -69,10 +63,9 @@ inline void views(const Views& job, const Inverse& inverse, int64_t image, Scrat
         const Locator locator(warp, inverse, tile);
         scattered = !locator.pays_for(tile);
         if (scattered) break;
-        warp_channels(locator, crop, transformed, fill_of(warp.fill, crop), tile,
-                      {original, tile, tile.height}, scratch, normalise);
+        warp_channels(locator, crop, transformed, fill, tile, {original, tile, tile.height}, scratch);
       }
-      for_each_band(tile, [&](Band& band) { band.read(crop), normalise(band), band.write(original); });
+      for_each_band(tile, [&](Band& band) { band.read(crop), band.write(original); });
     }
   });
   if (scattered) scalar::kKernels.views(job, inverse, image, scratch);

@@ -128,19 +128,14 @@ struct Sampler {
   }
 };
 
-// Warps a group of channels. `adjust`, unless it is null, may change each band before it is written.
-template <class Adjust>
-AET_INLINE void warp_channels(const Locator& locator, const Channels& source, const Channels& destination,
-                              Quad fill, const Tile& tile, Prefetcher upcoming, Scratch& scratch,
-                              const Adjust& adjust) {
-  constexpr bool kAdjusted = !std::is_null_pointer_v<Adjust>;
+inline void warp_channels(const Locator& locator, const Channels& source, const Channels& destination,
+                          Quad fill, const Tile& tile, Prefetcher upcoming, Scratch& scratch) {
   const Sampler sampler = Sampler::choose(source, destination, locator.sampling.mode, fill);
   const float* copy = sampler.copy(locator.window, source, fill, locator.sampling, scratch);
-  if (!kAdjusted && sampler.write) return sampler.write(locator, copy, fill, tile, destination, upcoming);
+  if (sampler.write) return sampler.write(locator, copy, fill, tile, destination, upcoming);
   for_each_band(tile, [&](Band& band) {
     Prefetcher(destination, band.area(), 1).step();
     sampler.sample(locator, copy, fill, band, upcoming);
-    if constexpr (kAdjusted) adjust(band);
     band.write(destination);
   });
 }
@@ -201,7 +196,7 @@ inline void warp(const Warp& job, const Task& task, const Task* next, Scratch& s
     const Channels source{job.source, tile.image, first, count},
         destination{job.destination, tile.image, first, count};
     warp_channels(locator, source, destination, fill_of(job.fill, source), tile,
-                  upcoming_window(job, source, locator.window, next, tile.height), scratch, nullptr);
+                  upcoming_window(job, source, locator.window, next, tile.height), scratch);
   });
 }
 
