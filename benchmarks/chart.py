@@ -13,7 +13,9 @@ from matplotlib.figure import Figure
 CASES = [
     "warp 512x3x32x32 float32",
     "warp 64x3x224x224 float32",
+    "warp 64x3x224x224 uint8",
     "warp 1x3x224x224 float32",
+    "warp 16x96x48x48 float32, channels-last",
     "bicubic warp 64x3x224x224 float32",
     "antialiased warp 4x3x512x512, shrunk by 4",
     "PairSampler 512x3x32x32",
@@ -33,8 +35,8 @@ def print_table(runs, processor):
 
 
 def draw_chart(runs, picture):
-    figure = Figure(figsize=(11, 8), layout="constrained")
-    for axes, case in zip(figure.subplots(4, 2).flat, CASES, strict=True):
+    figure = Figure(figsize=(11, 10), layout="constrained")
+    for axes, case in zip(figure.subplots(5, 2).flat, CASES, strict=True):
         ratios = {
             run["extra_info"]["contender"]: run["extra_info"]["ratio"] or 1
             for run in runs

@@ -145,9 +145,11 @@ def test_warp_into(measure, device, contender):
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "and backward"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["float32", "bfloat16"])
 def test_feature_maps(measure, device, dtype, backward, contender):
-    """`grid_sample` has its grid ready, and runs in each layout. In bfloat16, its grid is as coarse."""
+    """`grid_sample` has its grid ready, and runs in each layout. Its grid has the dtype of the maps."""
     cpu_only(contender, device, OURS_AVX2)
     choose_instruction_set(contender)
+    if (contender, dtype, device.type) == ("grid_sample", torch.bfloat16, "cpu"):
+        pytest.skip("on the CPU, grid_sample gives NaN for channels-last bfloat16")
     maps, matrices = inputs(MAPS, device)
     layout = torch.contiguous_format if "channels first" in contender else torch.channels_last
     maps = maps.to(dtype, memory_format=layout).requires_grad_(backward)
