@@ -8,7 +8,7 @@ namespace aet::cpu::portable {
 // To the nearest whole number, ties to even.
 AET_INLINE Floats round(Floats x) {
   const Floats shift = x < 0 ? splat(-0x1p23f) : splat(0x1p23f);
-  return (x > -0x1p23f) & (x < 0x1p23f) ? (x + shift) - shift : x;
+  return ((x > -0x1p23f) & (x < 0x1p23f)) ? (x + shift) - shift : x;
 }
 
 AET_INLINE Floats floor(Floats x) {
