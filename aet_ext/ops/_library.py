@@ -76,7 +76,7 @@ def _load(path: Path) -> None:
 
 def _load_cpu_library() -> BuildInfo:
     _load(_CPU_LIBRARY)
-    with suppress(ImportError):
+    with suppress(ImportError):  # Without this module, the library tells the same through plain C.
         from . import _build_info
 
         return BuildInfo(*(getattr(_build_info, name) for name in BuildInfo._fields))

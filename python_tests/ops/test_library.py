@@ -70,6 +70,12 @@ def test_kernels_that_are_lost_or_broken_are_an_error_with_a_remedy(tmp_path, me
     assert "pip install" in last_line
 
 
+def test_without_the_pybind11_module_the_library_describes_itself_alike(monkeypatch):
+    monkeypatch.delattr(ops, "_build_info", raising=False)
+    monkeypatch.setitem(sys.modules, "aet_ext.ops._build_info", None)
+    assert _library._load_cpu_library() == _library.build_info
+
+
 def test_loading_leaves_denormals_alone():
     assert torch.tensor(1e-40) * 2 > 0
 
