@@ -18,15 +18,14 @@ from benchmarks.common import empty_cache
 def classes():
     """In colour, and of a size that the network takes as it is."""
     items = Given(demo_path()).find().train
-    grey = items.originals.images[:100, 0].repeat(4, 1).repeat(4, 2)
+    grey = items.originals.images[:64, 0].repeat(4, 1).repeat(4, 2)
     images = (grey[..., None] * np.array([1, 0.8, 0.6])).astype(np.uint8)
-    return images, {"labels": [str(int(label)) for label in items.annotations.labels[:40]] + [None] * 60}
+    return images, {"labels": [str(int(label)) for label in items.annotations.labels[:40]] + [None] * 24}
 
 
 def masks():
-    """With a short training, which is where it warps."""
     images, masks = demo_scenes(3)
-    return images, {"masks": masks, "steps": 50}
+    return images, {"masks": masks}
 
 
 @pytest.mark.kernels
@@ -35,13 +34,13 @@ def test_main_job(benchmark, remark, monkeypatch, caplog, job):
     caplog.set_level(logging.ERROR, "aet_ext")
     images, keywords = job()
 
-    def train():
+    def train(images=images, keywords=keywords):
         with empty_cache(), tempfile.TemporaryDirectory() as out:
             start = time.perf_counter()
             aet_ext.train(images, Path(out, "run"), device="cpu", **keywords)
             return time.perf_counter() - start
 
-    train()  # This one also imports, and perhaps downloads.
+    train(classes()[0][:4], {"upright": True})  # This one imports, and perhaps downloads.
     usual = train()
     monkeypatch.setattr(_library, "absence", "the benchmark leaves the kernels out")
     benchmark.group = f"the main job with no kernels, {job.__name__}"

@@ -179,6 +179,7 @@ def test_a_pixel_outside_every_footprint_changes_no_gradient(backend):
         assert_close(result, wanted)
 
 
+@pytest.mark.kernels
 def test_a_gradient_that_is_not_finite_stays_in_its_footprint(backend):
     weights = torch.ones(1, 1, 10, 10)
     weights[..., 3, 4] = torch.inf

@@ -24,6 +24,16 @@ def test_each_image_gets_the_same_answer_by_whichever_way_is_right_for_it(mode, 
         assert_same_bits(warped[[row]], twins.warp_perspective(images[[row]], matrices[[row]], **options))
 
 
+@pytest.mark.parametrize("padding", PADDINGS)
+def test_the_nearest_pixel_is_the_same_at_ties_too(padding):
+    marks = pixels((2, 1, 23, 37), torch.uint8)
+    matrices = torch.tensor([[[2.0, 0, 3], [0, 2, -4], [0, 0, 1]], [[1, 0.5, 0], [0.25, 1, 2], [0, 0, 1]]])
+    for row, inverse in enumerate((False, True)):
+        options = {"mode": "nearest", "padding": padding, "fill": 255, "inverse": inverse}
+        warped = twins.warp_perspective(marks, matrices[row], **options)
+        assert torch.equal(warped.double(), twins.warp_perspective(marks.double(), matrices[row], **options))
+
+
 def test_a_usual_warp_takes_the_shortcut(monkeypatch):
     monkeypatch.delattr(twins.warp, "_warp")
     assert twins.warp_perspective(pixels((4, 3, 23, 37)), projective(4, (23, 37))).isfinite().all()

@@ -126,6 +126,7 @@ def test_a_backward_pass_that_saved_it_notices():
     ],
     ids=["compiled", "vmap", "inference mode"],
 )
+@pytest.mark.kernels
 def test_under_the_rest_of_torch(device, wrap):
     images, matrices = pixels((2, 3, *SIZE)).to(device), projective(2, SIZE).to(device)
     out = torch.zeros_like(images)

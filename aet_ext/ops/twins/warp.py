@@ -37,35 +37,35 @@ def warp_perspective(
     size, dtype = (height, width), working_dtype(images.dtype)
     if not torch.compiler.is_compiling() and max(*size, *images.shape[2:]) > 2**24:
         dtype = torch.float64  # float32 cannot count so far.
-    maps, usable = _maps(matrices.expand(images.shape[0], 3, 3), inverse, dtype)
+    matrices = matrices.expand(images.shape[0], 3, 3)
     pixels = images if images.dtype in MASKS else images.to(dtype)
     source = _Source(pixels, padding, fill)
-    if mode == "nearest" or antialias or not shortcut.may_serve(pixels, maps):
-        warped = _warp(source, maps, usable, size, mode, antialias)
+    if shortcut.may_serve(pixels, matrices, mode, padding):
+        warped, is_right = shortcut.sample(pixels, matrices, size, mode, padding, source.fills, inverse)
+        if left := (~is_right).nonzero()[0].tolist():
+            others = _Source(pixels[left], padding, fill)
+            warped[left] = _warp(others, *_maps(matrices[left], inverse, dtype), size, mode)
     else:
-        warped, is_right = shortcut.sample(pixels, maps, size, mode, padding, source.fills)
-        if (left := ~(is_right & usable.flatten())).any():
-            warped[left] = _warp(_Source(pixels[left], padding, fill), maps[left], usable[left], size, mode)
+        warped = _warp(source, *_maps(matrices, inverse, dtype), size, mode)
+    if antialias and not images.is_meta:
+        maps, usable = _maps(matrices, inverse, dtype)
+        x, y, divisor, usable = _project(maps, usable, size)
+        slopes = maps[:, :2, :2, None] - torch.cat([x, y], 1)[:, :, None] * maps[:, 2:, :2, None]
+        area = AreaFilter(slopes.flatten(1, 2) / divisor, usable)
+        warped = _antialiased(source, x, y, area, warped.flatten(2)).unflatten(2, size)
     if not (images.is_floating_point() or images.dtype in MASKS):
         limits = torch.iinfo(images.dtype)
         warped = warped.round().clamp(limits.min, limits.max)
     return warped.to(images.dtype)
 
 
-def _warp(
-    source: "_Source", maps: Tensor, usable: Tensor, size: tuple[int, int], mode: str, antialias: bool = False
-) -> Tensor:
-    x, y, divisor, usable = _project(maps, usable, size)
+def _warp(source: "_Source", maps: Tensor, usable: Tensor, size: tuple[int, int], mode: str) -> Tensor:
+    x, y, _, usable = _project(maps, usable, size)
     place = source.locate(x, y, usable, mode)
     # Blending gives the matrices their gradient, which for the nearest pixel is zero.
     if mode == "nearest" and not (maps.requires_grad and source.pixels.is_floating_point()):
         return source.read(*place).unflatten(2, size)
-    warped = (_bicubic if mode == "bicubic" else _bilinear)(source, *place)
-    if antialias and not maps.is_meta:
-        slopes = maps[:, :2, :2, None] - torch.cat([x, y], 1)[:, :, None] * maps[:, 2:, :2, None]
-        area = AreaFilter(slopes.flatten(1, 2) / divisor, usable)
-        warped = _antialiased(source, x, y, area, warped)
-    return warped.unflatten(2, size)
+    return (_bicubic if mode == "bicubic" else _bilinear)(source, *place).unflatten(2, size)
 
 
 class _Source:
