@@ -1,4 +1,4 @@
-"""The main job where no kernels were built, from an empty cache, and without Python's own start."""
+"""The main job where no kernels were built, in processor time, from an empty cache and without starting."""
 
 import logging
 import tempfile
@@ -36,9 +36,9 @@ def test_main_job(benchmark, remark, monkeypatch, caplog, job):
 
     def train(images=images, keywords=keywords):
         with empty_cache(), tempfile.TemporaryDirectory() as out:
-            start = time.perf_counter()
+            start = time.process_time()
             aet_ext.train(images, Path(out, "run"), device="cpu", **keywords)
-            return time.perf_counter() - start
+            return time.process_time() - start
 
     train(classes()[0][:4], {"upright": True})  # This one imports, and perhaps downloads.
     usual = train()
