@@ -6,6 +6,7 @@ For an AVX2 processor, set `ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL
 
 import shutil
 import time
+from functools import partial
 
 import pytest
 import timm
@@ -22,6 +23,7 @@ from benchmarks.contenders import OURS
 # How many files, their side, and the side that the default plan feeds DINOv2.
 FOLDERS = [(32, 64, 112), (16, 224, 168)]
 BATCH = 16
+AS_FOR_MANY = {"pretrained.int8": True}  # The run learns from two images, and few get no int8.
 
 
 @pytest.fixture
@@ -36,7 +38,7 @@ def case(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AET_CACHE", str(root / "cache"))
         patch.setenv("AET_WORKERS", "0")
-        run = aet_ext.train(files[:2], root / "run", upright=False, device="cpu")._open
+        run = aet_ext.train(files[:2], root / "run", upright=False, settings=AS_FOR_MANY, device="cpu")._open
         assert run.config.pretrained.size == (fed, fed)
         yield (
             run,
@@ -46,12 +48,13 @@ def case(request, tmp_path_factory):
         )
 
 
-def with_ours(run, files, cache):
+def with_ours(run, files, cache, way="compute", **options):
     source, form = run.pretrained(), run.config.images.format()
+    function = partial(getattr(source, way), **options)
 
     def encode():
         shutil.rmtree(cache)
-        return source.of(load_images(find_images(files[0].parent).train, form))
+        return source.of(load_images(find_images(files[0].parent).train, form), function)
 
     return encode
 
@@ -71,10 +74,18 @@ def with_timm(run, files, _):
     return encode
 
 
-@pytest.mark.parametrize("contender", [OURS, "timm, float32"])
+CONTENDERS = {
+    OURS: with_ours,
+    f"{OURS}, as views are": partial(with_ours, way="roughly"),
+    f"{OURS}, exactly": partial(with_ours, exact=True),
+    "timm, float32": with_timm,
+}
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
 def test_encoding(measure, remark, case, contender):
     run, files, cache, title = case
-    measure(title, contender, (with_ours if contender == OURS else with_timm)(run, files, cache), 5)
+    measure(title, contender, CONTENDERS[contender](run, files, cache), 5)
     if contender == OURS:
         ready, start = run.pretrained(), time.perf_counter()
         PretrainedFeatures(ready.backbone, run.config, ready.recipe)._engine(

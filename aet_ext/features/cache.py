@@ -54,7 +54,11 @@ class CachedFeatures(Features):
     def of_view(self, view: View, pixels: Tensor) -> Tensor:
         """Warped at the size that the network takes, so that a view is as sharp as its image."""
         fitted = self.preprocessing._fit(pixels if pixels.is_floating_point() else pixels / 255)
-        return self.compute(view.of(fitted))
+        return self.roughly(view.of(fitted))
+
+    def roughly(self, pixels: Tensor) -> Tensor:
+        """`compute`, in the quickest precision, for images that nobody will ask an answer for."""
+        return self.compute(pixels)
 
     def describe(self) -> str:
         """All but the weights that decides the output."""
@@ -69,8 +73,10 @@ class CachedFeatures(Features):
         return min(_CHUNK, 1 + _MOST_CHUNK_VALUES // (channels * pixels))
 
     def compute(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
-        precision, kind = "float32" if exact else self.precision, pixels.device.type
-        if (way := f"{kind} {precision}") not in self._caches:
+        return self._cached(pixels, "float32" if exact else self.precision)
+
+    def _cached(self, pixels: Tensor, precision: Precision) -> Tensor:
+        if (way := f"{pixels.device.type} {precision}") not in self._caches:
             self._caches[way] = FeatureCache(xxhash.xxh3_128_hexdigest(f"{self._identity} {way}".encode()))
         shape = xxhash.xxh3_64_intdigest(f"{pixels.shape[1:]} {pixels.dtype}".encode())
         keys = [xxhash.xxh3_128_digest(image.data, shape) for image in pixels.cpu().contiguous().numpy()]

@@ -23,6 +23,10 @@ def has_onednn(device: torch.device) -> bool:
     return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
 
 
+def has_vnni() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_vnni_supported()
+
+
 class Float32Linear(nn.Module):
     """Torch's own goes through MKL, which is up to half as fast on AMD's processors."""
 

@@ -20,7 +20,7 @@ from ..models.backbones.external import External
 from ..transforms import Preprocessing
 from .base import Precision, device_of
 from .cache import CachedFeatures
-from .engines import has_onednn, in_float32, in_int8
+from .engines import has_onednn, has_vnni, in_float32, in_int8
 
 Reading = Literal["last", "sizes", "stages", "blocks", "tokens"]
 _MOST_PASSES = 6
@@ -71,12 +71,19 @@ class PretrainedFeatures(CachedFeatures):
 
     @property
     def precision(self) -> Precision:
-        settings, device = self.settings, device_of(self)
-        if not settings.bfloat16:
-            return "float32"
-        if settings.int8 and settings.name.partition(".")[0] == _MEASURED_IN_INT8 and has_onednn(device):
+        # `predict` repeats int8 exactly, which without VNNI would cost more than the rounding saved.
+        if self._takes_int8 and has_vnni():
             return "int8"
-        return "bfloat16" if bfloat16_is_faster(device) else "float32"
+        return "bfloat16" if self.settings.bfloat16 and bfloat16_is_faster(device_of(self)) else "float32"
+
+    def roughly(self, pixels: Tensor) -> Tensor:
+        return self._cached(pixels, "int8" if self._takes_int8 else self.precision)
+
+    @property
+    def _takes_int8(self) -> bool:
+        settings = self.settings
+        is_measured = settings.name.partition(".")[0] == _MEASURED_IN_INT8
+        return settings.bfloat16 and settings.int8 and is_measured and has_onednn(device_of(self))
 
     @property
     def noise(self) -> float:

@@ -9,11 +9,10 @@ import torch
 from torch import nn
 
 import aet_ext
-from aet_ext.features import engines
+from aet_ext.features import engines, pretrained
 from aet_ext.features.pretrained import PretrainedFeatures
 from aet_ext.images import ImageFormat, load_images
 from aet_ext.inputs.discover import demo_path, find_images
-from aet_ext.tasks.classify import predict
 from python_tests.support import examples, finish, hub_file, python
 
 pytestmark = pytest.mark.skipif(not engines.has_onednn(torch.device("cpu")), reason="needs an x86 processor")
@@ -73,8 +72,14 @@ def clothes():
 def run(clothes, tmp_path_factory):
     hub_file("vit_small_patch14_dinov2.lvd142m")
     images, labels = (each[:60] for each in clothes)
-    out, settings = tmp_path_factory.mktemp("run"), {"pretrained.size": [56, 56]}
+    out, settings = tmp_path_factory.mktemp("run"), {"pretrained.size": [56, 56], "pretrained.int8": True}
     return aet_ext.train(images, out, labels=labels, upright=True, settings=settings, device="cpu")
+
+
+@pytest.fixture(autouse=True)
+def with_vnni(monkeypatch):
+    """It only makes int8 quicker, so every processor can test that path."""
+    monkeypatch.setattr(pretrained, "has_vnni", lambda: True)
 
 
 @pytest.fixture
@@ -92,18 +97,17 @@ def encoded(monkeypatch):
 
 @pytest.mark.slow
 def test_labels_are_those_of_float32_though_few_are_repeated(run, clothes, encoded):
-    images = clothes[0][: predict._FEW_IMAGES + 1].roll(1, 3)
-    quick = run.predict(images, device="cpu")
+    images, predictor = clothes[0][:257].roll(1, 3), run._open.predictor(torch.device("cpu"))
+    read = examples(images, predictor.config.images.format()).images
+    quick = torch.cat(list(predictor.answers(read))).numpy()
     assert encoded["int8"] == len(images) and 0 < encoded["float32"] < 0.6 * len(images)
-    exact = run.predict(images, details=True, device="cpu")
-    assert quick.labels == exact.labels
-    assert 1e-3 < np.abs(quick.probabilities - exact.probabilities).max() < 0.2
-    plain = aet_ext.load(run).predict(images[:16]).detach().numpy()
-    np.testing.assert_allclose(exact.probabilities[:16], plain, atol=1e-3)
-    np.testing.assert_allclose(run.predict(images[:16], device="cpu").probabilities, plain, atol=1e-3)
+    exact = run.predict(images, device="cpu").probabilities
+    assert encoded["int8"] == len(images)
+    assert np.array_equal(quick.argmax(1), exact.argmax(1))
+    assert 1e-3 < np.abs(quick - exact).max() < 0.2
+    np.testing.assert_allclose(exact, aet_ext.load(run).predict(images).detach().numpy(), atol=1e-3)
 
-    predictor = run._open.predictor(torch.device("cpu"))
-    pixels = examples(images, predictor.config.images.format()).images.read(torch.arange(len(images)))
+    pixels = read.read(torch.arange(len(images)))
     rounded, allowed = predictor.space.with_errors(pixels)
     errors = predictor.head(rounded) - predictor.head(predictor.space.compute(pixels, exact=True))
     first, second = predictor.head(rounded).topk(2).indices.T
@@ -141,3 +145,23 @@ def test_an_older_run_and_other_processors_get_no_int8(run, tmp_path, monkeypatc
     assert source.precision == "int8" != aet_ext.Run(old)._open.pretrained().precision
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
     assert source.precision == "float32" and source._engine(torch.device("cpu"), "float32") is source.backbone
+
+
+@pytest.mark.slow
+def test_without_vnni_only_views_are_rounded(run, clothes, encoded, monkeypatch):
+    monkeypatch.setattr(pretrained, "has_vnni", lambda: False)
+    monkeypatch.setattr(pretrained, "bfloat16_is_faster", lambda device: False)
+    source, images = run._open.pretrained().cpu(), clothes[0][:3].roll(2, 2)
+    source.compute(images)
+    source.roughly(images[:2])
+    source.compute(images, exact=True)
+    assert encoded == {"float32": 3, "int8": 2}
+
+
+@pytest.mark.slow
+def test_a_head_on_few_images_gets_no_int8(clothes, tmp_path, encoded):
+    hub_file("vit_small_patch14_dinov2.lvd142m")
+    images, labels = (each[:20].roll(3, 0) for each in clothes)
+    settings = {"pretrained.size": [28, 28]}
+    aet_ext.train(images, tmp_path / "run", labels=labels, upright=True, settings=settings, device="cpu")
+    assert encoded and "int8" not in encoded

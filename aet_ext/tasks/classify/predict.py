@@ -37,7 +37,6 @@ from .validation import beliefs
 
 _CHECKED_FOR_NOVELTY, _MANY_NOVEL = 256, 0.05
 _LABELS_SHOWN = 20
-_FEW_IMAGES = 256  # Rounding would save these only seconds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +91,8 @@ def predict(run: OpenRun, request: PredictRequest, device: torch.device) -> Pred
         reference = run.novelty(predictor, request.unknown is not None) if of_all else predictor.novelty
         limit = reference.limit(request.unknown) if reference and request.unknown else math.inf
 
-        # Only labels have their close calls repeated, so whoever asks for more gets no rounding at all.
-        exact = of_all or len(paths) <= _FEW_IMAGES
+        # int8 can move even a high confidence by 0.1, so repeating its close calls would not be enough.
+        exact = of_all or predictor.features.precision == "int8"
         batches = (batch for part in parts for batch in predictor.answers(part, exact=exact))
         shares = gather(batches, len(paths))
         novelty, answers = _novelty(reference, parts, of_all, exact), torch.from_numpy(shares.argmax(1))

@@ -18,6 +18,8 @@ from .symmetry import may_be_upright
 # on blood cells, which have such detail, and 5 on small photographs. Small satellite tiles gained nothing.
 _SIDES, _MOST_ENLARGED = {"cpu": (112, 168), "cuda": (224, 224)}, 6
 _STRIDE = 32
+# int8 cost 0.7 points on 60 blood cells, and nothing from 133 on.
+_FEWEST_IN_INT8 = 128
 
 
 def choose_feeding(plan: Plan, inputs: Inputs, size_is_given: bool) -> None:
@@ -43,6 +45,8 @@ def choose_feeding(plan: Plan, inputs: Inputs, size_is_given: bool) -> None:
     fed = feeding(network, plan.config.images.size, side)
     plan.overrule(reason, pretrained={"size": fed.pop("size")})
     plan.overrule("what its weights were trained with", pretrained=fed)
+    if len(plan.listing) < _FEWEST_IN_INT8:
+        plan.choose("rounding would harm a head on so few images", pretrained={"int8": False})
 
 
 def _check_size(key: str, size: tuple[int, int] | None) -> None:

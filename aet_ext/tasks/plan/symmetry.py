@@ -139,7 +139,7 @@ def _choose_colour(plan: Plan, pixels: Tensor, labels: Tensor) -> None:
 
 def _by_network(network: PretrainedFeatures, pool: Examples, one_shape: bool) -> _Probe:
     def encode(pixels: Tensor) -> Tensor:
-        return network.compute(pixels.to(device_of(network))).cpu()
+        return network.roughly(pixels.to(device_of(network))).cpu()
 
     some = pool.subset(_sample(pool, _NETWORK_IMAGES, _NETWORK_LABELS, _OF_A_CLASS))
     with torch.no_grad():
