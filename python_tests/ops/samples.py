@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from aet_ext.ops import twins, warp_perspective
+from aet_ext.ops import _library, twins, warp_perspective
 
 PADDINGS = ["fill", "border", "reflection"]
 OPENCV_BORDERS = {"fill": "BORDER_CONSTANT", "border": "BORDER_REPLICATE", "reflection": "BORDER_REFLECT_101"}
@@ -29,6 +29,13 @@ def shift(x, y):
 
 def pixels(shape, dtype=torch.float32):
     return torch.randint(256, shape, dtype=dtype) if dtype == torch.uint8 else torch.rand(shape).to(dtype)
+
+
+def fixed_point_error(images):
+    """In levels, before rounding. AVX2 warps uint8 colour images in fixed point."""
+    return 0.05 * (
+        _library.instruction_set == "avx2" and images.dtype == torch.uint8 and images.shape[1] == 3
+    )
 
 
 def assert_close(result, expected, atol=1e-5, rtol=1e-5):

@@ -4,7 +4,15 @@ import pytest
 import torch
 
 from aet_ext.ops import twins, warp_perspective
-from python_tests.ops.samples import LAYOUTS, PADDINGS, assert_close, projective, shift, warp_on
+from python_tests.ops.samples import (
+    LAYOUTS,
+    PADDINGS,
+    assert_close,
+    fixed_point_error,
+    projective,
+    shift,
+    warp_on,
+)
 
 SIZE = (9, 21)
 
@@ -26,7 +34,9 @@ def test_is_the_float_result_rounded_and_held_in_range(backend, channels, layout
     warped = warp_on(backend, LAYOUTS[layout](images), matrices, fill=high, **options)
     assert warped.dtype == dtype
     expected = twins.warp_perspective(images.double(), matrices, fill=high, **options)
-    assert_close(warped, expected.clamp(low, high), atol=0.5 + 2e-5 * (high - low), rtol=0)
+    assert_close(
+        warped, expected.clamp(low, high), atol=0.5 + 2e-5 * (high - low) + fixed_point_error(images), rtol=0
+    )
 
 
 @pytest.mark.parametrize("fill", [200, 0.4])
@@ -37,7 +47,19 @@ def test_uint8_is_the_rounding_of_the_same_float32(backend, channels, padding, f
     warped, exact = (
         warp_on(backend, x, matrices, padding=padding, fill=fill) for x in (images, images.float())
     )
-    assert_close(warped, exact, atol=0.5001, rtol=0)
+    assert_close(warped, exact, atol=0.5001 + fixed_point_error(images), rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("size", "to"), [((40, 32), (9, 16)), ((21, 75), (30, 49)), ((150, 170), (140, 160))]
+)
+def test_uint8_colours_are_within_a_level_in_every_layout(backend, size, to):
+    images, matrices = any_values((3, 3, *size), torch.uint8), projective(3, size, to)
+    options = {"size": to, "fill": (255, 0, 77)}
+    warped = warp_on(backend, images, matrices, **options)
+    assert_close(warped, twins.warp_perspective(images.double(), matrices, **options), atol=0.6, rtol=0)
+    for layout in LAYOUTS.values():
+        assert torch.equal(warp_on(backend, layout(images), matrices, **options), warped)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint16, torch.int16])

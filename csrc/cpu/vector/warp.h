@@ -7,6 +7,9 @@
 #include "cpu/vector/bilinear.h"
 #include "cpu/vector/prefetch.h"
 #include "cpu/vector/window.h"
+#if AET_LANES == 8
+#include "cpu/vector/fixed_point.h"
+#endif
 
 namespace aet::cpu::AET_SET {
 
@@ -192,6 +195,14 @@ inline void warp(const Warp& job, const Task& task, const Task* next, Scratch& s
     if (shrinking.anywhere()) return warp_antialiased(job, task, locator, shrinking, scratch);
   }
   if (!locator.pays_for(tile)) return scalar::kKernels.warp(job, task, next, scratch);
+#if AET_LANES == 8
+  const Channels colours{job.source, tile.image, 0, int(smaller<int64_t>(job.source.channels, 3))};
+  if (const Quad fill = fill_of(job.fill, colours); fixed_point::serves(job, locator.window, fill)) {
+    Prefetcher upcoming = upcoming_window(job, colours, locator.window, next, tile.height);
+    return fixed_point::warp(locator, colours, {job.destination, tile.image, 0, 3}, fill, tile, upcoming,
+                             scratch);
+  }
+#endif
   for_each_group(job.source.channels, [&](int64_t first, int count) {
     const Channels source{job.source, tile.image, first, count},
         destination{job.destination, tile.image, first, count};
