@@ -136,8 +136,10 @@ def _stamp(path: str) -> int:
         status = os.stat(path)
     except OSError:
         return 0  # Decoding will say why.
-    # The change time catches tools that put the modification time back.
-    return int(_digest(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"), 16)
+    # The change time catches tools that put the modification time back. Windows gives the time of creation,
+    # and there the file's number at least tells when another has taken its name.
+    changed = f"{status.st_ctime_ns} {status.st_ino}" if os.name == "nt" else status.st_ctime_ns
+    return int(_digest(f"{path}\0{status.st_size} {status.st_mtime_ns} {changed}"), 16)
 
 
 def _slot(files: Files, format: ImageFormat, keep_pixels: bool) -> str:
