@@ -116,7 +116,7 @@ def _trial_images(
 
 
 def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> str:
-    """The graph must do what torch does. What is said is how far it is from `predict`."""
+    """The graph must do what torch does. What is said is how far it is from `predict`, which may round."""
     predictor: Any = outputs.predictor
     height, width = images.size
     shapes = [(1, height, width), (3, height, width)]
@@ -135,7 +135,7 @@ def _compare(content: bytes, outputs: nn.Module, images: ImageSettings) -> str:
             answers = session.run(None, {"images": pixels})
         read = Images(Arrays("", pixels), np.arange(len(pixels)), images.format())
         if predictor.head is not None:
-            predicted = torch.cat(list(predictor.answers(read, exact=True)))
+            predicted = torch.cat(list(predictor.answers(read, exact=predictor.features.is_coarse)))
             gaps.append((torch.from_numpy(answers[0]) - predicted).abs().max())
         with torch.no_grad():
             for answer, expected in zip(answers, outputs(read.read(torch.arange(len(read)))), strict=True):

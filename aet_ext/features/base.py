@@ -32,6 +32,11 @@ class Features(nn.Module):
         return "float32"
 
     @property
+    def is_coarse(self) -> bool:
+        """int8 can move even a high confidence by 0.1, so numbers that users keep are then made `exact`."""
+        return self.precision == "int8"
+
+    @property
     def noise(self) -> float:
         """In int8, the deviation of a noise in every feature that would do as much harm as the worst case."""
         return 0.0

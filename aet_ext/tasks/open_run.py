@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -80,7 +81,8 @@ class OpenRun(StoredRun):
             def names() -> Iterator[str]:
                 return (name for part in parts for name in part.names)
 
-            batches = (batch for part in parts for batch in vectors.batches(part))
+            encode = partial(vectors.compute, exact=vectors.is_coarse)
+            batches = (batch for part in parts for batch in vectors.batches(part, encode))
             found = embedding_of(names, batches, sum(map(len, parts)), out, file)
         return found()
 

@@ -102,7 +102,9 @@ def test_labels_are_those_of_float32_though_few_are_repeated(run, clothes, encod
     quick = torch.cat(list(predictor.answers(read))).numpy()
     assert encoded["int8"] == len(images) and 0 < encoded["float32"] < 0.6 * len(images)
     exact = run.predict(images, device="cpu").probabilities
+    vectors = run.embed(images[:4], device="cpu").features
     assert encoded["int8"] == len(images)
+    np.testing.assert_allclose(vectors, predictor.space(read.read(torch.arange(4))).detach(), atol=1e-3)
     assert np.array_equal(quick.argmax(1), exact.argmax(1))
     assert 1e-3 < np.abs(quick - exact).max() < 0.2
     np.testing.assert_allclose(exact, aet_ext.load(run).predict(images).detach().numpy(), atol=1e-3)

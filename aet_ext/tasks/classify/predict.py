@@ -91,8 +91,7 @@ def predict(run: OpenRun, request: PredictRequest, device: torch.device) -> Pred
         reference = run.novelty(predictor, request.unknown is not None) if of_all else predictor.novelty
         limit = reference.limit(request.unknown) if reference and request.unknown else math.inf
 
-        # int8 can move even a high confidence by 0.1, so repeating its close calls would not be enough.
-        exact = of_all or predictor.features.precision == "int8"
+        exact = of_all or predictor.features.is_coarse
         batches = (batch for part in parts for batch in predictor.answers(part, exact=exact))
         shares = gather(batches, len(paths))
         novelty, answers = _novelty(reference, parts, of_all, exact), torch.from_numpy(shares.argmax(1))

@@ -88,7 +88,7 @@ class ClassPredictor(Predictor):
         return self.logits(features).softmax(1)
 
     def is_close_call(self, features: Tensor, errors: Tensor) -> Tensor:
-        if self.features.precision != "int8":
+        if not self.features.is_coarse:
             return self.answer(features).amax(1) < _SURE
         assert self.head is not None
         logits, weight = self.head(features), self.head.get_parameter("weight")
