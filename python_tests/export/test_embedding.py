@@ -55,7 +55,7 @@ def test_a_tilde_is_the_home_folder_or_part_of_a_name(unlabelled_run, data, tmp_
 
 
 def test_features_are_not_held_in_memory(unlabelled_run, tmp_path, monkeypatch):
-    def features(_, images):
+    def features(_, images, function):
         # NumPy's memory is traced, and torch's is not.
         return (torch.from_numpy(np.ones((1, 2**16), np.float32)) for _ in range(len(images)))
 

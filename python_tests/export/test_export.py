@@ -103,7 +103,9 @@ def test_a_graph_that_disagrees_with_torch_is_not_written(unlabelled_run, tmp_pa
 
 def test_what_is_printed_is_the_distance_from_predict(classifier_run, tmp_path, monkeypatch):
     exact = Predictor.answers
-    monkeypatch.setattr(Predictor, "answers", lambda *given: (each + 0.02 for each in exact(*given)))
+    monkeypatch.setattr(
+        Predictor, "answers", lambda *given, **how: (each + 0.02 for each in exact(*given, **how))
+    )
     said = aet("export", classifier_run, "--format", "onnx", "--out", tmp_path / "m.onnx").out
     assert "agrees with predict to 2e-02" in said
 

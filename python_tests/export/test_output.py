@@ -55,7 +55,7 @@ def full_disk():
 def test_an_accident_halfway_leaves_the_old_file_alone(
     classifier_run, data, tmp_path, monkeypatch, accident, code, said
 ):
-    def features(_, images):
+    def features(_, images, function):
         yield torch.zeros(1, 4)
         accident()
 
