@@ -13,7 +13,7 @@ PUBLIC = {
     "warp_boxes warp_perspective warp_points",
     "aet_ext.transforms": "Affine Compose Flip Pair PairSampler Preprocessing Projective QuarterTurn "
     "RandomWarp "
-    "Transformation ViewSampler",
+    "Transformation ViewSampler Window",
     "aet_ext.models": "AET AVT AlexNet Backbone Classifier ContrastiveAET Conv13 DAT Decoder MeanTeacher "
     "Model NIN Output Posterior PseudoLabelSAT Residual RotNet SAT Small Supervised Trunk",
 }

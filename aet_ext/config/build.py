@@ -46,6 +46,7 @@ BACKBONES: dict[str, Callable[..., models.Backbone]] = {
 }
 TRANSFORMS: dict[str, Callable[..., transforms.Transformation]] = {
     "projective": transforms.Projective,
+    "window": transforms.Window,
     "affine": transforms.Affine,
     "quarter-turn": transforms.QuarterTurn,
     "flip": transforms.Flip,

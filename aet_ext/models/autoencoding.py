@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..ops import reparameterized_gaussian_nll
-from ..transforms import Pair, PairSampler, Preprocessing, Projective, Transformation, ViewSampler
+from ..transforms import Pair, PairSampler, Preprocessing, Projective, Transformation, ViewSampler, Window
 from ..transforms._geometry import adjugate, multiply
 from ..transforms.pair import StrongPairSampler
-from ..transforms.view import PLAIN_VIEWS
+from ..transforms.two_views import Twice, TwoViewSampler
 from .backbones import NIN, Backbone, Trunk
 from .base import Model, Output
 from .decoder import Decoder, LinearDecoder, full_precision
@@ -18,10 +18,12 @@ from .encoder import Encoder, Representation
 from .matching import Matches, MatchingDecoder, matching_loss
 from .orientation import TURNS, shared_turn_loss
 from .posterior import Posterior
+from .view_decoder import Guesses, ViewDecoder
 
-Decoding = Literal["paper", "matching", "linear"]
-# On the warp's own loss beside the matches', from which it is read. At 0.1 it cost three points on cells.
+Decoding = Literal["paper", "views", "matching", "linear"]
+# On the loss of the warp as it is read from the matches. At 0.1 it cost `matching` three points on cells.
 _READING_WEIGHT = 0.02
+_STRONG_SAMPLERS = {"views": TwoViewSampler, "matching": StrongPairSampler}
 
 
 class Autoencoder(Model):
@@ -48,46 +50,62 @@ class Autoencoder(Model):
         decoding: Decoding = "paper",
         upright: bool = True,
         turn_weight: float = 0.0,
+        corner_weight: float = 1.0,
         smallest_area: float = 1.0,
         color_strength: float = 0.0,
         gray_share: float = 0.0,
+        view_scale: float = 1.0,
     ) -> None:
-        views = {"smallest_area": smallest_area, "color_strength": color_strength, "gray_share": gray_share}
-        if not (likelihood_scale > 0 and turn_weight >= 0):
+        if not (likelihood_scale > 0 and turn_weight >= 0 and corner_weight >= 0):
             raise ValueError(
-                "likelihood_scale must be positive and turn_weight at least 0, "
-                f"got {likelihood_scale} and {turn_weight}"
+                "likelihood_scale must be positive, and turn_weight and corner_weight at least 0, "
+                f"got {likelihood_scale}, {turn_weight} and {corner_weight}"
             )
-        if decoding != "matching" and (not upright or turn_weight or views != PLAIN_VIEWS):
-            raise ValueError(f"upright, turn_weight, {', '.join(views)} apply only with decoding='matching'")
+        strong = upright, turn_weight, corner_weight, smallest_area, color_strength, gray_share, view_scale
+        if decoding not in _STRONG_SAMPLERS and strong != (True, 0, 1, 1, 0, 0, 1):
+            raise ValueError(
+                "upright, turn_weight, corner_weight, smallest_area, color_strength, gray_share and "
+                "view_scale apply only with decoding='matching' or 'views'"
+            )
+        if not (corner_weight or (upright and turn_weight)):
+            raise ValueError("with corner_weight=0 and no turn to decode, the encoder would learn nothing")
         if decoder is not None and (decoding != "paper" or log_var_scale != 1 or variance_floor):
             raise ValueError(
                 "decoding, log_var_scale and variance_floor set up the default decoder; give them to yours"
             )
         super().__init__(NIN() if backbone is None else backbone, preprocessing)
         self.encoder = Encoder(self.backbone, noise_scale if self.variational else 0.0)
-        transform = Projective() if transform is None else transform
-        if decoding == "matching":
-            shrinks = self.preprocessing.crop is not None
-            strong = ViewSampler(self.preprocessing, antialias=shrinks, **views)
-            self.sampler: PairSampler = StrongPairSampler(transform, strong)
+        if transform is None:
+            transform = Window() if decoding == "views" else Projective()
+        if decoding in _STRONG_SAMPLERS:
+            views = ViewSampler(
+                self.preprocessing,
+                smallest_area=smallest_area,
+                color_strength=color_strength,
+                gray_share=gray_share,
+                antialias=self.preprocessing.crop is not None,
+                scale=view_scale,
+            )
+            self.sampler: PairSampler = _STRONG_SAMPLERS[decoding](transform, views)
         else:
             self.sampler = PairSampler(transform, self.preprocessing)
-        self.likelihood_scale, self.upright, self.turn_weight = likelihood_scale, upright, turn_weight
+        self.likelihood_scale, self.upright = likelihood_scale, upright
+        self.turn_weight, self.corner_weight = turn_weight, corner_weight
         if decoder is None:
             decoder = _decoder(
                 decoding,
                 self.backbone,
-                transform,
+                self.sampler.transform,
                 variance=self.variational,
                 log_var_scale=log_var_scale,
                 variance_floor=variance_floor,
             )
         self.decoder = decoder
-        if isinstance(decoder, MatchingDecoder):
-            decodes_turns = upright and turn_weight > 0
-            self.turn_decoder = nn.Linear(decoder.trunk.width, TURNS) if decodes_turns else None
-            decoder.trunk.requires_grad_(decodes_turns)
+        self.turn_decoder: nn.Linear | None = None
+        if isinstance(decoder, MatchingDecoder | ViewDecoder) and upright and turn_weight:
+            self.turn_decoder = nn.Linear(decoder.trunk.width, TURNS)
+        elif isinstance(decoder, MatchingDecoder):
+            decoder.trunk.requires_grad_(False)
 
     def decode(self, images: Tensor, transformed: Tensor) -> Tensor:
         """The most likely `N x 3 x 3` matrices from `images` to `transformed`, in their own pixels.
@@ -117,17 +135,20 @@ class Autoencoder(Model):
         return matrices / matrices[:, 2:, 2:]
 
     def autoencode(self, images: Tensor) -> Output:
-        pair, turns = self._draw_pair(images)
+        turns = torch.randint(TURNS, (len(images),), device=images.device) if self._turns_pairs else None
+        pair = self._draw_pair(images, turns)
         # Separate calls, so that each view has its own batch statistics.
         return self._decode(pair, turns, self.encoder(pair.original), self.encoder(pair.transformed))
 
-    def _draw_pair(self, images: Tensor, unturned: int = 0) -> tuple[Pair, Tensor | None]:
-        """The pairs, and the quarter turns that all but the first `unturned` have had as a whole."""
-        if not isinstance(self.sampler, StrongPairSampler) or (self.upright and self.turn_decoder is None):
-            return self.sampler(images, dtype=self._dtype), None
-        unturned = unturned if self.upright else 0
-        turns = torch.randint(TURNS, (len(images) - unturned,), device=images.device)
-        return self.sampler(images, dtype=self._dtype, turns=F.pad(turns, (unturned, 0))), turns
+    @property
+    def _turns_pairs(self) -> bool:
+        return not self.upright or self.turn_decoder is not None
+
+    def _draw_pair(self, images: Tensor, turns: Tensor | None) -> Pair:
+        """The last images get the quarter `turns`, each pair as a whole."""
+        if turns is None:
+            return self.sampler(images, dtype=self._dtype)
+        return self.sampler(images, dtype=self._dtype, turns=F.pad(turns, (len(images) - len(turns), 0)))
 
     def _decode(
         self, pair: Pair, turns: Tensor | None, before: Representation, after: Representation
@@ -147,26 +168,34 @@ class Autoencoder(Model):
             loss = self.likelihood_scale * posterior.nll(pair.target)
         else:
             loss = posterior.error(pair.target)
-        if not isinstance(posterior, Matches):
-            return Output(loss, posterior=posterior, pair=pair)
+        if isinstance(posterior, Matches):
+            return self._weigh(posterior, pair, turns, loss)
+        return Output(loss, posterior=posterior, pair=pair)
 
-        size = pair.original.shape[2], pair.original.shape[3]
-        terms = {
-            "warp": loss,
-            "matching": matching_loss(posterior, pair.matrices, size, decoys=self.training),
-        }
-        loss = terms["matching"] + _READING_WEIGHT * loss
+    def _weigh(self, matches: Matches, pair: Pair, turns: Tensor | None, reading: Tensor) -> Output:
+        if isinstance(self.decoder, ViewDecoder) and isinstance(matches, Guesses):
+            noise = self.encoder.noise_scale if self.training else 0.0
+            corners, terms = self.decoder.loss(matches, pair, noise, self.likelihood_scale)
+            loss = self.corner_weight * corners + _READING_WEIGHT * reading
+        else:
+            size = pair.original.shape[2], pair.original.shape[3]
+            matching = matching_loss(matches, pair.matrices, size, decoys=self.training)
+            terms = {"warp": reading, "matching": matching}
+            loss = self.corner_weight * (matching + _READING_WEIGHT * reading)
         if self.turn_decoder is not None and turns is not None and len(turns):
-            summaries = posterior.summaries.unflatten(0, (2, -1))[:, -len(turns) :].flatten(0, 1)
+            summaries = matches.summaries.unflatten(0, (2, -1))[:, -len(turns) :].flatten(0, 1)
             logits = full_precision(self.turn_decoder(summaries))
-            terms["turn"] = shared_turn_loss(logits, turns, pair.matrices[-len(turns) :])
+            if isinstance(matches, Guesses):
+                terms["turn"] = F.cross_entropy(logits, turns.repeat(2))
+            else:
+                terms["turn"] = shared_turn_loss(logits, turns, pair.matrices[-len(turns) :])
             loss = loss + self.turn_weight * terms["turn"]
-        return Output(loss, terms, posterior, pair)
+        return Output(loss, terms, matches, pair)
 
     def reusable_parts(self, same_transform: bool) -> dict[str, nn.Module]:
         parts = {} if self.encoder.log_var is None else {"encoder.log_var": self.encoder.log_var}
-        if turn_decoder := getattr(self, "turn_decoder", None):
-            parts["turn_decoder"] = turn_decoder
+        if self.turn_decoder is not None:
+            parts["turn_decoder"] = self.turn_decoder
         return parts | {"decoder": self.decoder} if same_transform else parts
 
     def top_layers(self) -> Trunk | None:
@@ -178,8 +207,10 @@ def _decoder(
 ) -> Decoder:
     if decoding == "paper":
         return Decoder(backbone.decoder_trunk(), transform, **options)  # type: ignore[arg-type]
-    if decoding not in ("matching", "linear"):
-        raise ValueError(f"decoding must be 'paper', 'matching' or 'linear', got {decoding!r}")
+    if decoding not in ("views", "matching", "linear"):
+        raise ValueError(f"decoding must be 'paper', 'views', 'matching' or 'linear', got {decoding!r}")
+    if isinstance(transform, Twice):
+        return ViewDecoder(backbone, transform, **options)
     return (MatchingDecoder if decoding == "matching" else LinearDecoder)(backbone, transform, **options)
 
 
@@ -190,14 +221,17 @@ class AET(Autoencoder):
 
     Args:
         backbone: The network whose output is the representation. `NIN()` by default.
-        transform: The family that transformations are drawn from. `Projective()` by default.
+        transform: The family that transformations are drawn from. `Projective()` by default, and
+            `Window()` with `decoding="views"`.
         decoder: A module from two representations to a `Posterior`. By default, the paper's `Decoder`.
         preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
-        decoding: The default decoder. "paper" reads two summaries, and "linear" the two maps. "matching"
-            finds each cell's source, on views with reflected borders; only it takes the next five arguments.
+        decoding: The default decoder. "paper" reads two summaries, and "linear" the two maps. "views" warps
+            the image twice, decodes each warp from its own view, and finds each cell of one view in the
+            other. "matching" finds each cell's source among decoys. Only those two take the next arguments.
         upright: Whether the images have a natural "up". If not, each pair is turned at random as a whole.
         turn_weight: If not 0, upright pairs are turned too, and this weighs decoding that from each view.
-        smallest_area, color_strength, gray_share: Of the views, as in `ViewSampler`.
+        corner_weight: On decoding the warps. With 0, the encoder learns from the turn alone.
+        smallest_area, color_strength, gray_share, view_scale: Of the views, as in `ViewSampler`.
 
     Example:
         >>> model, images = AET(Small(), Affine(degrees=30)), torch.rand(4, 3, 32, 32)
@@ -218,9 +252,11 @@ class AET(Autoencoder):
         decoding: Decoding = "paper",
         upright: bool = True,
         turn_weight: float = 0.0,
+        corner_weight: float = 1.0,
         smallest_area: float = 1.0,
         color_strength: float = 0.0,
         gray_share: float = 0.0,
+        view_scale: float = 1.0,
     ) -> None:
         super().__init__(
             backbone,
@@ -230,9 +266,11 @@ class AET(Autoencoder):
             decoding=decoding,
             upright=upright,
             turn_weight=turn_weight,
+            corner_weight=corner_weight,
             smallest_area=smallest_area,
             color_strength=color_strength,
             gray_share=gray_share,
+            view_scale=view_scale,
         )
 
     def forward(self, images: Tensor) -> Output:

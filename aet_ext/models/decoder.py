@@ -35,6 +35,9 @@ class Decoder(nn.Module):
         torch.Size([4, 6])
     """
 
+    # How many of the trunk's summaries the last layer reads.
+    views = 2
+
     def __init__(
         self,
         trunk: Trunk,
@@ -50,10 +53,10 @@ class Decoder(nn.Module):
         self.trunk, self.variance, self.bounded = trunk, variance, transform.bounded
         self.log_var_scale, self.variance_floor = log_var_scale, variance_floor
         self.columns = [transform.continuous, *transform.categories]
-        self.head = nn.Linear(2 * trunk.width, sum(self.columns))
+        self.head = nn.Linear(self.views * trunk.width, sum(self.columns))
         self.log_var: nn.Linear | None = None
         if variance and transform.continuous:
-            self.log_var = nn.Linear(2 * trunk.width, transform.continuous)
+            self.log_var = nn.Linear(self.views * trunk.width, transform.continuous)
 
     def forward(self, before: Tensor, after: Tensor) -> Posterior:
         return self._posterior(torch.cat([self.trunk(before), self.trunk(after)], dim=1))

@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..transforms import Preprocessing, ViewSampler
-from ..transforms.view import PLAIN_VIEWS
 from .backbones import NIN, Backbone, Trunk
 from .base import Model, Output
 
@@ -17,7 +16,7 @@ class RotNet(Model):
         backbone: The network whose output is the representation. `NIN()` by default.
         preprocessing: How images are scaled, cropped, flipped and normalised. `Preprocessing()` by default.
             Its crops must be square.
-        smallest_area, color_strength, gray_share: Of the views, as in `ViewSampler`.
+        smallest_area, color_strength, gray_share, view_scale: Of the views, as in `ViewSampler`.
 
     Example:
         >>> model, images = RotNet(Small()), torch.rand(4, 3, 32, 32)
@@ -34,15 +33,21 @@ class RotNet(Model):
         smallest_area: float = 1.0,
         color_strength: float = 0.0,
         gray_share: float = 0.0,
+        view_scale: float = 1.0,
     ) -> None:
         super().__init__(NIN() if backbone is None else backbone, preprocessing)
         self.trunk = self.backbone.decoder_trunk()
         self.head = nn.Linear(self.trunk.width, 4)
-        views = {"smallest_area": smallest_area, "color_strength": color_strength, "gray_share": gray_share}
-        shrinks = self.preprocessing.crop is not None
-        self.sampler = (
-            None if views == PLAIN_VIEWS else ViewSampler(self.preprocessing, antialias=shrinks, **views)
-        )
+        self.sampler: ViewSampler | None = None
+        if (smallest_area, color_strength, gray_share, view_scale) != (1, 0, 0, 1):
+            self.sampler = ViewSampler(
+                self.preprocessing,
+                smallest_area=smallest_area,
+                color_strength=color_strength,
+                gray_share=gray_share,
+                antialias=self.preprocessing.crop is not None,
+                scale=view_scale,
+            )
 
     def forward(self, images: Tensor) -> Output:
         views = (self.sampler or self.preprocessing.augment)(images, dtype=self._dtype)

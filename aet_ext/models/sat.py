@@ -1,14 +1,19 @@
 """SAT (section 4 of the paper)."""
 
+import math
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..transforms import Preprocessing, Transformation
+from ..transforms.two_views import TwoViewSampler
 from .autoencoding import Autoencoder, Decoding
 from .backbones import Backbone, Conv13
 from .base import Output
 from .batch_norm import momentum
 from .classifier import Classifier, Ramp, classifier_head, join
+from .orientation import TURNS
 
 
 class SAT(Autoencoder, Classifier):
@@ -59,9 +64,11 @@ class SAT(Autoencoder, Classifier):
         decoding: Decoding = "paper",
         upright: bool = True,
         turn_weight: float = 0.0,
+        corner_weight: float = 1.0,
         smallest_area: float = 1.0,
         color_strength: float = 0.0,
         gray_share: float = 0.0,
+        view_scale: float = 1.0,
     ) -> None:
         if not (label_weight > 0 and draws >= 0):
             raise ValueError(
@@ -84,9 +91,11 @@ class SAT(Autoencoder, Classifier):
             decoding=decoding,
             upright=upright,
             turn_weight=turn_weight,
+            corner_weight=corner_weight,
             smallest_area=smallest_area,
             color_strength=color_strength,
             gray_share=gray_share,
+            view_scale=view_scale,
         )
         self.classifier = classifier_head(self.backbone.classifier_trunk(), num_classes)
         self.label_weight, self.draws = label_weight, draws
@@ -95,21 +104,29 @@ class SAT(Autoencoder, Classifier):
     def forward(self, unlabeled: Tensor | None, labeled: Tensor, labels: Tensor) -> Output:
         """With `unlabeled=None`, this is the paper's fully supervised model."""
         images, count = join(unlabeled, labeled, labels), len(labels)
-        # The classifier must not see an upright image turned, so only half of the unlabelled ones are.
-        unturned = count + (len(images) - count) // 2 if self.turn_weight else len(images)
-        pair, turns = self._draw_pair(images, unturned)
+        turns, classified = None, len(images)
+        if not self.upright:
+            turns = torch.randint(TURNS, (len(images),), device=images.device)
+        elif self._turns_pairs:
+            # In equal blocks, since the classifier must see only the images that stay upright.
+            rest = len(images) - count
+            turns = torch.arange(rest, device=images.device) * TURNS // max(rest, 1)
+            classified = count + math.ceil(rest / TURNS)
+        pair = self._draw_pair(images, turns)
         before = self.encoder(pair.original)
         with momentum(self.encoder, 0.0):
             after = self.encoder(pair.transformed)
         decoded = self._decode(pair, turns, before, after)
 
-        seen = before.sample(self.draws if self.training else 0)
-        logits = self.classifier(seen[:unturned] if self.upright else seen)
-        terms = {"transformation": decoded.loss, "labels": F.cross_entropy(logits[:count], labels)}
+        alike = (before, after) if isinstance(self.sampler, TwoViewSampler) else (before,)
+        seen = [each.sample(self.draws if self.training else 0)[:classified] for each in alike]
+        logits = self.classifier(torch.cat(seen)).unflatten(0, (len(alike), -1))
+        known, guessed = (part.flatten(0, 1) for part in logits.tensor_split([count], 1))
+        terms = {"transformation": decoded.loss, "labels": F.cross_entropy(known, labels.repeat(len(alike)))}
         terms |= decoded.terms
         loss = terms["transformation"] + self.label_weight * terms["labels"]
-        if self.entropy.final and len(logits) > count:
-            terms["entropy"] = F.cross_entropy(logits[count:], logits[count:].softmax(1))
+        if self.entropy.final and len(guessed):
+            terms["entropy"] = F.cross_entropy(guessed, guessed.softmax(1))
             loss = loss + self.entropy.weight * terms["entropy"]
         return Output(loss, terms, decoded.posterior, pair)
 

@@ -17,10 +17,11 @@ _BUDGETS = Path(__file__).parent / "budgets"
 
 
 class Change(Settings, frozen=True):
-    """Settings laid over each preset whose name matches one of the patterns."""
+    """Settings laid over each preset whose name matches one of the patterns, or over one used `instead`."""
 
     presets: tuple[str, ...]
-    settings: dict[str, Any]
+    settings: dict[str, Any] = {}
+    instead: str | None = None
 
 
 class Budget(Settings, frozen=True):
@@ -77,5 +78,6 @@ def read_budget(name: str | None) -> Budget:
 
 
 def _changed(preset: str, folder: Path, changes: tuple[Change, ...]) -> Table:
-    matching = [c.settings for c in changes if any(fnmatchcase(preset, pattern) for pattern in c.presets)]
-    return merge(read_preset(preset, folder), *matching)
+    matching = [c for c in changes if any(fnmatchcase(preset, pattern) for pattern in c.presets)]
+    start = next((change.instead for change in reversed(matching) if change.instead), preset)
+    return merge(read_preset(start, folder), *(change.settings for change in matching))

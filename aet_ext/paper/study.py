@@ -73,9 +73,9 @@ class Study:
         return scored[1]
 
     def _every_seed(self, cell: Cell) -> list[Work]:
-        return [self._work(cell, seed) for seed in range(min(cell.seeds, self.budget.seeds or cell.seeds))]
+        return [self.work(cell, seed) for seed in range(min(cell.seeds, self.budget.seeds or cell.seeds))]
 
-    def _work(self, cell: Cell, seed: int) -> Work:
+    def work(self, cell: Cell, seed: int) -> Work:
         settings = merge(self.budget.run_settings(cell.preset), {"seed": seed, "calibrate": False})
         options = merge(self.budget.protocol_settings(cell.protocol), {"seed": seed})
         if options["kind"] == "heads":

@@ -25,6 +25,8 @@ _ENOUGH_TO_JUDGE = 200
 _COLLAPSED = 0.1
 # Images have no "up" if, after this many steps, the loss on their turns is still near that of guessing.
 _STEPS_TO_FIND_UP, _GUESSING = 500, 0.95 * math.log(TURNS)
+# An untrained decoder answers about as a guess does, so by chance it is often a little closer.
+_NEAR_A_GUESS = 0.9
 
 
 class Monitor:
@@ -104,7 +106,7 @@ def verdicts(row: Metrics, method: type[Model]) -> list[str]:
     found = []
     if row["rank"] <= _COLLAPSED * row["untrained_rank"]:
         found.append("The features have collapsed: they barely tell images apart. Try lower learning rates.")
-    if "corner_error" in row and not row["corner_error"] < row["corner_error_of_guessing"]:
+    if "corner_error" in row and not row["corner_error"] < _NEAR_A_GUESS * row["corner_error_of_guessing"]:
         found.append(
             "The decoded warps are no better than a guess, so do not rely on them. Train for longer."
         )

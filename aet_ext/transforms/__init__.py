@@ -10,6 +10,7 @@ from .pair import Pair, PairSampler
 from .preprocessing import Preprocessing
 from .projective import Projective
 from .view import ViewSampler
+from .window import Window
 
 if TYPE_CHECKING:
     from .random_warp import RandomWarp
@@ -26,6 +27,7 @@ __all__ = [
     "RandomWarp",
     "Transformation",
     "ViewSampler",
+    "Window",
 ]
 
 

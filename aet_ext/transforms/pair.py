@@ -68,7 +68,7 @@ class PairSampler(nn.Module):
         images = self.preprocessing._fit(images)
         crops, window = self.preprocessing._draw_crops(images, generator)
         mean, std = self.preprocessing._statistics(images)
-        matrices, target = self._draw(len(images), window, images.device, generator)
+        matrices, target = checked_draw(self.transform, len(images), window, images.device, generator)
         original, transformed = sample_views(
             images, crops, matrices, window, mean=mean, std=std, fill=GREY, dtype=dtype, channels_last=True
         )
@@ -77,21 +77,6 @@ class PairSampler(nn.Module):
     def _warp(self, images: Tensor, matrices: Tensor) -> Tensor:
         """`images` warped as a pair's second view is. They are in [0, 1]."""
         return warp_perspective(images, matrices, fill=GREY, validate=False)
-
-    def _draw(
-        self, count: int, size: tuple[int, int], device: torch.device, generator: torch.Generator | None
-    ) -> tuple[Tensor, Tensor]:
-        # A user's family may multiply matrices, which autocast would round to eight bits.
-        with torch.autocast(device.type, enabled=False):
-            matrices, target = self.transform.draw(count, size, device=device, generator=generator)
-        columns = self.transform.continuous + len(self.transform.categories)
-        if matrices.shape != (count, 3, 3) or target.shape != (count, columns):
-            raise ValueError(
-                f"{type(self.transform).__name__}.draw must return {count} x 3 x 3 matrices and a {count} x "
-                f"{columns} target (continuous + len(categories)), got {tuple(matrices.shape)} and "
-                f"{tuple(target.shape)}"
-            )
-        return matrices.float(), target.float()
 
 
 class StrongPairSampler(PairSampler):
@@ -109,12 +94,38 @@ class StrongPairSampler(PairSampler):
         dtype: torch.dtype = torch.float32,
         turns: Tensor | None = None,
     ) -> Pair:
-        """`turns` are the quarters that each original is turned by, before it is warped."""
+        """`turns` are the quarters that each image is turned by, before it is warped."""
+        views, matrices, target = self._views(images, generator, turns)
+        both = self.views._finish(torch.cat(views), generator, dtype)
+        return Pair(both[: len(images)], both[len(images) :], matrices, target)
+
+    def _views(
+        self, images: Tensor, generator: torch.Generator | None, turns: Tensor | None
+    ) -> tuple[list[Tensor], Tensor, Tensor]:
         original = self.views._stretch(images, generator, turns, None)
         size = original.shape[2], original.shape[3]
-        matrices, target = self._draw(len(images), size, images.device, generator)
-        both = self.views._finish(torch.cat([original, self._warp(original, matrices)]), generator, dtype)
-        return Pair(both[: len(images)], both[len(images) :], matrices, target)
+        matrices, target = checked_draw(self.transform, len(images), size, images.device, generator)
+        return [original, self._warp(original, matrices)], matrices, target
 
     def _warp(self, images: Tensor, matrices: Tensor) -> Tensor:
         return warp_perspective(images, matrices, padding="reflection", validate=False)
+
+
+def checked_draw(
+    transform: Transformation,
+    count: int,
+    size: tuple[int, int],
+    device: torch.device,
+    generator: torch.Generator | None,
+) -> tuple[Tensor, Tensor]:
+    # A user's family may multiply matrices, which autocast would round to eight bits.
+    with torch.autocast(device.type, enabled=False):
+        matrices, target = transform.draw(count, size, device=device, generator=generator)
+    columns = transform.continuous + len(transform.categories)
+    if matrices.shape != (count, 3, 3) or target.shape != (count, columns):
+        raise ValueError(
+            f"{type(transform).__name__}.draw must return {count} x 3 x 3 matrices and a {count} x "
+            f"{columns} target (continuous + len(categories)), got {tuple(matrices.shape)} and "
+            f"{tuple(target.shape)}"
+        )
+    return matrices.float(), target.float()

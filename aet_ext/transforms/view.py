@@ -11,8 +11,6 @@ from .discrete import Flip, QuarterTurn
 from .preprocessing import Preprocessing, or_default
 
 _WIDEST = 4 / 3
-# The settings that neither zoom nor recolour.
-PLAIN_VIEWS = {"smallest_area": 1.0, "color_strength": 0.0, "gray_share": 0.0}
 # Luma and the two chroma axes of NTSC. A turn about the first changes hue alone.
 _TO_YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
 _FROM_YIQ = tuple(map(tuple, torch.tensor(_TO_YIQ, dtype=torch.float64, device="cpu").inverse().tolist()))
@@ -86,6 +84,15 @@ class ViewSampler(nn.Module):
         self, images: Tensor, generator: torch.Generator | None, turns: Tensor | None, mirrored: Tensor | None
     ) -> Tensor:
         images = self.preprocessing._fit(images)
+        matrices, frame = self._frame(images, generator, turns, mirrored)
+        return warp_perspective(
+            images, matrices, frame, padding="border", validate=False, antialias=self.antialias
+        )
+
+    def _frame(
+        self, images: Tensor, generator: torch.Generator | None, turns: Tensor | None, mirrored: Tensor | None
+    ) -> tuple[Tensor, tuple[int, int]]:
+        """The matrices that take each image to its view, and the views' size."""
         count, device = len(images), images.device
         for name, values in (("turns", turns), ("mirrored", mirrored)):
             if values is not None and (values.shape != (count,) or values.is_floating_point()):
@@ -102,9 +109,7 @@ class ViewSampler(nn.Module):
         matrices = multiply(Flip().to_matrices(mirrored[:, None] != 0, frame), matrices)
         if turns is not None:
             matrices = multiply(QuarterTurn().to_matrices(turns[:, None] % 4, frame), matrices)
-        return warp_perspective(
-            images, matrices, frame, padding="border", validate=False, antialias=self.antialias
-        )
+        return matrices, frame
 
     def _size(self, source: tuple[int, int]) -> tuple[int, int]:
         height, width = self.preprocessing._window(source)

@@ -76,7 +76,7 @@ def test_a_class_trains_resumes_evaluates_exports_and_reports(data, tmp_path, mo
 def test_a_transformation_needs_only_draw(data, tmp_path):
     settings = SMALL | {"transform.pixels": 3}
     run = aet_ext.train(data, tmp_path / "run", method="avt", transform=Slide, steps=2, settings=settings)
-    assert aet_ext.load(run).sampler.transform.pixels == 3
+    assert aet_ext.load(run).sampler.transform.family.pixels == 3
     assert "Nearest neighbours" in run.report().read_text()
     with pytest.raises(InputError, match="to_matrices"):
         run.evaluate(data, protocol="decoding")

@@ -131,7 +131,7 @@ def test_a_preset_file_can_compose_families_and_train_in_bfloat16(data, tmp_path
         'parts = [{ name = "quarter-turn" }, { name = "affine", degrees = 10 }]\n'
     )
     train(data, tmp_path / "run", "--preset", tmp_path / "mine.toml")
-    family = load(tmp_path / "run").sampler.transform
+    family = load(tmp_path / "run").sampler.transform.family
     assert (family.continuous, family.categories, family.parts[1].degrees) == (6, (4,), 10)
 
 
@@ -208,7 +208,7 @@ def test_from_keeps_a_missing_up_and_the_heads_or_says_that_it_cannot(data, tmp_
     train(data, tmp_path / "first", "--no-up")
     assert "projector, turn_decoder\n" in train(data, tmp_path / "same", *start).err
     assert not load(tmp_path / "same").upright
-    assert "this run is not" in train(data, tmp_path / "other", *start, "--method", "sat").err
+    assert "this run is not" in train(data, tmp_path / "other", *start, "--method", "rotnet").err
 
 
 def test_tensorboard_is_asked_for_before_there_is_a_run(data, tmp_path, monkeypatch):

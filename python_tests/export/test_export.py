@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import aet_ext
-from aet_ext.models import Small
+from aet_ext.models import Residual
 from aet_ext.predictor import Predictor
 from python_tests.support import aet, finish, hub_file, python, train
 
@@ -132,7 +132,7 @@ def test_a_missing_extra_is_named(unlabelled_run, tmp_path, monkeypatch):
 )
 def test_a_state_dict_loads_strictly_into_its_backbone(classifier_run, tmp_path, name, read):
     result = aet("export", classifier_run, "--format", "state-dict", "--out", tmp_path / name)
-    backbone, model = Small(width=4).eval(), aet_ext.load(classifier_run)
+    backbone, model = Residual(width=4).eval(), aet_ext.load(classifier_run)
     backbone.load_state_dict(read(tmp_path / name))
     images = torch.rand(2, 3, 20, 28)
     torch.testing.assert_close(backbone(model.preprocessing.prepare(images)), model.encode(images))

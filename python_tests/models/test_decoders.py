@@ -18,7 +18,7 @@ IMAGES = torch.rand(6, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
 def test_a_cell_s_sources_are_where_the_warp_reads_from():
     matrices = Projective().draw(20, (24, 40), generator=torch.Generator().manual_seed(1))[0]
-    shares, inside = sources(matrices, (24, 40))
+    shares, inside = sources(matrices, (24, 40), 4)
     # The same warps between maps of 4x4, applied to one channel for each cell.
     to_map = torch.tensor([[0.1, 0, -0.45], [0, 1 / 6, -5 / 12], [0, 0, 1]])
     cells = torch.eye(16).view(1, 16, 4, 4).expand(20, -1, -1, -1)
@@ -67,16 +67,17 @@ def test_every_trained_weight_of_a_matching_model_gets_a_gradient(method, option
     assert model.layer_names == ["block1", "block2", "block3", "average"]
 
 
-def test_sat_s_classifier_sees_no_turned_image():
+@pytest.mark.parametrize(("decoding", "views"), [("matching", 1), ("views", 2)])
+def test_sat_s_classifier_sees_no_turned_image(decoding, views):
     ramp = torch.linspace(0, 1, 16).view(16, 1).expand(40, 3, 16, 16)
-    model = SAT(2, Small(width=4), decoding="matching", turn_weight=1.0)
+    model = SAT(2, Small(width=4), decoding=decoding, turn_weight=1.0)
     seen = []
     model.classifier.register_forward_hook(lambda *call: seen.append(len(call[2])))
     original = model(ramp, ramp[:4], torch.tensor([0, 1, 0, 1])).pair.original
-    upright = original[:, 0, -1].mean(1) > original[:, 0, 0].mean(1) + 1
-    assert seen == [24]
-    assert upright[:24].all()
-    assert not upright[24:].all()
+    down, across = (original.diff(dim=axis).mean((1, 2, 3)) for axis in (2, 3))
+    upright = down > across.abs()
+    assert seen == [14 * views]
+    assert upright.tolist() == [True] * 14 + [False] * 30
 
 
 def test_the_linear_decoder_s_fused_loss_is_that_of_sampling_the_representation():

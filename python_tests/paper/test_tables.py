@@ -6,12 +6,13 @@ import statistics
 import numpy as np
 import pytest
 
+from aet_ext.config.tables import merge, read_preset
 from aet_ext.inputs.discover import find_images
 from aet_ext.paper.budget import read_budget
 from aet_ext.paper.results import describe_orderings, orderings
 from aet_ext.paper.table import NUMERALS, read_table
 from aet_ext.runs.folder import RunFolder
-from aet_ext.training import trainer
+from aet_ext.training import PRESETS, trainer
 from python_tests.support import aet, class_folder, split_folder
 
 # AlexNet stays, since tables V to VII name its layers.
@@ -166,20 +167,34 @@ def test_orderings_that_failed_are_listed_once_for_each_pair_of_rows():
     assert describe_orderings(compared[1:2]) == ["1 of the paper's 1 orderings of two rows held."]
 
 
-@pytest.mark.parametrize("name", ["cpu", "gpu"])
-def test_a_budget_leaves_no_rate_of_another_optimiser_or_length_behind(name):
+def test_the_cpu_budget_trains_each_method_as_aet_train_does_for_an_hour():
+    for preset in {row.preset for numeral in NUMERALS for row in read_table(numeral).rows} - {None}:
+        paper, ours = (read_budget(each).run_settings(preset) for each in (None, "cpu"))
+        if preset.startswith("imagenet"):
+            assert ours == paper
+            continue
+        usual = read_preset(f"quick-{paper['model']['method']}", PRESETS)
+        assert ours["model"] == usual["model"] | {
+            key: paper["model"][key]
+            for key, only in (("entropy_weight", "no-entmin"), ("hidden_layers", "nonlinear"))
+            if preset.endswith(only)
+        }
+        assert ours["labels"].get("first") == paper.get("labels", {}).get("first")
+        assert ours.get("symmetry", {}).get("mirror", True) == paper["preprocessing"]["flip"]
+        if preset != "cifar10-random":
+            assert ours["training"] == merge(usual["training"], {"minutes": 60})
+
+
+def test_the_gpu_budget_leaves_no_rate_of_another_length_behind():
     def peak(schedule):
         return max(max(phase["rate"], phase.get("end_rate", 0)) for phase in schedule["phases"])
 
     for preset in {row.preset for numeral in NUMERALS for row in read_table(numeral).rows} - {None}:
-        paper, reduced = (read_budget(each).run_settings(preset)["training"] for each in (None, name))
+        paper, reduced = (read_budget(each).run_settings(preset)["training"] for each in (None, "gpu"))
         for schedule in reduced.get("schedule_for", {}).values():
             assert schedule.get("length") == reduced["schedule"].get("length"), preset
-            assert reduced["optimizer"] == paper["optimizer"] or peak(schedule) <= 3e-3, preset
-        if reduced["optimizer"] == paper["optimizer"]:
-            assert peak(reduced["schedule"]) == peak(paper["schedule"]), preset
-        else:
-            assert peak(reduced["schedule"]) <= 3e-3, preset
+        assert reduced["optimizer"] == paper["optimizer"], preset
+        assert peak(reduced["schedule"]) == peak(paper["schedule"]), preset
 
 
 def test_table_iv_takes_the_first_labels_of_each_class(root):

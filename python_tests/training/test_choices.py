@@ -64,11 +64,13 @@ def test_scoring_with_nin_fits_a_small_card():
     assert 3 * max(sizes) < 2 * 2**30
 
 
-def test_matching_gets_its_views_and_the_paper_s_decoder_does_not():
-    upright, no_up = (chosen(blank(4), method="avt", upright=each) for each in (True, False))
-    assert (upright.transform["quarter_turns"], no_up.transform["quarter_turns"]) == (False, True)
-    assert upright.model["color_strength"] > 0
-    assert upright.backbone["dense_top"]
+def test_our_decoders_get_their_views_and_the_paper_s_does_not():
+    for method in ("aet", "avt", "sat"):
+        upright, no_up = (chosen(blank(4), method=method, upright=each) for each in (True, False))
+        assert (upright.model["decoding"], upright.transform["name"]) == ("views", "window")
+        assert (no_up.model["decoding"], no_up.transform["quarter_turns"]) == ("matching", True)
+        assert upright.model["color_strength"] > 0
+        assert upright.backbone["dense_top"]
     paper = chosen(blank(4), method="avt", model={"decoding": "paper"})
     assert (paper.model["color_strength"], paper.transform["quarter_turns"], paper.backbone["dense_top"]) == (
         0,
@@ -78,6 +80,25 @@ def test_matching_gets_its_views_and_the_paper_s_decoder_does_not():
     bands = find_images(np.zeros((4, 8, 8, 2), np.uint8)).train
     for method in ("avt", "rotnet"):
         assert chosen(bands, method=method).model["color_strength"] == 0
+
+
+@pytest.mark.parametrize(
+    ("given", "name", "turn_weight"),
+    [
+        ({"degrees": 5}, "window", 1),
+        ({"shift": 0.1}, "projective", 1),
+        ({"quarter_turns": True}, "projective", 0),
+        ({"name": "affine"}, "affine", 0),
+    ],
+)
+def test_the_shared_turn_is_decoded_only_beside_a_family_that_keeps_up(given, name, turn_weight):
+    config = chosen(blank(4), method="avt", transform=given)
+    assert (config.transform["name"], config.model["turn_weight"]) == (name, turn_weight)
+
+
+def test_naming_the_window_keeps_decoys_out_with_no_up():
+    config = chosen(blank(4), method="avt", upright=False, transform={"name": "window"})
+    assert config.model["decoding"] == "views"
 
 
 def test_a_parent_with_another_decoder_keeps_its_views_to_itself(tmp_path):
@@ -119,9 +140,10 @@ def test_more_time_goes_first_to_the_detail_of_larger_images(two_cores):
         ({"backbone": {"width": 8}}, "residual"),
         ({"backbone": {"stem": 1}}, "residual"),
         ({"backbone": {"width": 8, "blocks": 2}}, "residual"),
-        ({"method": "avt"}, "small"),
-        ({"method": "avt", "backbone": {"width": 8}}, "small"),
-        ({"method": "avt", "backbone": {"blocks": 2}}, "residual"),
+        ({"method": "avt"}, "residual"),
+        ({"method": "dat"}, "small"),
+        ({"method": "dat", "backbone": {"width": 8}}, "small"),
+        ({"method": "dat", "backbone": {"blocks": 2}}, "residual"),
         ({"images": {"size": [8, 8]}}, "small"),
     ],
 )

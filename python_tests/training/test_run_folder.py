@@ -37,7 +37,7 @@ def test_a_moved_run_loads_in_eval_mode_with_its_preprocessing_and_classes(run, 
 
 def test_the_record_spells_out_every_default(run):
     config = json.loads((run / "run.json").read_text())["config"]
-    assert config["transform"]["scale"] == [0.8, 1.2]
+    assert config["transform"]["degrees"] == 20
     assert config["model"]["draws"] == 5
     assert config["training"]["steps"] == 4
 

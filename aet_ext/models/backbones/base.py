@@ -5,7 +5,9 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from .layers import conv, global_average
+from .layers import AverageTo, conv, global_average
+
+_DENSE = 256
 
 
 def by_name(layers: nn.Sequential) -> dict[str, nn.Module]:
@@ -38,6 +40,12 @@ class Trunk(nn.Module):
 def halving_trunk(channels: int, width: int) -> Trunk:
     block = nn.Sequential(conv(channels, width, 3, stride=2), conv(width, width, 3))
     return Trunk({"block3": block, "average": global_average()}, width)
+
+
+def dense_trunk(channels: int, pool: int) -> Trunk:
+    dense = nn.Linear(channels * pool**2, _DENSE, bias=False)
+    block = nn.Sequential(AverageTo(pool), nn.Flatten(), dense, nn.BatchNorm1d(_DENSE), nn.ReLU())
+    return Trunk({"block3": block.append(nn.Unflatten(1, (_DENSE, 1, 1))), "average": nn.Flatten()}, _DENSE)
 
 
 class Backbone(nn.Module):

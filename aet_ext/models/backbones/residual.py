@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .base import Backbone, Trunk, halving_trunk
+from .base import Backbone, Trunk, dense_trunk, halving_trunk
 from .layers import conv, pooled_conv
 
 _PATCH, _FILTERS = 4, 16
@@ -29,6 +29,8 @@ class Residual(Backbone):
         stem: How many times larger images are halved first.
         fixed_whitening: Whether the whitening's scale and shift stay as they start. A step then needs no
             gradient below the first convolution, and is about a tenth faster.
+        dense_top: Whether a decoder's `block3` is one dense layer on the map pooled to 3x3, and not two
+            convolutions. It learns as much, and is quicker. A classifier keeps the convolutions.
 
     Example:
         >>> Residual(width=16, stages=2, stem=1)(torch.randn(2, 3, 64, 64)).shape
@@ -44,6 +46,7 @@ class Residual(Backbone):
         blocks: int = 1,
         stem: int = 0,
         fixed_whitening: bool = False,
+        dense_top: bool = False,
     ) -> None:
         if min(width, blocks) < 1 or stem < 0 or stages not in (1, 2, 3):
             raise ValueError(
@@ -65,8 +68,12 @@ class Residual(Backbone):
             )
         super().__init__({"block1": first, "block2": second}, in_channels=in_channels, out_channels=channels)
         _start_as_identity(self)
+        self.dense_top = dense_top
 
     def decoder_trunk(self) -> Trunk:
+        return dense_trunk(self.out_channels, pool=3) if self.dense_top else self.classifier_trunk()
+
+    def classifier_trunk(self) -> Trunk:
         return halving_trunk(self.out_channels, min(self.out_channels, 256))
 
     def _whitening_norm(self) -> nn.BatchNorm2d:

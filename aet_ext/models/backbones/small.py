@@ -2,10 +2,8 @@
 
 from torch import nn
 
-from .base import Backbone, Trunk, halving_trunk
-from .layers import AverageTo, conv, pooled_conv
-
-_POOL, _HIDDEN = 4, 256
+from .base import Backbone, Trunk, dense_trunk, halving_trunk
+from .layers import conv, pooled_conv
 
 
 class Small(Backbone):
@@ -42,11 +40,7 @@ class Small(Backbone):
     def decoder_trunk(self) -> Trunk:
         if not self.dense_top:
             return halving_trunk(self.out_channels, self.out_channels)
-        dense = nn.Linear(self.out_channels * _POOL**2, _HIDDEN, bias=False)
-        block = nn.Sequential(AverageTo(_POOL), nn.Flatten(), dense, nn.BatchNorm1d(_HIDDEN), nn.ReLU())
-        return Trunk(
-            {"block3": block.append(nn.Unflatten(1, (_HIDDEN, 1, 1))), "average": nn.Flatten()}, _HIDDEN
-        )
+        return dense_trunk(self.out_channels, pool=4)
 
     def classifier_trunk(self) -> Trunk:
         return halving_trunk(self.out_channels, self.out_channels) if self.dense_top else self.decoder_trunk()

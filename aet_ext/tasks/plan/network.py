@@ -11,9 +11,13 @@ from ...config.build import method_of
 from ...config.tables import Table
 from . import Plan
 from .library import choose_for_library
+from .views import crops_freely
 
-# The paper's methods and its baselines were tuned on `small`, and stay there.
-_ON_RESIDUAL = ("contrastive-aet", "pseudo-label-sat", "student", "feature-student")
+# With 100 labels a class, supervised training was three points better on `small`.
+_ON_RESIDUAL = (
+    *("contrastive-aet", "pseudo-label-sat", "student", "feature-student"),
+    *("aet", "avt", "sat", "rotnet"),
+)
 _SMALLEST_SIDE, _USUAL_SIDE = 16, 32
 # Effort is in minutes of one core in float32.
 _BFLOAT16_GAIN, _CORES_IN_A_GPU = 1.7, 200
@@ -35,6 +39,17 @@ _SIZES = (
     _Size(60, 10_000, width=64, stages=1, blocks=1),
     _Size(200, 0, width=32, stages=2, blocks=2),
     _Size(1000, 10_000, width=64, stages=3, blocks=2),
+)
+
+
+# With nothing but transformations to decode, a wider network gains more than a deeper one.
+_WIDER_SIZES = (
+    _Size(0, 0, width=32, stages=1, blocks=1),
+    _Size(6, 10_000, width=48, stages=1, blocks=1),
+    _Size(24, 10_000, width=64, stages=1, blocks=1),
+    _Size(100, 10_000, width=96, stages=1, blocks=1),
+    _Size(400, 10_000, width=128, stages=1, blocks=1),
+    _Size(1000, 0, width=128, stages=1, blocks=2),
 )
 
 
@@ -68,16 +83,18 @@ def _choose_residual(plan: Plan, stem: int) -> None:
     config, effort = plan.config, _effort(plan)
     finer = stem > 0 and effort >= _FINER_EFFORT
     effort /= _FINER_COST if finer else 1
-    size = [
-        each for each in _SIZES if effort >= each.least_effort and len(plan.listing) >= each.least_images
-    ][-1]
+    table = _WIDER_SIZES if crops_freely(config) else _SIZES
+    size = [each for each in table if effort >= each.least_effort and len(plan.listing) >= each.least_images][
+        -1
+    ]
     # More stages start from a finer map by themselves.
     stem -= finer and size.stages == 1
     sizes = {"width": size.width, "stages": size.stages, "blocks": size.blocks, "stem": stem}
     plan.choose(f"for this machine, the time given and {len(plan.listing):,} images", backbone=sizes)
     tuned: Table = {"training": {"bias_rate": 8.0}, "model": {}}
     method, side = method_of(config), min(config.preprocessing.get("crop") or config.network_images.size)
-    if takes(method, "view_scale") and size.stages == 1 and side >= _USUAL_SIDE:
+    shrinks = crops_freely(config) or (method.compares_images and takes(method, "view_scale"))
+    if shrinks and size.stages == 1 and side >= _USUAL_SIDE:
         tuned["model"]["view_scale"] = 0.75
     # These won on upright photographs. They have not been tried with no "up", or under a head.
     if config.upright and not config.head and size.stages == 1:

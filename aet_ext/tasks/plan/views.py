@@ -2,12 +2,14 @@
 
 from ...config.arguments import takes
 from ...config.build import method_of, spell_model
+from ...config.schema import Config
 from ...config.tables import Table, convert
+from ...transforms import Projective
 from . import Plan
 
 _FOLLOWING = "only what keeps the label is changed"
 _MATCHING = {"turn_weight": 5.0, "smallest_area": 0.6, "color_strength": 0.5, "gray_share": 0.1}
-_ROTNET = {"color_strength": 0.7, "gray_share": 0.2}
+_COLOURS = {"color_strength": 0.7, "gray_share": 0.2}
 # Upright pairs are turned as a whole, and not against each other. The targets are standardised for that.
 _UNTURNED = {
     "quarter_turns": False,
@@ -33,11 +35,9 @@ def choose_views(plan: Plan) -> None:
         choose("enough for square images", {"voting_turns": 1})
     if spelled["method"] == "contrastive-aet" and not config.upright:
         choose('decoding turns makes features worse where there is no "up"', {"turn_weight": 0.0})
-    matches = spelled.get("decoding") == "matching"
-    is_cropped_rotnet = spelled["method"] == "rotnet" and spelled["smallest_area"] < 1
-    strong = _MATCHING if matches else _ROTNET if is_cropped_rotnet else {}
+    strong = _MATCHING if spelled.get("decoding") == "matching" else _COLOURS if crops_freely(config) else {}
     choose("these won with this decoder", strong)
-    if strong and config.backbone["name"] == "small":
+    if strong and config.backbone["name"] in ("small", "residual"):
         plan.choose("these won with this decoder", backbone={"dense_top": True})
     if strong or spelled.get("color_strength"):
         if config.symmetry.color == "fixed":
@@ -45,11 +45,31 @@ def choose_views(plan: Plan) -> None:
         elif config.symmetry.color == "mild" or config.pretrained:
             # A pretrained network has learned to overlook colour, so that is what ours can add.
             choose(_FOLLOWING, {"color_strength": 0.2, "gray_share": 0.0})
-    is_projective = matches and config.upright and config.transform.get("name", "projective") == "projective"
-    if is_projective and not convert(
-        config.transform.get("quarter_turns", False), bool, "transform.quarter_turns"
-    ):
+    if spelled.get("decoding") in ("views", "matching"):
+        _choose_warps(plan, two_views=spelled["decoding"] == "views")
+
+
+def crops_freely(config: Config) -> bool:
+    """Whether one of the paper's methods has views that are ours, and not the paper's."""
+    spelled = spell_model(config.model)
+    return spelled.get("decoding") == "views" or (
+        spelled["method"] == "rotnet" and spelled["smallest_area"] < 1
+    )
+
+
+def _choose_warps(plan: Plan, two_views: bool) -> None:
+    upright, given = plan.config.upright, plan.named("transform")
+    # Options with no name are those of `projective`, unless it does not have them.
+    is_window = two_views and not any(takes(Projective, key) for key in given)
+    name = given.get("name", "window" if is_window else "projective")
+    turns_itself = convert(given.get("quarter_turns", False), bool, "transform.quarter_turns")
+    keeps_up = upright and (name == "window" or (name == "projective" and not turns_itself))
+    if name == "window":
+        plan.choose("the family that won", transform={"name": name})
+    elif keeps_up:
         plan.choose("upright pairs are turned as a whole", transform=_UNTURNED)
+    if two_views and keeps_up:
+        plan.choose("upright pairs are turned as a whole", model={"turn_weight": 1.0})
 
 
 def follow_symmetry(plan: Plan) -> None:
@@ -60,6 +80,13 @@ def follow_symmetry(plan: Plan) -> None:
     if (
         not config.symmetry.upright
         and "upright" in spelled
-        and spelled.get("decoding", "matching") == "matching"
+        and spelled.get("decoding", "views") in ("views", "matching")
     ):
         plan.choose(_FOLLOWING, model={"upright": False})
+    if not plan.config.upright and spelled.get("decoding") == "views" and not _names_window(plan):
+        plan.overrule('with no "up", only matching among decoys has helped', model={"decoding": "matching"})
+
+
+def _names_window(plan: Plan) -> bool:
+    given = plan.named("transform")
+    return given["name"] == "window" if "name" in given else not all(takes(Projective, key) for key in given)
