@@ -66,15 +66,16 @@ def measure(name: str, minutes: float, seed: int, data: Path, out: Path) -> dict
     is_whole = minutes == budget.run_settings(method.preset)["training"]["minutes"]
     if change := merge(method.change, {} if is_whole else {"training": {"minutes": minutes}}):
         budget = budget.further([], None, change, {})
-    errors = {}
+    errors, took = {}, None
     with working_on("cpu") as device:
         study = Study(read_table("III"), budget, data, out, device)
         for title in method.scores if is_whole else method.scores[:1]:
             score = SCORES[title]
             measurement = study.measurement(study.work(Cell(method.preset, *score, 1), seed))
-            start = time.monotonic()
+            is_new, start = not measurement.run_folder.exists(), time.monotonic()
             config = measurement.finished_run(device).config
-            print(f"{measurement.run_folder.name}: trained in {(time.monotonic() - start) / 60:.1f} minutes")
+            if is_new:
+                took = round((time.monotonic() - start) / 60, 1)
             found = measurement.scores(device)
             errors[title] = round(
                 100 * (1 - (found["scores"][score.key] if score.key else found["accuracy"])), 2
@@ -82,12 +83,12 @@ def measure(name: str, minutes: float, seed: int, data: Path, out: Path) -> dict
     return {
         "method": name,
         "minutes": minutes,
+        "minutes_taken": took,
         "seed": seed,
-        "processor": cpuinfo.get_cpu_info()["brand_raw"],
+        "processor": "{brand_raw}, family {family}".format(**cpuinfo.get_cpu_info()),
         "threads": torch.get_num_threads(),
         "precision": config.training.precision,
         "width": config.backbone["width"],
-        "blocks": config.backbone["blocks"],
         "steps": config.steps,
         "errors": errors,
     }

@@ -26,3 +26,10 @@ def features(clothes, tmp_path_factory):
     return aet_ext.train(
         clothes[0], tmp_path_factory.mktemp("features"), pretrained=False, steps=100, settings=settings
     )
+
+
+@pytest.fixture(scope="session")
+def better_features(clothes, tmp_path_factory):
+    """For audits. After 100 steps, which labels look wrong still turns on a processor's rounding."""
+    out, settings = tmp_path_factory.mktemp("better"), {"training.batch_size": 16}
+    return aet_ext.train(clothes[0], out, pretrained=False, steps=400, settings=settings)

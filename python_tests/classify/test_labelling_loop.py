@@ -60,7 +60,7 @@ def test_a_fully_labelled_folder_has_nothing_to_suggest(clothes, features):
         features.suggest(clothes[0], labels=clothes[1])
 
 
-def test_an_audit_finds_what_was_planted(clothes, features, tmp_path):
+def test_an_audit_finds_what_was_planted(clothes, better_features, tmp_path):
     folder, rng = shutil.copytree(clothes[0], tmp_path / "data"), np.random.default_rng(0)
     labels, classes = dict(list(clothes[1].items())[:120]), sorted(set(clothes[1].values()))
     wrong = list(labels)[:8]
@@ -85,7 +85,7 @@ def test_an_audit_finds_what_was_planted(clothes, features, tmp_path):
         "train",
         folder,
         "--from",
-        features.path,
+        better_features.path,
         "--frozen",
         "--labels",
         tmp_path / "labels.csv",

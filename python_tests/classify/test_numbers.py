@@ -76,9 +76,9 @@ def test_arbitrary_labels_score_no_better_than_chance(tie, features, tmp_path, c
     assert 36 < len(doubted) < 84 and "barely predict" in caplog.text
 
 
-def test_right_labels_are_seldom_doubted_in_a_small_folder(clothes, features):
+def test_right_labels_are_seldom_doubted_in_a_small_folder(clothes, better_features):
     labels = dict(list(clothes[1].items())[:100])
-    found = features.audit([clothes[0] / name for name in labels], labels=list(labels.values()))
+    found = better_features.audit([clothes[0] / name for name in labels], labels=list(labels.values()))
     assert sum(each.finding == "label" for each in found) <= 3
 
 
