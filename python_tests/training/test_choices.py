@@ -50,7 +50,7 @@ def test_bfloat16_is_chosen_only_where_it_is_faster_and_known_to_work(faster, mo
 
 def test_no_image_is_contrasted_with_itself_in_a_small_set(tmp_path):
     data = class_folder(tmp_path / "data", per_class=7)
-    for method, batch in (("contrastive-aet", 21), ("aet", 64)):
+    for method, batch in (("contrastive-aet", 21), ("rotnet", 64)):
         run = aet_ext.train(data, tmp_path / method, method=method, steps=1, settings={"backbone.width": 4})
         assert run.settings["training"]["batch_size"] == batch
 

@@ -39,8 +39,6 @@ def choose_views(plan: Plan) -> None:
     choose("these won with this decoder", strong)
     if strong and config.backbone["name"] in ("small", "residual"):
         plan.choose("these won with this decoder", backbone={"dense_top": True})
-    if strong and spelled["method"] == "rotnet" and not plan.on_gpu:
-        plan.choose("in four turns, as many views as 64 pairs", training={"batch_size": 32})
     if strong or spelled.get("color_strength"):
         if config.symmetry.color == "fixed":
             choose(_FOLLOWING, {"color_strength": 0.0, "gray_share": 0.0})
