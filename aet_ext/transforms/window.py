@@ -8,8 +8,8 @@ from torch import Tensor
 from ..ops import homography_from_points
 from ._geometry import UNIT_CORNERS, constant, unit_to_pixels
 from .base import Transformation
+from .view import _WIDEST
 
-_WIDEST = 4 / 3
 # How far a window may reach over the image's edge. Without that, a large one has no place to decode.
 _OVERHANG = 0.05
 # Of a uniform draw from -1 to 1.

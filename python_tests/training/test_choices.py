@@ -86,6 +86,7 @@ def test_our_decoders_get_their_views_and_the_paper_s_does_not():
     ("given", "name", "turn_weight"),
     [
         ({"degrees": 5}, "window", 1),
+        ({"degrees": 5, "shift": 0.1}, "window", 1),
         ({"shift": 0.1}, "projective", 1),
         ({"quarter_turns": True}, "projective", 0),
         ({"name": "affine"}, "affine", 0),

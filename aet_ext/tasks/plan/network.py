@@ -84,9 +84,9 @@ def _choose_residual(plan: Plan, stem: int) -> None:
     finer = stem > 0 and effort >= _FINER_EFFORT
     effort /= _FINER_COST if finer else 1
     table = _WIDER_SIZES if crops_freely(config) else _SIZES
-    size = [each for each in table if effort >= each.least_effort and len(plan.listing) >= each.least_images][
-        -1
-    ]
+    size = max(
+        each for each in table if effort >= each.least_effort and len(plan.listing) >= each.least_images
+    )
     # More stages start from a finer map by themselves.
     stem -= finer and size.stages == 1
     sizes = {"width": size.width, "stages": size.stages, "blocks": size.blocks, "stem": stem}

@@ -59,8 +59,7 @@ def crops_freely(config: Config) -> bool:
 
 def _choose_warps(plan: Plan, two_views: bool) -> None:
     upright, given = plan.config.upright, plan.named("transform")
-    # Options with no name are those of `projective`, unless it does not have them.
-    is_window = two_views and not any(takes(Projective, key) for key in given)
+    is_window = two_views and (not given or _names_window(plan))
     name = given.get("name", "window" if is_window else "projective")
     turns_itself = convert(given.get("quarter_turns", False), bool, "transform.quarter_turns")
     keeps_up = upright and (name == "window" or (name == "projective" and not turns_itself))
@@ -88,5 +87,6 @@ def follow_symmetry(plan: Plan) -> None:
 
 
 def _names_window(plan: Plan) -> bool:
+    """Options with no name are those of `projective`, unless it lacks one of them."""
     given = plan.named("transform")
     return given["name"] == "window" if "name" in given else not all(takes(Projective, key) for key in given)
