@@ -137,11 +137,15 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.methods:
         run = measure(name, options.minutes, options.seed, options.data, options.out)
-        print(line := json.dumps(run))
+        print(json.dumps(run))
         before = json.loads(options.record.read_bytes()) if options.record.exists() else []
         keys = ("method", "minutes", "seed", "precision")
         others = [each for each in before if any(each[key] != run[key] for key in keys)]
-        lines = ",\n".join([*map(json.dumps, others), line])
+        # Scoring a finished run again does not time its training.
+        for each in before:
+            if run["minutes_taken"] is None and all(each[key] == run[key] for key in (*keys, "steps")):
+                run["minutes_taken"] = each["minutes_taken"]
+        lines = ",\n".join(map(json.dumps, [*others, run]))
         options.record.write_text(f"[\n{lines}\n]\n", encoding="utf-8")
         draw_chart([*others, run]).savefig(options.chart, dpi=90)
 

@@ -5,12 +5,15 @@ import statistics
 
 import numpy as np
 import pytest
+import torch
 
 from aet_ext.config.tables import merge, read_preset
 from aet_ext.inputs.discover import find_images
 from aet_ext.paper.budget import read_budget
 from aet_ext.paper.results import describe_orderings, orderings
-from aet_ext.paper.table import NUMERALS, read_table
+from aet_ext.paper.study import Study
+from aet_ext.paper.table import NUMERALS, Cell, read_table
+from aet_ext.protocols.probes import Probes
 from aet_ext.runs.folder import RunFolder
 from aet_ext.training import PRESETS, trainer
 from python_tests.support import aet, class_folder, split_folder
@@ -179,7 +182,6 @@ def test_the_cpu_budget_trains_each_method_as_aet_train_does_for_an_hour():
             for key, only in (("entropy_weight", "no-entmin"), ("hidden_layers", "nonlinear"))
             if preset.endswith(only)
         }
-        assert ours["labels"].get("first") == paper.get("labels", {}).get("first")
         assert ours.get("symmetry", {}).get("mirror", True) == paper["preprocessing"]["flip"]
         if preset != "cifar10-random":
             assert ours["training"] == merge(usual["training"], {"minutes": 60})
@@ -197,11 +199,46 @@ def test_the_gpu_budget_leaves_no_rate_of_another_length_behind():
         assert peak(reduced["schedule"]) == peak(paper["schedule"]), preset
 
 
-def test_table_iv_takes_the_first_labels_of_each_class(root):
-    reproduce(root, "IV")
-    run = json.loads((root / "out/table-IV.json").read_text())["rows"][0]["ours"][0]["runs"][0]
-    names = RunFolder(root / "out/runs" / run).split().labeled
-    assert list(names) == list(find_images(root / "data/cifar10").train.names)[:40]
+@pytest.mark.parametrize("budget", [None, "cpu", "gpu"])
+def test_no_table_takes_the_first_labels_because_names_sort_like_images_together(budget):
+    budget = read_budget(budget)
+    for table in map(read_table, NUMERALS):
+        for cell in (cell for row in table.rows for cell in table.cells(row)):
+            assert not budget.run_settings(cell.preset).get("labels", {}).get("first")
+            assert not budget.protocol_settings(cell.protocol).get("first_labels")
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_table_iv_gives_heads_and_supervised_runs_the_same_labels(first, root, tmp_path, monkeypatch):
+    fitted, score = [], Probes.score
+
+    def noting(self, predictor, train, *rest):
+        fitted.append(set(train.images.names))
+        return score(self, predictor, train, *rest)
+
+    monkeypatch.setattr(Probes, "score", noting)
+    in_order = """
+    [[runs]]
+    presets = ["*"]
+    settings.labels.first = true
+    [[protocols]]
+    presets = ["few-labels"]
+    settings.first_labels = true
+    """
+    (tmp_path / "budget.toml").write_text(TINY + in_order * first)
+    device, budget = torch.device("cpu"), read_budget(str(tmp_path / "budget.toml"))
+    study = Study(read_table("IV"), budget, root / "data", tmp_path, device)
+    supervised, heads = (
+        study.measurement(study.work(Cell(*cell, 20, 1), seed=1))
+        for cell in (("cifar10-supervised-few", "classifier", None), ("cifar10-avt", "few-labels", "conv"))
+    )
+    heads.finished_run(device)
+    heads.scores(device)
+    supervised.finished_run(device)
+    names = set(RunFolder(supervised.run_folder).split().labeled)
+    assert len(names) == 40
+    assert fitted == [names]
+    assert (names == set(list(find_images(root / "data/cifar10").train.names)[:40])) == first
 
 
 def test_the_best_epoch_stands_beside_the_last(root, tmp_path):
