@@ -121,7 +121,7 @@ def draw_chart(runs: list[dict[str, Any]]) -> Figure:
         axes.set_xticks(ticks := [1, 4, 15, 60], map(str, ticks))
         axes.spines[["top", "right"]].set_visible(False)
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(frameon=False)
+            axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
     return figure
 
 
