@@ -140,10 +140,12 @@ def main() -> None:
         print(json.dumps(run))
         before = json.loads(options.record.read_bytes()) if options.record.exists() else []
         keys = ("method", "minutes", "seed", "precision")
-        others = [each for each in before if any(each[key] != run[key] for key in keys)]
-        # Scoring a finished run again does not time its training.
+        others = []
         for each in before:
-            if run["minutes_taken"] is None and all(each[key] == run[key] for key in (*keys, "steps")):
+            if any(each[key] != run[key] for key in keys):
+                others.append(each)
+            elif run["minutes_taken"] is None and each["steps"] == run["steps"]:
+                # Scoring a finished run again does not time its training.
                 run["minutes_taken"] = each["minutes_taken"]
         lines = ",\n".join(map(json.dumps, [*others, run]))
         options.record.write_text(f"[\n{lines}\n]\n", encoding="utf-8")
