@@ -72,6 +72,51 @@ def test_a_workbook_gives_its_one_table_of_images(tmp_path):
         find_images(tmp_path / "data", path)
 
 
+def write_ods(path, rows, spans=(1, 1)):
+    """The cell `cat` spans that many rows and columns."""
+
+    def cell(value):
+        if value is None:
+            return "<table:covered-table-cell/>"
+        down, across = spans if value == "cat" else (1, 1)
+        return (
+            f'<table:table-cell office:value-type="string" table:number-rows-spanned="{down}" '
+            f'table:number-columns-spanned="{across}"><text:p>{value}</text:p></table:table-cell>'
+        )
+
+    cells = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}><office:body><office:spreadsheet>"
+            f'<table:table table:name="rows">{cells}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+
+
+@pytest.mark.usefixtures("find")
+@pytest.mark.parametrize("across", [1, 2])
+def test_an_ods_workbook_gives_its_labels(tmp_path, across):
+    write_ods(
+        path := tmp_path / "t.ods", [["path", "label"], ["0.png", "cat"], ["2.png", "森林"]], (1, across)
+    )
+    assert find_images(tmp_path / "data", path).train.annotations.names() == ["cat", None, "森林", None]
+
+
+@pytest.mark.usefixtures("find")
+@pytest.mark.parametrize("down", [2, 10])
+def test_a_label_merged_down_the_rows_of_an_ods_workbook_is_not_lost(tmp_path, down):
+    write_ods(path := tmp_path / "t.ods", [["path", "label"], ["0.png", "cat"], ["1.png", None]], (down, 1))
+    with pytest.raises(InputError, match=r"merged down several rows.*save it as XLSX"):
+        find_images(tmp_path / "data", path)
+
+
 @pytest.mark.parametrize(
     ("encoding", "name"),
     [

@@ -6,6 +6,7 @@ import json
 import numbers
 import re
 import unicodedata
+import zipfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from .values import class_name
 _GARBLED = re.compile(
     r"[^\0-\x7fÀ-ÿŒœŠšŽžŸªºµ²°±«»€\xa0\u2013\u2014\u2018\u2019\u201c-\u201e]|[^\0-\x7f]{3}|\b[À-ÿ]{2}\b",
 )
+_MERGED_DOWN = re.compile(rb'number-rows-spanned="(?!1")')
 
 
 class Source(NamedTuple):
@@ -72,12 +74,26 @@ def frame_text(labels: Any, places: Collection[int] | None = None) -> str | None
     )
 
 
-def _one_sheet(content: bytes, path: Path) -> str:
-    from python_calamine import CalamineWorkbook
+def _sheets(content: bytes, path: Path) -> dict[str, list[list[str]]]:
+    from python_calamine import CalamineWorkbook, MergedCellsNotSupported
 
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    try:
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names]
+        return {sheet.name: _sheet_rows(sheet, sheet.merged_cell_ranges) for sheet in sheets}
+    except MergedCellsNotSupported:  # In ODS, where every row of a merged label but the first would lose it.
+        if _MERGED_DOWN.search(zipfile.ZipFile(io.BytesIO(content)).read("content.xml")):
+            raise InputError(
+                f"{path} has cells that are merged down several rows, which cannot be read from ODS: "
+                "save it as XLSX"
+            ) from None
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
+        return {sheet.name: _sheet_rows(sheet, []) for sheet in sheets}
+
+
+def _one_sheet(content: bytes, path: Path) -> str:
     with reading(path, "a spreadsheet"):
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {name: _sheet_rows(book.get_sheet_by_name(name)) for name in book.sheet_names}
+        sheets = _sheets(content, path)
     tables = [rows for rows in sheets.values() if any(sum(map(bool, row)) > 1 for row in rows)]
     if len(tables) > 1:  # Notes and keys to the classes name no images.
         tables = [
@@ -97,14 +113,14 @@ def _one_sheet(content: bytes, path: Path) -> str:
     return _as_csv(tables[0])
 
 
-def _sheet_rows(sheet: Any) -> list[list[str]]:
+def _sheet_rows(sheet: Any, merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> list[list[str]]:
     """From the sheet's first row, so that a line's number is the row's, and from its first used column."""
     top, left = sheet.start or (0, 0)
     rows: list[list[str]] = [[] for _ in range(top)] + [
         [" ".join(_cell(value, literal=True).splitlines()) for value in row] for row in sheet.to_python()
     ]
     # A cell that is merged down several rows belongs to each.
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, _) in merged:
         if top <= first < len(rows) and 0 <= column - left < len(rows[first]):
             for row in rows[first + 1 : last + 1]:
                 row[column - left] = rows[first][column - left]
